@@ -16,11 +16,11 @@ import polars as pl
 
 import fdvf_fast as ff
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.load import load
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
-from fdvf_fast.estimators.minimax.loss_table import LossTable, Plan
+from fdvf_fast.logs.load import load
+from fdvf_fast.methods.minimax.loss_table import LossTable, Plan
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Study
 
 PAPERS = ["fdvf", "minimax", "weighted_minimax"]

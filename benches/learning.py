@@ -7,8 +7,8 @@ from hmmlearn.hmm import CategoricalHMM
 
 import fdvf_fast as ff
 from fdvf_fast.features.alphabet import Alphabet
-from fdvf_fast.learning.model import LearnedModel
-from fdvf_fast.learning.tokens import Tokenizer
+from fdvf_fast.hidden_states.model import LearnedModel
+from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
 

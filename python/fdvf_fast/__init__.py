@@ -2,18 +2,18 @@
 
 from fdvf_fast import theory
 from fdvf_fast.api import compare, evaluate
-from fdvf_fast.data.logs import Logs
-from fdvf_fast.data.policy import Counts, Policy
 from fdvf_fast.errors import InputError
-from fdvf_fast.estimators.fdvf import FDVF
-from fdvf_fast.estimators.minimax.candidates import Candidates
-from fdvf_fast.estimators.minimax.methods import Minimax, WeightedMinimax
 from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.expressions import Features
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.features.windows import Windows
+from fdvf_fast.logs.logs import Logs
+from fdvf_fast.methods.fdvf import FDVF
+from fdvf_fast.methods.minimax.candidates import Candidates
+from fdvf_fast.methods.minimax.methods import Minimax, WeightedMinimax
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
+from fdvf_fast.policies.policy import Counts, Policy
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.theory.problem import coverage

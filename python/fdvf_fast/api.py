@@ -9,12 +9,12 @@ from numbers import Integral, Real
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from fdvf_fast.data.load import BehaviorLike, LogsLike, PolicyLike, RewardsLike, load
 from fdvf_fast.errors import InputError
-from fdvf_fast.estimators.fit import Fit, Method
-from fdvf_fast.estimators.importance import Importance
-from fdvf_fast.estimators.lanes import LOGGING_POLICY
-from fdvf_fast.estimators.registry import resolve
+from fdvf_fast.logs.load import BehaviorLike, LogsLike, PolicyLike, RewardsLike, load
+from fdvf_fast.methods.fit import Fit, Method
+from fdvf_fast.methods.importance import Importance
+from fdvf_fast.methods.lanes import LOGGING_POLICY
+from fdvf_fast.methods.registry import resolve
 from fdvf_fast.progress import progress_line
 from fdvf_fast.results.assemble import assemble
 from fdvf_fast.results.comparison import Comparison, Group

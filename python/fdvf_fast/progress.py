@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Concatenate
 
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Arguments, Result, Scratch, Store
 from fdvf_fast.errors import InputError
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Arguments, Result, Scratch, Store
 
 DELAY_SECONDS = 1.0
 REFRESH_SECONDS = 0.2

@@ -10,10 +10,10 @@ import numpy as np
 
 from fdvf_fast._native import moments
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.data.dataset import Dataset
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 
 Shared = TypeVar("Shared")
 

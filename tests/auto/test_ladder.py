@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fdvf_fast.data.load import load
-from fdvf_fast.estimators.auto.ladder import EXPLODED, NOT_A_STATE, Ladder, Rung
-from fdvf_fast.estimators.fit import Fit, Influence
+from fdvf_fast.logs.load import load
+from fdvf_fast.methods.auto.ladder import EXPLODED, NOT_A_STATE, Ladder, Rung
+from fdvf_fast.methods.fit import Fit, Influence
 from fdvf_fast.model.examples import random_model, uniform_policy
 from fdvf_fast.study import Study
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import fdvf_fast as ff
-from fdvf_fast.estimators import fitted_model
+from fdvf_fast.methods import fitted_model
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
 HORIZON = 10

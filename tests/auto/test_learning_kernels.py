@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from fdvf_fast._native import learn
 from fdvf_fast.features.alphabet import Alphabet
-from fdvf_fast.learning.chain import Chain
-from fdvf_fast.learning.model import LearnedModel
-from fdvf_fast.learning.tokens import Tokenizer, padded_edges
+from fdvf_fast.hidden_states.chain import Chain
+from fdvf_fast.hidden_states.model import LearnedModel
+from fdvf_fast.hidden_states.tokens import Tokenizer, padded_edges
 
 SINGLE = {"rtol": 2e-4, "atol": 1e-6}
 TOKENS, MOVES = 7, 3

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from fdvf_fast.data.load import load
+from fdvf_fast.logs.load import load
 
 UNIFORM = np.full((3, 2), 0.5)
 TARGET = np.array([[0.9, 0.1], [0.25, 0.75], [0.4, 0.6]])

@@ -19,8 +19,8 @@ from log_twin import (
 )
 
 import fdvf_fast as ff
-from fdvf_fast.data import plan
-from fdvf_fast.data.load import load
+from fdvf_fast.logs import plan
+from fdvf_fast.logs.load import load
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3])
 EXPECTED = plain_episodes(LOG)

@@ -8,7 +8,7 @@ import pytest
 from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.data.load import load
+from fdvf_fast.logs.load import load
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 8)
 EXPECTED = numbers_of(plain_episodes(LOG))

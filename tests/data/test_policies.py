@@ -16,8 +16,8 @@ from log_twin import (
 )
 
 import fdvf_fast as ff
-from fdvf_fast.data import plan
-from fdvf_fast.data.load import load
+from fdvf_fast.logs import plan
+from fdvf_fast.logs.load import load
 
 col = pl.col
 BEHAVIOR = np.array([[0.5, 0.5], [0.25, 0.75], [0.8, 0.2]])

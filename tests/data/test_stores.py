@@ -17,10 +17,11 @@ import store_passes as passes
 from log_twin import TARGET, make_log, read, shards_of
 
 import fdvf_fast as ff
-from fdvf_fast.data import plan, workers
-from fdvf_fast.data.load import load
-from fdvf_fast.data.local import LocalStore
-from fdvf_fast.data.space import Space
+from fdvf_fast.logs import plan
+from fdvf_fast.logs.load import load
+from fdvf_fast.store import workers
+from fdvf_fast.store.local import LocalStore
+from fdvf_fast.store.space import Space
 
 LOG = make_log(np.random.default_rng(0).integers(1, 9, 6000))
 
@@ -131,7 +132,7 @@ def test_an_error_or_an_interrupt_leaves_no_files(sources, source, monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setenv("FDVF_FAST_MEMORY_MB", "0")
-    monkeypatch.setattr("fdvf_fast.data.source._BATCH_ROWS", 1000)
+    monkeypatch.setattr("fdvf_fast.sources.source._BATCH_ROWS", 1000)
     with pytest.raises(KeyboardInterrupt):
         read(sources[source], progress=interrupt)
     spoilt = sources[source].with_columns(pl.when(pl.col("episode") < 5999).then("reward"))

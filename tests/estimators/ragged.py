@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
-from fdvf_fast.data.dataset import Dataset, Target, Vocabulary
-from fdvf_fast.data.local import LocalStore, Part
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.estimators.fit import spread_of
+from fdvf_fast.logs.dataset import Dataset, Target, Vocabulary
+from fdvf_fast.methods.fit import spread_of
+from fdvf_fast.store.local import LocalStore, Part
+from fdvf_fast.store.shard import Shard
 from fdvf_fast.study import Study
 
 

@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 import fdvf_fast as ff
 from fdvf_fast._native import data, moments
-from fdvf_fast.data import plan
-from fdvf_fast.data.load import load
-from fdvf_fast.estimators.registry import resolve
+from fdvf_fast.logs import plan
+from fdvf_fast.logs.load import load
+from fdvf_fast.methods.registry import resolve
 from fdvf_fast.model import examples
 
 

@@ -9,7 +9,7 @@ from plain_estimators import BASELINES
 from ragged import Case, random_log, random_policy
 
 import fdvf_fast as ff
-from fdvf_fast.estimators.registry import resolve
+from fdvf_fast.methods.registry import resolve
 
 METHODS = [*BASELINES, "fdvf"]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdvf_fast._native import moments
-from fdvf_fast.estimators.lanes import StepArrays
+from fdvf_fast.methods.lanes import StepArrays
 
 KINDS = st.sampled_from(["indicator", "paired", "dense"])
 SEEDS = st.integers(0, 10**6)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdvf_fast.estimators.gram import Gram
-from fdvf_fast.estimators.identify import Identification, Whitener
-from fdvf_fast.estimators.lapack import divide_by_triangle, eigenpairs_above
+from fdvf_fast.methods.gram import Gram
+from fdvf_fast.methods.identify import Identification, Whitener
+from fdvf_fast.methods.lapack import divide_by_triangle, eigenpairs_above
 from fdvf_fast.threads import ordered_map
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fdvf_fast.data.load import load
-from fdvf_fast.estimators.tabular import TabularFit, reach_of
+from fdvf_fast.logs.load import load
+from fdvf_fast.methods.tabular import TabularFit, reach_of
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 from fdvf_fast.study import Study
 

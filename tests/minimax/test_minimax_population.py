@@ -8,8 +8,8 @@ import pytest
 from plain_minimax import one_hot
 
 import fdvf_fast as ff
-from fdvf_fast.estimators.gram import Gram
-from fdvf_fast.estimators.identify import Identification
+from fdvf_fast.methods.gram import Gram
+from fdvf_fast.methods.identify import Identification
 
 HORIZON = 3
 INITIAL = np.array([0.5, 0.5])

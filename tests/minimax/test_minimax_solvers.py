@@ -131,7 +131,7 @@ def test_pooled_losses_are_minimised(family, method, horizon):
 
 
 def test_running_out_of_rounds_is_reported(monkeypatch):
-    monkeypatch.setattr("fdvf_fast.estimators.minimax.solve.MOST_ROUNDS", 3)
+    monkeypatch.setattr("fdvf_fast.methods.minimax.solve.MOST_ROUNDS", 3)
     log = random_log(1, 500, 4)
     (fit,) = ff.WeightedMinimax().fit(Case(log, [random_policy(log, 2)]).study())
     assert not fit.details["converged"]
@@ -139,7 +139,7 @@ def test_running_out_of_rounds_is_reported(monkeypatch):
 
 
 def test_running_out_of_conjugate_steps_is_reported(monkeypatch):
-    monkeypatch.setattr("fdvf_fast.estimators.minimax.systems.MOST_CONJUGATE_STEPS", 2)
+    monkeypatch.setattr("fdvf_fast.methods.minimax.systems.MOST_CONJUGATE_STEPS", 2)
     log = random_log(1, 500, 4)
     (fit,) = ff.Minimax(ff.Windows()).fit(Case(log, [random_policy(log, 2)]).study())
     assert "not_converged" in [notice.code for notice in fit.notices]

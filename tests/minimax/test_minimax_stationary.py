@@ -12,10 +12,10 @@ from plain_minimax import Pooled
 
 import fdvf_fast as ff
 from estimators.ragged import Case, random_log, random_policy
-from fdvf_fast.estimators.fit import spread_of
-from fdvf_fast.estimators.gram import Gram
-from fdvf_fast.estimators.identify import Identification
 from fdvf_fast.features.observed import Observed
+from fdvf_fast.methods.fit import spread_of
+from fdvf_fast.methods.gram import Gram
+from fdvf_fast.methods.identify import Identification
 from fdvf_fast.model import examples
 
 POOLED = [
@@ -88,8 +88,8 @@ def test_pooled_fdvf_equals_its_plain_twin(seed, family, leaving, kind, question
     study = Case(log, [policy], discount, shards=3).study()
     study.dataset = replace(study.dataset, horizon=horizon)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fdvf_fast.estimators.pool.BATCH_ROWS", 200)
-        patch.setattr("fdvf_fast.estimators.stationary.GROWTH_LIMIT", np.inf)
+        patch.setattr("fdvf_fast.methods.pool.BATCH_ROWS", 200)
+        patch.setattr("fdvf_fast.methods.stationary.GROWTH_LIMIT", np.inf)
         (fit,) = ff.FDVF(family, stationary=True).fit(study)
     value, stderr = plain_fdvf(log, policy, family, discount, horizon or 90)
     assert fit.value == pytest.approx(value, rel=1e-6)
@@ -98,7 +98,7 @@ def test_pooled_fdvf_equals_its_plain_twin(seed, family, leaving, kind, question
 
 def test_directions_that_make_the_backup_grow_are_dropped(monkeypatch):
     lenient = partial(Identification.of, edge=0.5)
-    monkeypatch.setattr("fdvf_fast.estimators.stationary.Identification.of", lenient)
+    monkeypatch.setattr("fdvf_fast.methods.stationary.Identification.of", lenient)
     logs = (MODEL.simulate(UNIFORM, 20, 100, seed=seed) for seed in range(6))
     estimates = [ff.evaluate(log, TARGET, ff.FDVF(stationary=True)) for log in logs]
     repaired = [e for e in estimates if "directions_dropped" in [w.code for w in e.warnings]]

@@ -16,16 +16,16 @@ from fdvf_fast import api
 from fdvf_fast.cli import inputs
 from fdvf_fast.cli.messages import in_flags
 from fdvf_fast.cli.parser import UsageError
-from fdvf_fast.data.paths import find_files
-from fdvf_fast.data.policy import PolicyLike
 from fdvf_fast.model.examples import uniform_policy
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
+from fdvf_fast.policies.policy import PolicyLike
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.files import check_destination, replacing
 from fdvf_fast.results.plain import plain
 from fdvf_fast.results.wording import counted, printable
+from fdvf_fast.sources.paths import find_files
 from fdvf_fast.theory.problem import coverage
 
 _WRITERS: dict[str, Callable[..., object]] = {

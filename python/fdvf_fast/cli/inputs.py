@@ -9,12 +9,12 @@ from typing import Any
 import polars as pl
 
 from fdvf_fast.cli.parser import READER_SHORTCUTS, UsageError, names
-from fdvf_fast.data.logs import Logs
-from fdvf_fast.data.policy import Counts, Policy
-from fdvf_fast.data.text import typed_values
-from fdvf_fast.estimators.fit import Method
-from fdvf_fast.estimators.registry import resolve
 from fdvf_fast.features.lags import Lags
+from fdvf_fast.logs.logs import Logs
+from fdvf_fast.methods.fit import Method
+from fdvf_fast.methods.registry import resolve
+from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.sources.text import typed_values
 
 _WITH_FEATURES = ("fdvf", "minimax", "weighted_minimax")
 

@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from fdvf_fast.estimators.registry import METHODS
+from fdvf_fast.methods.registry import METHODS
 from fdvf_fast.theory import problem
 
 PROGRAM = "fdvf-fast"

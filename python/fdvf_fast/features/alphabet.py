@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fdvf_fast._native import moments
 from fdvf_fast.arrays import Codes, Flags, Integers, code_type
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.features.design import CELL
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Scope, Study
 
 Indices = NDArray[np.uint32]

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdvf_fast._native import learn
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.design import Block, Design, FeatureFamily, Side
 from fdvf_fast.features.grouping import MOST_OBSERVATIONS
-from fdvf_fast.learning.chain import Chain
-from fdvf_fast.learning.given import given_chain
-from fdvf_fast.learning.search import Search
-from fdvf_fast.learning.tokens import Tokenizer
+from fdvf_fast.hidden_states.chain import Chain
+from fdvf_fast.hidden_states.given import given_chain
+from fdvf_fast.hidden_states.search import Search
+from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.model.pomdp import POMDP
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Scope, Study
 
 

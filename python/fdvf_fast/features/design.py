@@ -12,8 +12,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Codes, Floats, Integers
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Scope, Study
 
 BlockArrays = tuple[Codes | None, int, Floats | None, float, NDArray[np.float32] | None]

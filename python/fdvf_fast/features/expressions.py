@@ -9,8 +9,6 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.errors import InputError
 from fdvf_fast.features import probe
 from fdvf_fast.features.design import (
@@ -23,6 +21,8 @@ from fdvf_fast.features.design import (
     constant,
 )
 from fdvf_fast.features.limits import refuse_oversized
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Study
 
 Expressions = Sequence[pl.Expr | str] | pl.Expr | str

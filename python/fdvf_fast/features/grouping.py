@@ -7,11 +7,11 @@ from other episodes than the row's own, or a group would give away the row's fut
 import numpy as np
 
 from fdvf_fast.arrays import Codes, Floats, Integers, code_type
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.features.alphabet import Alphabet
 from fdvf_fast.features.returns import pilot_returns
-from fdvf_fast.learning.pilot import Pilot, ragged_indices
+from fdvf_fast.hidden_states.pilot import Pilot, ragged_indices
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Scope, Study
 
 MOST_OBSERVATIONS = 64

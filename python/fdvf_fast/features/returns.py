@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from fdvf_fast._native import learn
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.features.design import Block, Design, Side
-from fdvf_fast.learning.pilot import Pilot
+from fdvf_fast.hidden_states.pilot import Pilot
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Scope, Study
 
 DECAYS = (0.0, 0.6, 0.85, 0.97)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Integers, code_type
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.design import Block, Design, FeatureFamily, PooledDesign, Side
 from fdvf_fast.features.limits import MAX_BYTES, SPARSE_BYTES_PER_ENTRY
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.study import Scope, Study
 
 Hashes = NDArray[np.uint64]

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fdvf_fast.data.labels import comparable
 from fdvf_fast.errors import InputError
+from fdvf_fast.sources.labels import comparable
 
 
 def model_codes(

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fdvf_fast.arrays import Flags, Floats
-from fdvf_fast.data.policy import sums_to_one
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.chain import Chain
 from fdvf_fast.model.policy_forms import policy_array
 from fdvf_fast.model.tables import at
+from fdvf_fast.policies.policy import sums_to_one
 
 if TYPE_CHECKING:
     from fdvf_fast.model.pomdp import POMDP

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.logs import Logs
-from fdvf_fast.data.plan import make_plan
-from fdvf_fast.data.policy import Policy, as_policy
-from fdvf_fast.data.policy_frame import ACTION, POSITION, PROBABILITY, read_policy_frame
-from fdvf_fast.data.rules import Rule
-from fdvf_fast.data.source import open_source
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.logs import Logs
+from fdvf_fast.logs.plan import make_plan
 from fdvf_fast.model.labels import model_codes
+from fdvf_fast.policies.frame import ACTION, POSITION, PROBABILITY, read_policy_frame
+from fdvf_fast.policies.policy import Policy, as_policy
+from fdvf_fast.policies.rules import Rule
+from fdvf_fast.sources.source import open_source
 
 if TYPE_CHECKING:
     from fdvf_fast.model.pomdp import POMDP

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from fdvf_fast.data.dataset import Dataset, Target
 from fdvf_fast.errors import Notice
-from fdvf_fast.estimators.fit import Fit, spread_of
-from fdvf_fast.estimators.lanes import LOGGING_POLICY
-from fdvf_fast.estimators.reach import first_thin_step, outliving_notices
-from fdvf_fast.estimators.tabular import reach_of
+from fdvf_fast.logs.dataset import Dataset, Target
+from fdvf_fast.methods.fit import Fit, spread_of
+from fdvf_fast.methods.lanes import LOGGING_POLICY
+from fdvf_fast.methods.reach import first_thin_step, outliving_notices
+from fdvf_fast.methods.tabular import reach_of
 from fdvf_fast.results.comparison import Group
 from fdvf_fast.results.estimate import Diagnostics, Estimate, LogSummary, confidence_interval
 from fdvf_fast.results.wording import counted

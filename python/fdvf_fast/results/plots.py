@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.estimators.lanes import LOGGING_POLICY
+from fdvf_fast.methods.lanes import LOGGING_POLICY
 from fdvf_fast.results.charts import BLUE, GREY, RED, Chart, Intervals, Lines, Row
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.estimate import Estimate, confidence_interval

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fdvf_fast.errors import Notice
-from fdvf_fast.estimators.lanes import LOGGING_POLICY
+from fdvf_fast.methods.lanes import LOGGING_POLICY
 from fdvf_fast.results.markup import Html, tag
 from fdvf_fast.results.table import Column, Table
 from fdvf_fast.results.wording import counted, number, percent, printable, span

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.shard import Shard
+from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory.logs import evaluate_rows
 from fdvf_fast.theory.setting import Setting
 from fdvf_fast.theory.sweeps import CellCodes, Futures, sweep_beliefs, sweep_futures

@@ -13,12 +13,12 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Codes, code_type
-from fdvf_fast.data.dataset import Dataset, Vocabulary
-from fdvf_fast.data.load import load
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.dataset import Dataset, Vocabulary
+from fdvf_fast.logs.load import load
 from fdvf_fast.model.checks import whole_number
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.theory.logs import cell_codes, check_whole_futures, paths_only
 from fdvf_fast.theory.matrices import MAX_BYTES, Columns, PathMatrix, columns_of
 from fdvf_fast.theory.setting import Setting

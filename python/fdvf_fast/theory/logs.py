@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.dataset import Dataset
-from fdvf_fast.data.load import load
-from fdvf_fast.data.logs import Logs, as_list
-from fdvf_fast.data.shard import Shard
-from fdvf_fast.data.store import Scratch
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.logs.load import load
+from fdvf_fast.logs.logs import Logs, as_list
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.pomdp import POMDP
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
 from fdvf_fast.theory.setting import Setting
 from fdvf_fast.theory.sweeps import CellCodes
 

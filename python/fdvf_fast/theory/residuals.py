@@ -12,11 +12,11 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.shard import Shard
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.chain import Chain
 from fdvf_fast.model.checks import finite_array
 from fdvf_fast.model.tables import at
+from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory.functions import FutureFunction, HistoryFunction
 from fdvf_fast.theory.matrices import NONE, Batch, batches
 from fdvf_fast.theory.setting import Setting

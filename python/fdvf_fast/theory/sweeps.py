@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.data.shard import Shard
 from fdvf_fast.model.tables import at
+from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory.setting import Setting
 
 CellCodes: TypeAlias = tuple[NDArray[np.uint32], NDArray[np.uint32]]

@@ -1,0 +1,306 @@
+"""From a block of whole episodes to a shard: evaluate, validate, code, transpose."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+from numpy.typing import DTypeLike, NDArray
+
+from fdvf_fast import _native
+from fdvf_fast.arrays import Codes, Flags, Floats
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.episodes import Block, ScatteredError, episode_hashes, episode_name
+from fdvf_fast.logs.plan import POSITION, Plan
+from fdvf_fast.logs.steps import Origins, check_steps
+from fdvf_fast.policies.rules import Rule
+from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_narrow, is_text
+from fdvf_fast.sources.faults import DECIMAL_COMMA, shown
+from fdvf_fast.sources.labels import Indices, intern_narrow
+from fdvf_fast.sources.text import parse_numbers
+from fdvf_fast.store.shard import Shard
+
+CELL = "__fdvf_cell"
+COUNTED = "__fdvf_counted"
+ACTION = "__fdvf_action"
+AVAILABLE = "__fdvf_available"
+
+Allocate = Callable[[int, DTypeLike], NDArray[Any]]
+
+_FINITE = (-sys.float_info.max, sys.float_info.max)
+_PROPENSITY = (sys.float_info.min, 1.0)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A shard whose codes are still its own."""
+
+    shard: Shard
+    labels: dict[str, pl.DataFrame]
+    """For `CELL` and each coded column, the labels of each code."""
+    origins: Origins | None
+    span: tuple[int, int] | None
+    """The first and last episode label, if the labels are integers that increase."""
+
+
+@dataclass(frozen=True)
+class _Coded:
+    codes: Codes
+    """In the block's order."""
+    first_rows: Indices
+    labels: pl.DataFrame
+
+
+def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> Draft:
+    episodes = at_sorted_rows(block.frame.get_column(EPISODE), block.bounds[:-1])
+    hashes, span = episode_hashes(episodes), _span(episodes)
+    if not regrouped and span is None and has_repeats(hashes):
+        raise ScatteredError
+    origins = check_steps(block, plan, regrouped=regrouped)
+    rows = _Rows(block, plan, allocate)
+    cells = rows.coded([*rows.observation, *rows.choice])
+    coded = {CELL: cells}
+    for key, column in plan.labels.items():
+        coded[key] = rows.coded([rows.labels(column, "label")])
+    if plan.counted is not None:
+        strata = [rows.labels(column, "counted value") for column in plan.counted]
+        strata = [
+            labels.alias(str(index)) for index, labels in enumerate(strata or rows.observation)
+        ]
+        coded[COUNTED] = rows.coded([*strata, *rows.choice])
+    columns: dict[str, np.ndarray] = {key: rows.arranged_codes(coded[key]) for key in coded}
+    columns |= {key: rows.numbers(column, "feature") for key, column in plan.numbers.items()}
+    columns |= {key: rows.arranged(rows.probability(rule)) for key, rule in plan.rules.items()}
+    order = rows.arrangement.order()
+    censored = rows.censored()
+    rewards = tuple(rows.numbers(column, "reward") for column in plan.rewards.values())
+    row_propensity, cell_propensity = rows.propensity(cells)
+    shard = Shard(
+        starts=rows.arrangement.starts(),
+        cell=columns.pop(CELL),
+        rewards=rewards,
+        row_propensity=row_propensity,
+        cell_propensity=cell_propensity,
+        episode_hash=hashes[order],
+        censored=censored[order] if censored is not None and censored.any() else None,
+        columns=columns,
+    )
+    labels = {key: coded[key].labels for key in coded}
+    return Draft(shard, labels, origins, span)
+
+
+def has_repeats(hashes: np.ndarray) -> bool:
+    ordered = np.sort(hashes)
+    return bool(np.any(ordered[1:] == ordered[:-1]))
+
+
+def _span(episodes: pl.Series) -> tuple[int, int] | None:
+    if not (episodes.dtype.is_integer() and is_narrow(episodes.dtype)):
+        return None
+    labels = episodes.to_numpy()
+    return (int(labels[0]), int(labels[-1])) if np.all(labels[1:] > labels[:-1]) else None
+
+
+class _Rows:
+    """The rows of a block up to the horizon. Expressions see the rows past it too."""
+
+    def __init__(self, block: Block, plan: Plan, allocate: Allocate) -> None:
+        self._allocate = allocate
+        self._plan, self._frame, self._whole = plan, block.frame, block.bounds
+        self._lengths = np.diff(block.bounds)
+        self._bounds, self._kept = block.bounds, None
+        if plan.horizon is not None and self._lengths.max() > plan.horizon:
+            self._kept = pl.Series(self._positions() < plan.horizon)
+            self._bounds = np.append(0, np.cumsum(np.minimum(self._lengths, plan.horizon)))
+        self._count = int(self._bounds[-1])
+        self.arrangement = _native.data.Arrangement(self._bounds)
+
+        parts = *plan.observation, plan.action
+        seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
+        positions = pl.Series(self._positions()) if plan.memory else pl.Series()
+        for name, (remembered, lag) in plan.lags.items():
+            earlier = pl.when(pl.lit(positions) >= lag).then(pl.lit(seen[remembered]).shift(lag))
+            seen[name] = pl.select(earlier).to_series()
+        self._add_readable(seen)
+        seen = {name: self._cut(values).alias(name) for name, values in seen.items()}
+        for column in plan.observation:
+            self._check_labels(seen[column.name], column, "observation")
+        self._action = seen[plan.action.name]
+        self._check_labels(self._action, plan.action, "action")
+        self.observation = [seen[name] for name in plan.observation_names]
+        self.choice = [self._action.alias(ACTION)]
+        self._available = None
+        if plan.available is not None:
+            self._available = self._flags(
+                self._values(plan.available), plan.available, "available="
+            )
+            self.choice.append(self._available.alias(AVAILABLE))
+
+    def _positions(self) -> np.ndarray:
+        return np.arange(self._whole[-1]) - np.repeat(self._whole[:-1], self._lengths)
+
+    def _add_readable(self, seen: dict[str, pl.Series]) -> None:
+        """Gives expressions the observation's aliases and lags, and the position."""
+        reads = {name for _, column in self._plan.columns() for name in column.reads or ()}
+        for name in reads & self._plan.added:
+            values = seen[name] if name in seen else pl.Series(POSITION, self._positions())
+            self._frame = self._frame.with_columns(values.alias(name))
+
+    def _cut(self, values: pl.Series) -> pl.Series:
+        return values if self._kept is None else values.filter(self._kept)
+
+    def _values(self, column: Column) -> pl.Series:
+        return self._cut(column.evaluate(self._frame, self._plan.header))
+
+    def _place(self, row: int) -> str:
+        episode = int(np.searchsorted(self._bounds, row, side="right")) - 1
+        name = episode_name(self._frame[EPISODE][int(self._whole[episode])], self._plan)
+        if not self._plan.episode:
+            return f"in {name}"
+        return f"in {name}, at position {row - self._bounds[episode]} (counting from 0)"
+
+    def _refuse(
+        self, wrong: pl.Series, values: pl.Series, column: Column, part: str, need: str
+    ) -> NoReturn:
+        row = int(wrong.arg_true()[0])
+        raise InputError(
+            f"The {part}, {column.title}, is {shown(values[row])} {self._place(row)}. "
+            f"It must be {need}.{_remedy(values[row], column, part, self._plan.decimal_comma)}"
+        )
+
+    def _check_labels(self, values: pl.Series, column: Column, part: str) -> None:
+        known = values.fill_nan(None) if values.dtype.is_float() else values
+        if known.has_nulls():
+            self._refuse(known.is_null(), values, column, part, "a label")
+
+    def labels(self, column: Column, part: str) -> pl.Series:
+        values = self._values(column)
+        if not (isinstance(column.source, str) and column.source in self._plan.lags):
+            self._check_labels(values, column, part)
+        return values
+
+    def coded(self, columns: list[pl.Series]) -> _Coded:
+        codes, first_rows = intern_narrow(columns, self._count)
+        labels = pl.DataFrame([at_sorted_rows(column, first_rows) for column in columns])
+        return _Coded(codes, first_rows, labels)
+
+    def arranged_codes(self, coded: _Coded) -> Codes:
+        out = np.empty_like(coded.codes)
+        self.arrangement.codes(coded.codes, out)
+        return out
+
+    def _floats(self, values: pl.Series, column: Column, part: str) -> pl.Series:
+        if values.dtype == pl.Float64:
+            return values
+        if is_text(values.dtype):
+            return parse_numbers(values.cast(pl.String), self._plan.decimal_comma)
+        if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
+            self._refuse(pl.Series([True]), values, column, part, f"a number, not {values.dtype}")
+        return values.cast(pl.Float64)
+
+    def _flags(self, values: pl.Series, column: Column, part: str) -> pl.Series:
+        if values.dtype == pl.Boolean and not values.has_nulls():
+            return values
+        numbers = self._floats(values, column, f"flag {part}")
+        wrong = ~numbers.is_in([0.0, 1.0]).fill_null(False)
+        if wrong.any():
+            self._refuse(wrong, values, column, f"flag {part}", "true or false")
+        return numbers == 1
+
+    def _moved(self, numbers: pl.Series, valid: tuple[float, float]) -> Floats | None:
+        """The numbers in the shard's order; None if one lies outside `valid`."""
+        if numbers.has_nulls():
+            return None
+        out = self._allocate(self._count, np.float64)
+        return out if self.arrangement.numbers(chunks(numbers), *valid, out) else None
+
+    def arranged(self, numbers: Floats) -> Floats:
+        out = self._allocate(self._count, np.float64)
+        self.arrangement.numbers([numbers], *_FINITE, out)
+        return out
+
+    def numbers(self, column: Column, part: str) -> Floats:
+        values = self._values(column)
+        numbers = self._floats(values, column, part)
+        moved = self._moved(numbers, _FINITE)
+        if moved is None:
+            wrong = ~numbers.is_finite().fill_null(False)
+            self._refuse(wrong, values, column, part, "a finite number")
+        return moved
+
+    def probability(self, rule: Rule) -> Floats:
+        """The rule's probability of each row's action, in the block's order."""
+        values = [self._values(column) for column in rule.columns]
+        probability = rule.probability_of(values, self._action)
+        if self._available is not None:
+            probability = np.where(self._available.to_numpy(), probability, 1.0)
+        wrong = np.flatnonzero(np.isnan(probability))
+        if len(wrong):
+            raise InputError(f"{rule.fault(values, int(wrong[0]))} {self._place(wrong[0])}.")
+        return probability
+
+    def propensity(self, cells: _Coded) -> tuple[Floats, None] | tuple[None, Floats]:
+        """For each row or, if that says as much, for each cell."""
+        given = self._plan.propensity
+        if isinstance(given, Rule):
+            probability = self.probability(given)
+            row = int(probability.argmin())
+            if probability[row] == 0:
+                raise InputError(
+                    f"{given.title} gives probability 0 to the action {shown(self._action[row])}, "
+                    f"which was taken {self._place(row)}."
+                )
+            return self.arranged(probability), None
+        if not isinstance(given, Column):
+            if given is None or self._available is None:
+                return None, np.full(len(cells.first_rows), given or 1.0)
+            return self.arranged(np.where(self._available.to_numpy(), given, 1.0)), None
+        values = self._values(given)
+        numbers = self._floats(values, given, "propensity")
+        if self._available is not None:
+            numbers = numbers.set(~self._available, 1.0)
+        if not numbers.has_nulls():
+            by_cell = _native.data.shared_values(cells.codes, cells.first_rows, chunks(numbers))
+            if by_cell is not None and _PROPENSITY[0] <= by_cell.min() <= by_cell.max() <= 1:
+                return None, by_cell
+        moved = self._moved(numbers, _PROPENSITY)
+        if moved is None:
+            wrong = ~numbers.is_between(*_PROPENSITY).fill_null(False)
+            need = "the probability of the action taken, in (0, 1]"
+            self._refuse(wrong, values, given, "propensity", need)
+        return moved, None
+
+    def censored(self) -> Flags | None:
+        """For each episode, whether it was cut off before the horizon."""
+        column = self._plan.truncated
+        if column is None:
+            return None
+        values = self._values(column)
+        flags = self._flags(values, column, "truncated=").to_numpy()
+        short = self._lengths < (self._plan.horizon or np.inf)
+        last = flags[self._bounds[1:] - 1]
+        early = flags & np.repeat(short & ~last, np.diff(self._bounds))
+        if early.any():
+            need = "true on the last row too, since an episode is cut off after its last row"
+            self._refuse(pl.Series(early), values, column, "flag truncated=", need)
+        return np.asarray(last & short)
+
+
+def _remedy(value: object, column: Column, part: str, decimal_comma: bool) -> str:
+    if value is None and not column.row_wise:
+        return " An expression that looks at other steps may need .fill_null()."
+    if isinstance(value, str):
+        text, value = value, parse_numbers(pl.Series([value]), decimal_comma)[0]
+        if value is None and any(map(str.isdigit, text)):
+            plain = " Save numbers without units, percent signs or separators of thousands."
+            return plain + DECIMAL_COMMA * ("," in text and "." not in text and not decimal_comma)
+    if part != "propensity" or not isinstance(value, int | float):
+        return ""
+    if value <= 0:
+        return (
+            f" For log-probabilities, pass propensity=pl.col({column.name!r}).exp(); mark steps "
+            "with no choice by available=."
+        )
+    return " Percentages and weights must be turned into probabilities." if value > 1 else ""

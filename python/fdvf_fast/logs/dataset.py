@@ -1,0 +1,84 @@
+"""A log after it has been read: all that estimators see of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.errors import Notice
+from fdvf_fast.store.store import Store
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The labels behind the codes, sorted, so that codes do not depend on the order of rows.
+
+    A cell is an (observation, action) pair that occurs; cells are sorted by observation, then
+    action. A step with no choice gets an observation code of its own for each forced action,
+    so two codes may share a label.
+    """
+
+    observations: pl.DataFrame
+    """A row per observation code, a column per observation column."""
+    actions: pl.Series
+    cell_observation: NDArray[np.uint32]
+    cell_action: NDArray[np.uint32]
+
+    @property
+    def cells(self) -> int:
+        return len(self.cell_observation)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A policy to evaluate, as its probability of the action in each row.
+
+    Exactly one of `table` and `column` is set.
+    """
+
+    name: str
+    table: Floats | None = None
+    """[1 or steps, cells]. An observation's cells sum to less than 1 where the policy takes
+    actions that were never logged with it."""
+    column: "str | Nudged | None" = None
+    """The shard column that holds it, for a policy that reads more than the observation."""
+    notices: tuple[Notice, ...] = ()
+    sees_more: bool = False
+    """Whether `column` differs between rows of one step and cell."""
+
+
+@dataclass(frozen=True)
+class Nudged:
+    """A column made on demand: the logging policy, moved a share of the way to a target."""
+
+    toward: Target
+    share: float
+
+
+@dataclass(frozen=True)
+class Dataset:
+    store: Store
+    vocabulary: Vocabulary
+    alive: Integers
+    """[steps]: the episodes that have a row at each step, up to the horizon."""
+    censored: Integers
+    """[steps]: the episodes cut off right after each step, though the horizon lies beyond it."""
+    horizon: int | None
+    """As requested. It may exceed the longest episode, or for a pooling method fall short."""
+    reward_names: tuple[str, ...]
+    targets: tuple[Target, ...]
+    labels: Mapping[str, pl.Series] = field(default_factory=dict)
+    """For each coded shard column, the label of each code."""
+    notices: tuple[Notice, ...] = ()
+    """Warnings about the log that hold for every target."""
+
+    @property
+    def episodes(self) -> int:
+        return int(self.alive[0])
+
+    @property
+    def steps(self) -> int:
+        return len(self.alive)

@@ -1,0 +1,125 @@
+"""Reading logs and policies into a dataset."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from typing import TypeAlias
+
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.build import CELL, COUNTED
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.logs.episodes import refuse_respelled
+from fdvf_fast.logs.ingest import ingest
+from fdvf_fast.logs.logs import Logs
+from fdvf_fast.logs.plan import Plan, RewardsLike, make_plan, scan_log
+from fdvf_fast.logs.reading import Summary, apply_codes
+from fdvf_fast.logs.steps import check_origins
+from fdvf_fast.logs.targets import CodedLog, apply_policies
+from fdvf_fast.logs.vocabulary import in_order, make_cells, sorted_labels
+from fdvf_fast.policies.policy import Counts, Policy, PolicyLike, as_policy
+from fdvf_fast.policies.rules import Rule
+from fdvf_fast.policies.tables import MAX_ENTRIES
+from fdvf_fast.sources.source import SourceLike, open_source
+
+__all__ = ["BehaviorLike", "LogsLike", "PolicyLike", "RewardsLike", "load"]
+
+LogsLike: TypeAlias = Logs | SourceLike
+BehaviorLike: TypeAlias = PolicyLike | Counts
+
+
+@contextmanager
+def load(
+    logs: LogsLike,
+    targets: Mapping[str, PolicyLike] = {},
+    *,
+    behavior: BehaviorLike | None = None,
+    horizon: int | None = None,
+    rewards: RewardsLike | None = None,
+    numbers: Mapping[str, pl.Expr] = {},
+    labels: Mapping[str, pl.Expr | str] = {},
+    executor: Executor | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Iterator[Dataset]:
+    """Reads, checks and codes a log; its shards are freed on exit.
+
+    `numbers` become float64 shard columns, and `labels` coded ones, under their keys. Rows past
+    `horizon` are left out. `progress` is called with the number of rows read so far.
+    """
+    logs = logs if isinstance(logs, Logs) else Logs(logs)
+    if not isinstance(targets, Mapping):
+        raise InputError("The targets must be a dict from names to policies.")
+    policies = {name: as_policy(policy) for name, policy in targets.items()}
+    logging = behavior if behavior is None or isinstance(behavior, Counts) else as_policy(behavior)
+    source = open_source(logs.source, logs.read_options, "The log")
+    report = _rising(progress)
+    with ExitStack() as stack:
+        for by_step in (True, False):
+            stack.close()
+            plan = make_plan(
+                logs,
+                source,
+                policies,
+                logging,
+                horizon=horizon,
+                rewards=rewards,
+                numbers=numbers,
+                labels=labels,
+                by_step=by_step,
+            )
+            frame = scan_log(source, plan)
+            store, summary = stack.enter_context(ingest(frame, plan, executor, report))
+            if not summary.rows_read:
+                raise InputError(f"{source.owner} is empty.")
+            if len(source.files) > 1 and plan.episode:
+                refuse_respelled(frame, plan, int(summary.alive[0]))
+            notices = check_origins(summary.origins, summary.alive, plan)
+            final = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
+            if _rules_fit_tables([*policies.values(), logging], plan, summary, final[CELL].height):
+                break
+        store.each(apply_codes, {key: (rows, in_order(rows)) for key, rows in final.items()})
+        cells = make_cells(final[CELL], plan.action.name)
+        origin = summary.origins.lowest if summary.origins else 0
+        log = CodedLog(frame, plan, store, cells, summary.alive, origin, final.get(COUNTED))
+        checked, findings = apply_policies(log, policies, logging)
+        yield Dataset(
+            store=store,
+            vocabulary=cells.vocabulary,
+            alive=summary.alive,
+            censored=summary.censored,
+            horizon=plan.horizon,
+            reward_names=tuple(plan.rewards),
+            targets=checked,
+            labels={key: final[key].to_series().alias(key) for key in labels},
+            notices=(*notices, *findings),
+        )
+
+
+def _rules_fit_tables(
+    policies: list[Policy | Counts | None], plan: Plan, summary: Summary, cells: int
+) -> bool:
+    """A rule that reads the step is a table only if steps count alike in all episodes."""
+    rules = [Rule.of(policy, "") for policy in policies if isinstance(policy, Policy)]
+    tabled = [rule for rule in rules if rule and rule.reads_only(plan.tabled, plan.action.name)]
+    clocks = {name for rule in tabled for name in rule.reads} - {
+        *plan.observation_names,
+        plan.action.name,
+    }
+    if clocks and len(summary.alive) * cells > MAX_ENTRIES:
+        return False
+    alike = summary.counted_steps and summary.origins is not None and summary.origins.later is None
+    return clocks <= plan.added or alike
+
+
+def _rising(progress: Callable[[int], None] | None) -> Callable[[int], None]:
+    """A log that turns out to be scattered is read again, which must not wind the count back."""
+    most = 0
+
+    def report(rows: int) -> None:
+        nonlocal most
+        if progress is not None and rows > most:
+            most = rows
+            progress(rows)
+
+    return report

@@ -1,0 +1,83 @@
+"""The description of a log: where it is, and which column plays which part."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.sources.source import SourceLike, check_source
+
+ColumnLike: TypeAlias = str | pl.Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Logs:
+    """A log with a row per step. Nothing is read until it is evaluated.
+
+    Each part is a column's name or a polars expression. Expressions see one whole episode at a
+    time, in step order; only `episode` sees the log as it is stored.
+
+    Args:
+        source: A path, folder, glob or list of paths (Parquet, CSV, NDJSON or Arrow IPC), or a
+            polars frame, lazy frame or pandas frame.
+        episode: What identifies an episode: one column or several. None makes each row one.
+        step: What orders an episode's rows. Integers must be consecutive. None means row order.
+        observation: What the policies see: one column or several.
+        action: The action taken.
+        reward: The reward that followed it.
+        propensity: The probability that the logging policy gave the action taken, or one number
+            for all rows. It is not read when `behavior=` is given.
+        available: False where there was no choice: every policy takes the logged action.
+        truncated: True on the last row of an episode that would have gone on.
+        memory: How many earlier steps the policies remember. Each observation column and the
+            action column `x` add `x_lag1` to `x_lag{memory}` to the observation; these are null
+            before the start of the episode.
+        read_options: Keywords for polars' reader, such as `{"separator": ";"}`.
+    """
+
+    source: SourceLike = field(repr=False)
+    _: KW_ONLY
+    episode: ColumnLike | Sequence[ColumnLike] | None = "episode"
+    step: ColumnLike | None = "step"
+    observation: ColumnLike | Sequence[ColumnLike] = "observation"
+    action: ColumnLike = "action"
+    reward: ColumnLike = "reward"
+    propensity: ColumnLike | float = "propensity"
+    available: ColumnLike | None = None
+    truncated: ColumnLike | None = None
+    memory: int = 0
+    read_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_source(self.source, self.read_options)
+        for part in ("episode", "step", "available", "truncated"):
+            if getattr(self, part) is not None:
+                check_column(part, getattr(self, part), several=part == "episode")
+        for part in ("observation", "action", "reward"):
+            check_column(part, getattr(self, part), several=part == "observation")
+        if not isinstance(self.propensity, Real):
+            check_column("propensity", self.propensity)
+        elif not 0 < float(self.propensity) <= 1:
+            raise InputError(f"propensity={self.propensity!r} is outside (0, 1].")
+        if not is_count(self.memory, least=0):
+            raise InputError(f"memory={self.memory!r} is not a whole number of steps, 0 or more.")
+
+
+def as_list(columns: ColumnLike | Sequence[ColumnLike]) -> list[ColumnLike]:
+    return [columns] if isinstance(columns, str | pl.Expr) else list(columns)
+
+
+def check_column(part: str, value: object, *, several: bool = False) -> None:
+    columns = value if several and isinstance(value, list | tuple) else [value]
+    if not columns or not all(isinstance(column, str | pl.Expr) for column in columns):
+        also = ", or a list of them" if several else ""
+        raise InputError(
+            f"{part}= takes a column's name or a polars expression{also}, not {value!r:.80}."
+        )
+
+
+def is_count(value: object, *, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least

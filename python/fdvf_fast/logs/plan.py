@@ -1,0 +1,269 @@
+"""What to read from a log and what to compute from it, settled before any row is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, check_column, is_count
+from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.policies.rules import Rule
+from fdvf_fast.sources.columns import EPISODE, Column
+from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.headers import require_column
+from fdvf_fast.sources.source import FILE, Frame, Source
+
+RewardsLike: TypeAlias = Sequence[str] | Mapping[str, ColumnLike]
+
+SHARD_EPISODES = 1 << 16
+SHARD_ROWS = 1 << 21
+POSITION = "step"
+"""What rules call the position in the episode, where the log has no column of that name."""
+
+_REMEDIES = {
+    "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
+    "step": "Name the right one with step=, or set step=None to use the order of the rows.",
+    "propensity": (
+        "Name the right one with propensity=, pass the logging policy as behavior=, or estimate "
+        "it with behavior=ff.Counts()."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is needed to turn whole episodes into a shard, here or on a worker."""
+
+    header: tuple[str, ...]
+    episode: tuple[Column, ...]
+    step: Column | None
+    observation: tuple[Column, ...]
+    action: Column
+    memory: int
+    rewards: Mapping[str, Column]
+    propensity: Column | Rule | float | None
+    """None if it is filled in once the vocabulary is known."""
+    available: Column | None
+    truncated: Column | None
+    numbers: Mapping[str, Column]
+    labels: Mapping[str, Column]
+    rules: Mapping[str, Rule]
+    """The targets that are computed row by row, by their shard column."""
+    counted: tuple[Column, ...] | None
+    added: frozenset[str]
+    """Names that the log lacks and expressions may read: aliases, lags and the position."""
+    tabled: frozenset[str]
+    """What a rule may read and still be a table."""
+    horizon: int | None
+    decimal_comma: bool
+    counts_quickly: bool
+    shard_episodes: int
+    shard_rows: int
+
+    @property
+    def observation_names(self) -> list[str]:
+        return [column.name for column in self.observation] + list(self.lags)
+
+    @property
+    def lags(self) -> dict[str, tuple[str, int]]:
+        return _lags([*self.observation, self.action], self.memory)
+
+    def columns(self) -> list[tuple[str, Column]]:
+        """Every column that is evaluated, with the keyword that named it."""
+        parts: dict[str, Sequence[Column | Rule | float | None]] = {
+            "episode": self.episode,
+            "step": [self.step],
+            "observation": self.observation,
+            "action": [self.action],
+            "reward": list(self.rewards.values()),
+            "propensity": [self.propensity],
+            "available": [self.available],
+            "truncated": [self.truncated],
+            "": [*self.numbers.values(), *self.labels.values(), *(self.counted or ())],
+        }
+        rules = [rule for rule in (self.propensity, *self.rules.values()) if isinstance(rule, Rule)]
+        return [
+            (part, column)
+            for part, columns in parts.items()
+            for column in columns
+            if isinstance(column, Column)
+        ] + [("", column) for rule in rules for column in rule.columns]
+
+    @property
+    def row_wise(self) -> bool:
+        """Whether a row is right or wrong whatever the rest of its episode holds."""
+        return (
+            self.horizon is None
+            and self.truncated is None
+            and not self.memory
+            and all(
+                column.row_wise
+                and not (POSITION in self.added and POSITION in (column.reads or ()))
+                for part, column in self.columns()
+                if part != "episode"
+            )
+        )
+
+
+def target_column(name: str) -> str:
+    return f"target/{name}"
+
+
+def make_plan(
+    logs: Logs,
+    source: Source,
+    targets: Mapping[str, Policy],
+    behavior: Policy | Counts | None,
+    *,
+    horizon: int | None,
+    rewards: RewardsLike | None,
+    numbers: Mapping[str, pl.Expr],
+    labels: Mapping[str, ColumnLike],
+    by_step: bool,
+) -> Plan:
+    """`by_step` lets a rule that reads the step become a table with a row for each position."""
+    if horizon is not None and not is_count(horizon, least=1):
+        raise InputError(f"horizon={horizon!r} is not a whole number of steps, 1 or more.")
+    observation = _expanded(logs.observation, source)
+    action = Column.of(logs.action)
+    step = None if logs.step is None or logs.episode is None else Column.of(logs.step)
+    names = [column.name for column in (*observation, action)]
+    names += _lags([*observation, action], logs.memory)
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(
+                f"Two of the observation and action columns are called {name!r}. "
+                "Give an expression another name with .alias()."
+            )
+    plain = {column.name for column in (*observation, action) if isinstance(column.source, str)}
+    added = frozenset(name for name in {*names, POSITION} - plain if not source.has(name))
+    for name in names[len(observation) + 1 :]:
+        if name not in added:
+            raise InputError(f"memory= adds a column {name!r}, which the log already has.")
+    known = (plain | added) & set(names)
+    if by_step:
+        known |= step_names(step, added)
+    shadowed = {c.name for c in (*observation, action) if c.name not in (c.reads or ())} - added
+
+    def row_rule(policy: Policy, title: str) -> Rule | None:
+        rule = Rule.of(policy, title)
+        if rule and (twice := rule.reads & shadowed):
+            raise InputError(
+                f"{title} reads {min(twice)!r}, which names both a column of the log and an "
+                "expression. Give the expression another .alias()."
+            )
+        return rule if rule and not rule.reads_only(known, action.name) else None
+
+    propensity: Column | Rule | float | None = None
+    if isinstance(behavior, Policy):
+        propensity = row_rule(behavior, "The behavior policy")
+    elif behavior is None:
+        given = logs.propensity
+        propensity = Column.of(given) if isinstance(given, str | pl.Expr) else float(given)
+    rules = {name: row_rule(policy, f"Policy {name!r}") for name, policy in targets.items()}
+    return Plan(
+        header=tuple(source.header),
+        episode=() if logs.episode is None else _expanded(logs.episode, source),
+        step=step,
+        observation=observation,
+        action=action,
+        memory=int(logs.memory),
+        rewards=_rewards(logs, rewards),
+        propensity=propensity,
+        available=None if logs.available is None else Column.of(logs.available),
+        truncated=None if logs.truncated is None else Column.of(logs.truncated),
+        numbers={key: Column.of(column) for key, column in numbers.items()},
+        labels={key: Column.of(column) for key, column in labels.items()},
+        rules={target_column(name): rule for name, rule in rules.items() if rule},
+        counted=_expanded(behavior._columns, source) if isinstance(behavior, Counts) else None,
+        added=added,
+        tabled=frozenset(known),
+        horizon=None if horizon is None else int(horizon),
+        decimal_comma=source.decimal_comma,
+        counts_quickly=source.counts_quickly,
+        shard_episodes=SHARD_EPISODES,
+        shard_rows=SHARD_ROWS,
+    )
+
+
+def step_names(step: Column | None, added: frozenset[str]) -> set[str]:
+    """The names under which a rule may read the step."""
+    stored = {step.source} if step and isinstance(step.source, str) else set()
+    return stored | ({POSITION} & added)
+
+
+def scan_log(source: Source, plan: Plan) -> Frame:
+    """The columns that the plan reads, and the episode's label as `EPISODE`."""
+    uses: dict[str, set[str]] = {}
+    labels: set[str] = set()
+    for part, column in plan.columns():
+        for name in source.header if column.reads is None else column.reads:
+            if name in plan.added and part not in ("episode", "step", "observation", "action"):
+                continue
+            if not source.has(name):
+                remedy = _REMEDIES.get(part, f"Name the right one with {part}=." if part else "")
+                require_column(name, source.header, source.owner, remedy)
+            uses.setdefault(name, set()).add(part if isinstance(column.source, str) else "")
+            if part == "episode" or (part in ("observation", "action") and column.is_stored):
+                labels.add(name)
+    if not uses:
+        uses[source.header[0]] = set()
+    frame = source.scan(
+        list(uses),
+        labels=labels,
+        numbers=[name for name in uses if uses[name] <= {"reward", "propensity"}],
+        number_files=bool(plan.episode) and plan.step is None and len(source.files) > 1,
+    )
+    if not plan.episode:
+        return frame.with_row_index(EPISODE)
+    parts = [
+        (pl.col(part.source) if isinstance(part.source, str) else part.source).alias(part.name)
+        for part in plan.episode
+    ]
+    with explained(f"evaluate {plan.episode[0].title} as the episode"):
+        frame = frame.with_columns(
+            (parts[0] if len(parts) == 1 else pl.struct(parts)).alias(EPISODE)
+        )
+    read = {name for name in uses if uses[name] != {"episode"}}
+    return frame.drop(set(uses) - read - {FILE})
+
+
+def _lags(columns: Sequence[Column], memory: int) -> dict[str, tuple[str, int]]:
+    """For each memory column, the column that it remembers, and from how many steps ago."""
+    return {
+        f"{column.name}_lag{lag}": (column.name, lag)
+        for lag in range(1, memory + 1)
+        for column in columns
+    }
+
+
+def _expanded(columns: ColumnLike | Sequence[ColumnLike], source: Source) -> tuple[Column, ...]:
+    """With selectors such as `pl.col("a", "b")` replaced by the columns that they name."""
+    expanded: list[ColumnLike] = []
+    for column in as_list(columns):
+        if isinstance(column, pl.Expr) and column.meta.has_multiple_outputs():
+            with explained(f"evaluate {column}"):
+                whole = source.scan(source.header).lazy()
+                names = whole.select(column).collect_schema().names()
+            if not names or not column.meta.is_column_selection():
+                raise InputError(f"{column} must name columns, or give exactly one.")
+            expanded += names
+        else:
+            expanded.append(column)
+    return tuple(map(Column.of, expanded))
+
+
+def _rewards(logs: Logs, rewards: RewardsLike | None) -> dict[str, Column]:
+    if rewards is None:
+        column = Column.of(logs.reward)
+        return {column.name if isinstance(column.source, str) else "reward": column}
+    if isinstance(rewards, Mapping):
+        check_column("rewards", list(rewards.values()), several=True)
+        return {str(name): Column.of(column) for name, column in rewards.items()}
+    check_column("rewards", rewards, several=True)
+    columns = [Column.of(column) for column in as_list(rewards)]
+    if len({column.name for column in columns}) < len(columns):
+        raise InputError("rewards= names a metric twice. Use a dict to give each its own name.")
+    return {column.name: column for column in columns}

@@ -1,0 +1,200 @@
+"""The order of an episode's rows, and faults in it."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+import polars as pl
+
+from fdvf_fast import _native
+from fdvf_fast.arrays import Integers
+from fdvf_fast.errors import InputError, Notice
+from fdvf_fast.logs.episodes import Block, ScatteredError, episode_name
+from fdvf_fast.logs.plan import Plan
+from fdvf_fast.sources.columns import EPISODE, Column, chunks, is_narrow, is_text, physical
+from fdvf_fast.sources.faults import DECIMAL_COMMA, shown
+from fdvf_fast.sources.source import FILE
+from fdvf_fast.sources.text import parse_numbers
+
+STEP = "__fdvf_step"
+_SIGNED = pl.Int8 | pl.Int16 | pl.Int32 | pl.Int64
+_YEAR_FIRST = r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ T]|$)"
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The integer steps at which episodes start."""
+
+    lowest: int
+    at_lowest: int
+    example: str
+    """An episode that starts at `lowest`."""
+    later: tuple[str, int] | None
+    """An episode that starts later, and its first step."""
+
+    def merged(self, other: "Origins") -> "Origins":
+        low, high = (self, other) if self.lowest <= other.lowest else (other, self)
+        if low.lowest < high.lowest:
+            later = low.later or (high.example, high.lowest)
+            return Origins(low.lowest, low.at_lowest, low.example, later)
+        at_lowest = low.at_lowest + high.at_lowest
+        return Origins(low.lowest, at_lowest, low.example, low.later or high.later)
+
+
+def given_steps(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
+    """A column that is only ranked is parsed first: as text, "12" would come before "4"."""
+    for name in step.reads or ():
+        if isinstance(step.source, pl.Expr) and is_text(frame[name].dtype):
+            ranks = pl.col(name).rank("dense"), pl.col(name).rank("ordinal")
+            if any(map(step.source.meta.eq, ranks)):
+                frame = frame.with_columns(step_keys(frame, Column.of(name), plan).alias(name))
+    return step.evaluate(frame, plan.header)
+
+
+def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
+    """The steps as numbers or times, with no gaps."""
+    given = frame.get_column(STEP) if STEP in frame else given_steps(frame, step, plan)
+    steps, remedy = given, ""
+    if _is_spelled(given) and not given.has_nulls():
+        steps = _parsed(given.cast(pl.String).str.strip_chars(), plan.decimal_comma)
+        remedy = (
+            " A step is a number, or a time with the year first. For another format, pass "
+            f'step=pl.col({step.name!r}).str.to_datetime("%d/%m/%Y %H:%M") with your own.'
+        )
+        if not plan.decimal_comma and given.cast(pl.String).str.contains(r"^\d+,\d+$").any():
+            remedy = DECIMAL_COMMA
+    if steps.dtype.is_decimal():
+        steps = steps.cast(pl.Float64)
+    if steps.dtype.is_float():
+        steps = steps.cast(pl.Float64)
+        steps = steps.set(~steps.is_finite().fill_null(False), None)
+    if steps.has_nulls():
+        row = int(steps.is_null().arg_true()[0])
+        raise InputError(
+            f"The step, {step.title}, is {shown(given[row])} in "
+            f"{episode_name(frame[EPISODE][row], plan)}.{remedy}"
+        )
+    if steps.dtype.is_integer() and not isinstance(steps.dtype, _SIGNED):
+        steps = steps.cast(pl.Int64, strict=False)
+    if steps.has_nulls() or not is_narrow(physical(steps).dtype):
+        raise InputError(f"The step, {step.title}, of type {given.dtype}, cannot order rows.")
+    return steps
+
+
+def _is_spelled(steps: pl.Series) -> bool:
+    """An Enum declares its own order, unless its categories are numbers."""
+    if isinstance(steps.dtype, pl.Enum):
+        return not parse_numbers(steps.dtype.categories).has_nulls()
+    return is_text(steps.dtype)
+
+
+def _parsed(text: pl.Series, decimal_comma: bool) -> pl.Series:
+    integers = text.cast(pl.Int64, strict=False)
+    if not integers.has_nulls():
+        return integers
+    if not text.head(1).str.contains(_YEAR_FIRST).all():
+        return parse_numbers(text, decimal_comma)
+    text = text.set(~text.str.contains(_YEAR_FIRST), None).str.replace(" UTC$", "Z")
+    try:
+        return text.str.to_datetime(time_unit="ns", time_zone="UTC", strict=False)
+    except pl.exceptions.ComputeError:
+        return text.clear(len(text))
+
+
+def sortable(steps: pl.Series) -> Integers:
+    """Integers in the order of the steps."""
+    if steps.dtype.is_float():
+        bits = (steps.to_numpy() + 0.0).view(np.int64)
+        return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+    return physical(steps).cast(pl.Int64).to_numpy()
+
+
+def check_steps(block: Block, plan: Plan, *, regrouped: bool) -> Origins | None:
+    """Refuses a repeated or missing step. Before regrouping, either may be rows out of place."""
+    frame, bounds = block.frame, block.bounds
+    if plan.step is None:
+        if FILE in frame:
+            _refuse_spread(block, plan)
+        return None
+    steps = step_keys(frame, plan.step, plan)
+    if steps.dtype.is_float() and _counts_steps(steps.to_numpy(), bounds):
+        steps = steps.cast(pl.Int64)
+    counted = steps.dtype.is_integer()
+    keys = chunks(steps) if counted else [sortable(steps)]
+    firsts, broken = _native.data.first_steps(keys, bounds, counted)
+    if broken is not None:
+        if not regrouped:
+            raise ScatteredError
+        _refuse_break(frame, steps, broken, plan.step, plan)
+    if not counted:
+        return None
+
+    def name(episode: int) -> str:
+        return episode_name(frame[EPISODE][int(bounds[episode])], plan)
+
+    low, high = int(firsts.argmin()), int(firsts.argmax())
+    later = (name(high), int(firsts[high])) if firsts[high] > firsts[low] else None
+    return Origins(int(firsts[low]), int(np.sum(firsts == firsts[low])), name(low), later)
+
+
+def _counts_steps(steps: np.ndarray, bounds: Integers) -> bool:
+    """Whether floats are step numbers, as after a trip through pandas, rather than times."""
+    if np.any(steps != np.floor(steps)) or np.abs(steps).max() >= 2.0**53:
+        return False
+    gaps = np.delete(np.diff(steps), bounds[1:-1] - 1)
+    return len(gaps) > 0 and bool(np.mean(gaps == 1) >= 0.5)
+
+
+def _refuse_break(
+    frame: pl.DataFrame, steps: pl.Series, row: int, step: Column, plan: Plan
+) -> NoReturn:
+    episode = episode_name(frame[EPISODE][row], plan)
+    if steps[row] == steps[row - 1]:
+        raise InputError(
+            f"Step {shown(steps[row])} is repeated in {episode} ({step.title}). Remove duplicate "
+            "rows or, if labels are reused, name more columns with episode=[...]."
+        )
+    raise InputError(
+        f"Step {steps[row - 1] + 1} is missing from {episode}: {step.title} goes from "
+        f"{steps[row - 1]} to {steps[row]}. If these are times, and no row is missing, pass "
+        f"{_ranked(step)}."
+    )
+
+
+def _refuse_spread(block: Block, plan: Plan) -> None:
+    changes = _native.data.changes([block.frame[FILE].to_numpy().view(np.int32)])
+    inside = changes[~np.isin(changes, block.bounds)]
+    if len(inside):
+        episode = episode_name(block.frame[EPISODE][int(inside[0])], plan)
+        raise InputError(
+            f"step=None means row order, which is undefined for {episode}: its rows are in "
+            "several files. Name the column that orders them with step=."
+        )
+
+
+def _ranked(step: Column) -> str:
+    return f'step=pl.col({step.name!r}).rank("dense")'
+
+
+def check_origins(origins: Origins | None, alive: Integers, plan: Plan) -> list[Notice]:
+    """Refuses episodes that lack their first steps, where most start at 0 or 1."""
+    if origins is None or origins.later is None or plan.step is None:
+        return []
+    episode, first = origins.later
+    if origins.lowest in (0, 1) and 2 * origins.at_lowest >= alive[0]:
+        raise InputError(
+            f"Step {origins.lowest} is missing from {episode}: {plan.step.title} starts at {first} "
+            f"there, and at {origins.lowest} in most episodes. If episodes do start at different "
+            f"steps, pass {_ranked(plan.step)}."
+        )
+    if len(alive) == 1:
+        return []
+    return [
+        Notice(
+            "uneven_starts",
+            f"Episodes start at different steps: {origins.example} at {origins.lowest}, {episode} "
+            f"at {first}. Each is taken to begin at its first row.",
+            "If the export cut off their beginnings, leave those episodes out. If not, pass "
+            f"{_ranked(plan.step)}.",
+        )
+    ]

@@ -1,0 +1,152 @@
+"""Policies against a log that has been read: the targets, the propensities and the warnings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from fdvf_fast import _native
+from fdvf_fast.arrays import Flags, Integers
+from fdvf_fast.errors import InputError, Notice
+from fdvf_fast.logs.behavior import apply_frequencies, apply_table, count_actions, drop_counted
+from fdvf_fast.logs.build import COUNTED
+from fdvf_fast.logs.checks.frequencies import check_frequencies
+from fdvf_fast.logs.checks.history import check_counts, check_propensity_history
+from fdvf_fast.logs.checks.overlap import Overlap
+from fdvf_fast.logs.checks.sample import Tally, draw_sample
+from fdvf_fast.logs.dataset import Target
+from fdvf_fast.logs.episodes import find_episode
+from fdvf_fast.logs.plan import Plan, target_column
+from fdvf_fast.logs.vocabulary import Cells
+from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.policies.tables import Distributions, make_table
+from fdvf_fast.sources.faults import listed
+from fdvf_fast.sources.source import Frame
+from fdvf_fast.store.cluster import ClusterStore
+from fdvf_fast.store.local import LocalStore
+from fdvf_fast.store.lookup import first_marked
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Scratch
+
+_BEHAVIOR = "The behavior policy"
+
+
+@dataclass(frozen=True)
+class CodedLog:
+    frame: Frame
+    plan: Plan
+    store: LocalStore | ClusterStore
+    cells: Cells
+    alive: Integers
+    origin: int
+    counted: pl.DataFrame | None
+    """The labels of the shard column `COUNTED`."""
+
+
+def apply_policies(
+    log: CodedLog, policies: Mapping[str, Policy], behavior: Policy | Counts | None
+) -> tuple[tuple[Target, ...], list[Notice]]:
+    """Fills in the propensities; returns the targets, and the notices about the log."""
+    store, cells, plan = log.store, log.cells, log.plan
+    targets = [_target(log, name, policy) for name, policy in policies.items()]
+    known, frequencies = None, None
+    if isinstance(behavior, Policy) and plan.propensity is None:
+        known = _apply_behavior(log, behavior)
+    elif log.counted is not None:
+        frequencies = count_actions(store, log.counted)
+        store.each(apply_frequencies, frequencies)
+
+    sample = draw_sample(store, cells, log.alive, [*plan.rules, *[COUNTED] * bool(frequencies)])
+    notices = []
+    counted = [column.name for column in plan.counted or ()] or plan.observation_names
+    if frequencies is not None:
+        notices = check_counts(sample, frequencies, cells, listed(counted))
+        store.each(drop_counted)
+    if not len(sample.step):
+        return tuple(target for target, _ in targets), notices
+    tally = Tally(sample, cells)
+    mismatches = []
+    if frequencies is None:
+        mismatches = check_frequencies(tally, cells)
+        notices = mismatches + check_propensity_history(sample, tally, cells)
+    overlap = Overlap(
+        store,
+        cells,
+        sample,
+        tally,
+        episodes=int(log.alive[0]),
+        behavior=known,
+        counted=frequencies is not None,
+        counted_on_observation=set(counted) >= set(plan.observation_names),
+        mismatched=bool(mismatches),
+    )
+    checked = (
+        replace(target, notices=(*target.notices, *overlap.check(target, distributions)))
+        for target, distributions in targets
+    )
+    return tuple(checked), notices
+
+
+def _target(log: CodedLog, name: str, policy: Policy) -> tuple[Target, Distributions | None]:
+    column, title = target_column(name), f"Policy {name!r}"
+    if rule := log.plan.rules.get(column):
+        outside = sorted(rule.reads - set(log.plan.observation_names))
+        notice = Notice(
+            "rule_outside_observation",
+            f"{title} reads more than one row's observation"
+            f"{': ' + listed(outside) if outside else ''}. Estimators other than importance "
+            "sampling assume that a policy sees nothing else.",
+            "Add what it reads to observation=, or set Logs(memory=m) for earlier steps.",
+        )
+        sees_more = log.store.sum(_varies_in_cells, column, log.cells.vocabulary.cells) > 0
+        return Target(name, column=column, notices=(notice,), sees_more=sees_more), None
+    table, distributions = _checked_table(log, policy, title)
+    return Target(name, table), distributions
+
+
+def _varies_in_cells(shard: Shard, scratch: Scratch, column: str, cells: int) -> int:
+    def varies(rows: slice) -> bool:
+        found = _native.data.ranges(shard.cell[rows], shard.columns[column][rows], cells)
+        _, least, greatest = found.reshape(-1, 3).T
+        # Probabilities that were stored in a column may have been rounded.
+        return bool((greatest - least > 1e-4).any())
+
+    steps = (shard.rows(step) for step in range(shard.steps) if shard.alive(step) > 1)
+    return int(varies(slice(None)) and any(map(varies, steps)))
+
+
+def _checked_table(
+    log: CodedLog, policy: Policy, title: str
+) -> tuple[np.ndarray, Distributions | None]:
+    """[1 or steps, cells]. A policy may leave out the steps at which a cell does not occur."""
+    steps = len(log.alive)
+    table = make_table(policy, title, log.cells, log.plan, steps, log.origin)
+    undefined = np.isnan(table.probability)
+    if found := _find(log, undefined):
+        step, cell, place = found
+        raise InputError(f"{table.fault(step, cell)}, {place}.")
+    probability = np.where(undefined, 0.0, table.probability)
+    if np.all(probability == probability[0]):
+        return probability[:1].copy(), table.distributions
+    return np.pad(probability, ((0, steps - len(probability)), (0, 0)), "edge"), table.distributions
+
+
+def _apply_behavior(log: CodedLog, behavior: Policy) -> Distributions | None:
+    table, distributions = _checked_table(log, behavior, _BEHAVIOR)
+    if found := _find(log, table == 0):
+        _, cell, place = found
+        raise InputError(
+            f"{_BEHAVIOR} gives probability 0 to {log.cells.taken(log.cells.action[cell])} with "
+            f"{log.cells.seen(log.cells.observation[cell])}, {place}."
+        )
+    log.store.each(apply_table, table)
+    return distributions
+
+
+def _find(log: CodedLog, marks: Flags) -> tuple[int, int, str] | None:
+    if (found := first_marked(log.store, marks)) is None:
+        return None
+    step, cell, episode_hash = found
+    episode = find_episode(log.frame, log.plan, episode_hash)
+    return step, cell, f"which occurs in {episode}, at position {step} (counting from 0)"

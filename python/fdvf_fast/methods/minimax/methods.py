@@ -1,0 +1,121 @@
+"""The settings objects of the two minimax estimators."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.features.design import FeatureFamily
+from fdvf_fast.features.lags import Lags
+from fdvf_fast.methods.fit import Fit, Method
+from fdvf_fast.methods.lanes import LOGGING_POLICY
+from fdvf_fast.methods.minimax.candidates import Candidates
+from fdvf_fast.methods.minimax.finite import fit_finite
+from fdvf_fast.methods.minimax.linear import LinearClass
+from fdvf_fast.methods.minimax.pooled import fit_pooled
+from fdvf_fast.methods.minimax.stepwise import fit_stepwise
+from fdvf_fast.model.checks import whole_number
+from fdvf_fast.study import Study
+
+MOST_GROUPS = 1000
+
+
+@dataclass(frozen=True)
+class _MinimaxPair(Method):
+    features: FeatureFamily | Candidates = field(default_factory=Lags)
+    _: KW_ONLY
+    stationary: bool = False
+    ridge: float | None = None
+    centre: bool = True
+    _weighted: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        name, ridge = type(self).__name__, self.ridge
+        if not isinstance(self.features, FeatureFamily | Candidates):
+            raise InputError(
+                f"{name} takes features such as Lags(), or Candidates, not {self.features!r}."
+            )
+        if isinstance(self.features, Candidates) and (self.stationary or ridge is not None):
+            raise InputError(f"{name}: stationary and ridge apply to features, not to Candidates.")
+        if ridge is not None and not (isinstance(ridge, Real) and 0 <= float(ridge) < np.inf):
+            raise InputError(f"{name}: ridge must be a number from 0, or None, not {ridge!r}.")
+
+    @property
+    def label(self) -> str:
+        return "weighted_minimax" if self._weighted else "minimax"
+
+    @property
+    def pools_steps(self) -> bool:
+        return self.stationary
+
+    def number_columns(self) -> Mapping[str, pl.Expr]:
+        return self.features.number_columns()
+
+    def fit(self, study: Study) -> list[Fit]:
+        if isinstance(self.features, Candidates):
+            settings = self.label, self._weighted, bool(self.centre), self._groups
+            return [fit_finite(study, self.features, target, *settings) for target in study.targets]
+        if self.stationary:
+            return fit_pooled(study, self._linear(self.features), self.label, study.targets)
+        return fit_stepwise(study, self._linear(self.features), self.label)
+
+    def logging_fit(self, study: Study) -> Fit | None:
+        if isinstance(self.features, Candidates) or not self.stationary:
+            return None
+        return fit_pooled(study, self._linear(self.features), self.label, [LOGGING_POLICY])[0]
+
+    @property
+    def _groups(self) -> int:
+        return 1
+
+    def _linear(self, features: FeatureFamily) -> LinearClass:
+        ridge = None if self.ridge is None else float(self.ridge)
+        return LinearClass(features, self._weighted, ridge, bool(self.centre))
+
+
+@dataclass(frozen=True)
+class Minimax(_MinimaxPair):
+    """argmin over V of max over ξ of Σₕ Ê[δₕξ(τₕ) − ξ(τₕ)²/2] (Zhang & Jiang 2024, Eq. 5).
+
+    Args:
+        features: the linear classes of V and of ξ, or finite ones as `Candidates`.
+        stationary: pool the rows of all steps.
+        ridge: the penalty on each step's variance of V; by default one over the step's rows.
+        centre: take δ as μ(y − ȳ) + ȳ − V, where ȳ is the step's μ-weighted mean of y = r + γV′.
+            With `ridge=0, centre=False` the estimator is the paper's to the letter.
+    """
+
+    _weighted = False
+
+
+@dataclass(frozen=True)
+class WeightedMinimax(_MinimaxPair):
+    """argmin over V of max over w of Σₕ |Ê[w(τₕ)δₕ]| (Zhang & Jiang 2024, Eq. 13).
+
+    A linear class of w has Ê[w²] ≤ 1 at each step. The settings are those of `Minimax`, and:
+
+    Args:
+        median_of_means: for `Candidates`, each Ê is the median over this many groups of episodes.
+    """
+
+    _: KW_ONLY
+    median_of_means: int | None = None
+    _weighted = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.median_of_means is not None:
+            whole_number("median_of_means", self.median_of_means, 1, MOST_GROUPS)
+            if not isinstance(self.features, Candidates):
+                raise InputError(
+                    "median_of_means applies to Candidates only: over a linear class its loss is "
+                    "not convex."
+                )
+
+    @property
+    def _groups(self) -> int:
+        return int(self.median_of_means or 1)

@@ -1,0 +1,182 @@
+"""All steps' equations as one linear map M of all steps' θ, and its normal equations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas, cholesky, solve_triangular
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fdvf_fast.arrays import Floats
+from fdvf_fast.methods.minimax.equations import Equation
+
+Inverse = Callable[[Floats, float], tuple[Floats, bool]]
+"""From a right side and a relative tolerance: the solution, and whether it was reached."""
+
+MOST_CONJUGATE_STEPS = 3000
+
+
+class System(ABC):
+    """Vectors of coefficients and of moments hold every step's, one after another."""
+
+    def __init__(self, equations: Sequence[Equation]) -> None:
+        self.equations = equations
+        steps = np.arange(len(equations))
+        self.row_step = np.repeat(steps, [part.current.shape[0] for part in equations])
+        self.column_step = np.repeat(steps, [part.current.shape[1] for part in equations])
+        self.reward = np.concatenate([part.backup.reward for part in equations])
+        self.ridge = np.array([part.ridge for part in equations])
+        self.shares = np.array([part.share for part in equations])
+        self._free = np.concatenate([part.free for part in equations])
+        self._row_starts = self.row_step.searchsorted(steps)
+        self._column_starts = self.column_step.searchsorted(steps)
+
+    @staticmethod
+    def of(equations: Sequence[Equation]) -> "System":
+        return (_Sparse if sparse.issparse(equations[0].current) else _Dense)(equations)
+
+    @abstractmethod
+    def times(self, coefficients: Floats) -> Floats: ...
+
+    @abstractmethod
+    def transposed_times(self, moments: Floats) -> Floats: ...
+
+    @abstractmethod
+    def inverse(self, weights: Floats, ridge: Floats, damping: Floats) -> Inverse:
+        """Of Σₕ weightsₕ(MₕᵀMₕ + ridgeₕ·Pₕ) + dampingₕ·Iₕ, where Pₕ is `penalised` at step h."""
+
+    def penalised(self, coefficients: Floats) -> Floats:
+        """Less each step's free direction."""
+        along = self.sum_by_step(self._free * coefficients)
+        return coefficients - along[self.column_step] * self._free
+
+    def sum_by_step(self, by_column: Floats) -> Floats:
+        return np.add.reduceat(by_column, self._column_starts)
+
+    def squares_by_step(self, moments: Floats) -> Floats:
+        return np.add.reduceat(moments**2, self._row_starts)
+
+    def split(self, coefficients: Floats) -> list[Floats]:
+        return np.split(coefficients, self._column_starts[1:])
+
+    def split_moments(self, moments: Floats) -> list[Floats]:
+        return np.split(moments, self._row_starts[1:])
+
+
+class _Blocks:
+    """One equation as m = reward + following·θ′ − current·θ, with the products of the two."""
+
+    def __init__(self, equation: Equation) -> None:
+        backup = equation.backup
+        self.current = equation.current
+        self.following = backup.following + backup.left @ backup.right.T
+        if equation.endless:
+            self.current = self.current - self.following
+        self.own = self.current.T @ self.current
+        self.free = equation.free
+        self.coupling = -self.current.T @ self.following
+        self.next = self.following.T @ self.following
+
+
+class _Dense(System):
+    """The normal equations are block-tridiagonal, so Cholesky's cost is linear in the steps."""
+
+    def __init__(self, equations: Sequence[Equation]) -> None:
+        super().__init__(equations)
+        distinct = {id(equation): equation for equation in equations}
+        blocks = {key: _Blocks(equation) for key, equation in distinct.items()}
+        self._blocks = [blocks[id(equation)] for equation in equations]
+
+    def times(self, coefficients: Floats) -> Floats:
+        parts = self.split(coefficients)
+        moments = [-blocks.current @ part for blocks, part in zip(self._blocks, parts, strict=True)]
+        for step, part in enumerate(parts[1:]):
+            moments[step] += self._blocks[step].following @ part
+        return np.concatenate(moments)
+
+    def transposed_times(self, moments: Floats) -> Floats:
+        parts = self.split_moments(moments)
+        sums = [-part @ blocks.current for blocks, part in zip(self._blocks, parts, strict=True)]
+        for step, part in enumerate(parts[:-1]):
+            sums[step + 1] += part @ self._blocks[step].following
+        return np.concatenate(sums)
+
+    def inverse(self, weights: Floats, ridge: Floats, damping: Floats) -> Inverse:
+        diagonals: list[Floats] = []
+        links: list[Floats] = []
+        passed: Floats | float = 0.0
+        for step, (blocks, weight) in enumerate(zip(self._blocks, weights, strict=True)):
+            square = weight * (blocks.own - np.outer(ridge[step] * blocks.free, blocks.free))
+            square += passed
+            square[np.diag_indices(len(square))] += weight * ridge[step] + damping[step]
+            diagonals.append(cholesky(square.T, overwrite_a=True, check_finite=False))
+            if len(diagonals) < len(weights):
+                links.append(blas.dtrsm(weight, diagonals[-1], blocks.coupling, trans_a=True))
+                passed = weight * blocks.next - links[-1].T @ links[-1]
+
+        def solve(right: Floats, tolerance: float) -> tuple[Floats, bool]:
+            parts = self.split(right.copy())
+            for step, upper in enumerate(diagonals):
+                if step:
+                    parts[step] -= parts[step - 1] @ links[step - 1]
+                parts[step] = solve_triangular(upper, parts[step], "T", check_finite=False)
+            for step, upper in reversed(list(enumerate(diagonals))):
+                if step < len(links):
+                    parts[step] -= links[step] @ parts[step + 1]
+                parts[step] = solve_triangular(upper, parts[step], check_finite=False)
+            return np.concatenate(parts), True
+
+        return solve
+
+
+class _Sparse(System):
+    """Solved by conjugate gradients: a factor of these random graphs would fill in."""
+
+    def __init__(self, equations: Sequence[Equation]) -> None:
+        super().__init__(equations)
+        rows, columns = len(self.row_step), len(self.column_step)
+        endless = equations[0].endless
+        backups = [part.backup for part in (equations if endless else equations[:-1])]
+        skipped = 0 if endless else equations[0].current.shape[1]
+        ranks = sum(backup.left.shape[1] for backup in backups)
+        current = _diagonal([part.current for part in equations], 0, 0, (rows, columns))
+        following = _diagonal([part.following for part in backups], 0, skipped, (rows, columns))
+        self._matrix = following - current
+        self._left = _diagonal([part.left for part in backups], 0, 0, (rows, ranks))
+        self._right = _diagonal([part.right for part in backups], skipped, 0, (columns, ranks))
+        self._transposes = self._matrix.T, self._left.T, self._right.T
+
+    def times(self, coefficients: Floats) -> Floats:
+        return self._matrix @ coefficients + self._left @ (self._transposes[2] @ coefficients)
+
+    def transposed_times(self, moments: Floats) -> Floats:
+        return self._transposes[0] @ moments + self._right @ (self._transposes[1] @ moments)
+
+    def inverse(self, weights: Floats, ridge: Floats, damping: Floats) -> Inverse:
+        by_row, penalty = weights[self.row_step], (weights * ridge)[self.column_step]
+        extra, shape = damping[self.column_step], (len(self.column_step),) * 2
+        # One scale a step keeps together the many eigenvalues that only the ridge supplies.
+        scale = sparse.diags_array(1 / weights[self.column_step])
+
+        def product(vector: Floats) -> Floats:
+            fitted = self.transposed_times(by_row * self.times(vector))
+            return fitted + penalty * self.penalised(vector) + extra * vector
+
+        def solve(right: Floats, tolerance: float) -> tuple[Floats, bool]:
+            normal: Any = LinearOperator(shape, product, dtype=np.float64)
+            solution, failed = cg(
+                normal, right, rtol=tolerance, maxiter=MOST_CONJUGATE_STEPS, M=scale
+            )
+            return solution, not failed
+
+        return solve
+
+
+def _diagonal(blocks: Sequence[Any], row: int, column: int, shape: tuple[int, int]) -> Any:
+    """A sparse matrix with `blocks` along a diagonal that starts at (`row`, `column`)."""
+    if not blocks:
+        return sparse.csr_array(shape)
+    joined: Any = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="coo")
+    return sparse.csr_array((joined.data, (joined.row + row, joined.col + column)), shape=shape)

@@ -1,0 +1,1 @@
+"""Policies as users give them, and their tables over a log's cells."""

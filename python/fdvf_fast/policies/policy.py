@@ -1,0 +1,155 @@
+"""Policies as users give them: arrays, tables and rules."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fdvf_fast.arrays import Flags, Floats
+from fdvf_fast.errors import InputError
+from fdvf_fast.sources.source import SourceLike, check_source, is_source
+
+TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike
+
+
+class Policy:
+    """A policy, from exactly one of a table and three kinds of rule.
+
+    Args:
+        table: An array [observations, actions] or [steps, observations, actions] for labels that
+            are integer codes; or a frame or file with the observation columns, the action column,
+            `probability`, and optionally `step`, the position in the episode from 0. Actions that
+            it leaves out have probability 0.
+        action: An expression for the action that the policy takes.
+        probabilities: For each action's label, an expression or number for its probability.
+        logged_probability: An expression for the probability of the action in each row of the log.
+        read_options: Keywords for polars' reader, if `table` is a file.
+    """
+
+    def __init__(
+        self,
+        table: TableLike | None = None,
+        *,
+        action: pl.Expr | None = None,
+        probabilities: Mapping[Any, pl.Expr | float] | None = None,
+        logged_probability: pl.Expr | None = None,
+        read_options: Mapping[str, Any] = {},
+    ) -> None:
+        if isinstance(table, pl.Expr):
+            raise InputError(
+                "A bare expression could give an action or a probability. Say which: "
+                "Policy(action=...), Policy(probabilities={label: ...}) or "
+                "Policy(logged_probability=...)."
+            )
+        if (
+            sum(form is not None for form in (table, action, probabilities, logged_probability))
+            != 1
+        ):
+            raise InputError(
+                "A policy takes exactly one of a table, action=, probabilities= and "
+                "logged_probability=."
+            )
+        self._array: Floats | None = None
+        self._source: Any = None
+        self._read_options = read_options
+        self._kind = "table"
+        self._rules: list[pl.Expr] = []
+        self._actions = pl.Series()
+        if is_source(table):
+            check_source(table, read_options)
+            self._source = table
+        elif read_options:
+            raise InputError("read_options= applies to a policy in a file.")
+        elif table is not None:
+            self._array = _checked_array(table)
+        elif probabilities is not None:
+            self._kind, self._actions = "probabilities", _action_labels(probabilities)
+            self._rules = [
+                pl.lit(float(rule)) if isinstance(rule, int | float | np.number) else rule
+                for rule in probabilities.values()
+            ]
+        else:
+            self._kind = "logged_probability" if action is None else "action"
+            self._rules = [rule for rule in (action, logged_probability) if rule is not None]
+        for rule in self._rules:
+            if not isinstance(rule, pl.Expr):
+                raise InputError(
+                    f"{self._kind}= takes polars expressions, such as pl.col(name) or "
+                    f"pl.lit(value), not {rule!r:.80}."
+                )
+
+    def __repr__(self) -> str:
+        if self._array is not None:
+            return f"Policy(array of shape {self._array.shape})"
+        return f"Policy({self._kind}={', '.join(map(str, self._rules)) or '...'})"
+
+
+class Counts:
+    """As `behavior=`: estimate the logging policy by counting actions, at each step.
+
+    It assumes that the logging policy saw nothing but `columns`; by default, the observation.
+    """
+
+    def __init__(self, *columns: str | pl.Expr | Sequence[str | pl.Expr]) -> None:
+        groups = [item if isinstance(item, list | tuple) else [item] for item in columns]
+        self._columns: list[Any] = [column for group in groups for column in group]
+        if not all(isinstance(column, str | pl.Expr) for column in self._columns):
+            raise InputError(f"Counts takes names of columns or expressions, not {columns!r:.80}.")
+
+    def __repr__(self) -> str:
+        return f"Counts({', '.join(map(repr, self._columns))})"
+
+
+PolicyLike: TypeAlias = Policy | TableLike
+
+
+def as_policy(policy: PolicyLike | Counts) -> Policy:
+    if isinstance(policy, Counts):
+        raise InputError("Counts estimates the logging policy: pass it as behavior=.")
+    return policy if isinstance(policy, Policy) else Policy(policy)
+
+
+def sums_to_one(totals: Floats, terms: int) -> Flags:
+    """Allows for probabilities that were rounded to six decimals."""
+    return np.asarray(np.abs(totals - 1) <= 1e-6 + 5e-7 * terms)
+
+
+def _checked_array(table: Any) -> Floats:
+    """[1 or steps, observations, actions]. A row of zeros is an observation that is not covered."""
+    try:
+        array = np.array(table, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"A policy is an array, a frame, a file or a named rule, not {table!r:.80}."
+        ) from error
+    if array.ndim not in (2, 3) or array.size == 0:
+        raise InputError(
+            "A policy array has the shape [observations, actions] or "
+            f"[steps, observations, actions], not {list(array.shape)}."
+        )
+    outside = np.argwhere(~((array >= 0) & (array <= 1 + 1e-6)))
+    if len(outside):
+        raise InputError(
+            f"The policy array holds {array[tuple(outside[0])]} at {outside[0].tolist()}, "
+            "which is not a probability."
+        )
+    totals = array.sum(axis=-1)
+    wrong = np.argwhere(~sums_to_one(totals, array.shape[-1]) & (totals > 0))
+    if len(wrong):
+        step = f" at step {wrong[0][0]}" if array.ndim == 3 else ""
+        raise InputError(
+            f"The policy's probabilities for observation {wrong[0][-1]}{step} sum to "
+            f"{totals[tuple(wrong[0])]:.9g}, not 1."
+        )
+    return array
+
+
+def _action_labels(probabilities: object) -> pl.Series:
+    if not isinstance(probabilities, Mapping) or not probabilities:
+        raise InputError("probabilities= takes a dict from each action to its probability.")
+    labels = [label.item() if isinstance(label, np.generic) else label for label in probabilities]
+    if len({isinstance(label, str) for label in labels}) > 1 or None in labels:
+        raise InputError(f"The actions in probabilities= are not of one kind: {labels!r:.80}.")
+    return pl.Series("action", labels, strict=False)

@@ -1,0 +1,85 @@
+"""Evaluating a policy's rule on rows: of the log, or of every step and observation."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fdvf_fast.arrays import Flags, Floats
+from fdvf_fast.errors import InputError
+from fdvf_fast.policies.policy import Policy, sums_to_one
+from fdvf_fast.sources.columns import Column
+from fdvf_fast.sources.faults import listed, shown
+from fdvf_fast.sources.labels import action_codes, intern
+
+
+@dataclass(frozen=True)
+class Choices:
+    """In each row, `probability[row, k]` is that of `actions[which[row, k]]`."""
+
+    actions: pl.Series
+    which: np.ndarray
+    probability: Floats
+    valid: Flags
+
+
+@dataclass(frozen=True)
+class Rule:
+    title: str
+    kind: str
+    columns: tuple[Column, ...]
+    actions: pl.Series
+
+    @staticmethod
+    def of(policy: Policy, title: str) -> "Rule | None":
+        columns = tuple(map(Column.of, policy._rules))
+        return Rule(title, policy._kind, columns, policy._actions) if columns else None
+
+    @property
+    def reads(self) -> set[str]:
+        return {name for column in self.columns for name in column.reads or ()}
+
+    def reads_only(self, known: Set[str], action: str) -> bool:
+        """Whether it is a function of these columns of one row."""
+        allowed = known if self.kind == "logged_probability" else known - {action}
+        return self.reads <= allowed and all(column.row_wise for column in self.columns)
+
+    def choices(self, values: list[pl.Series]) -> Choices:
+        """For the rules that name actions; `values` are those of `columns`."""
+        if self.kind == "action":
+            (taken,) = values
+            valid = (taken.fill_nan(None) if taken.dtype.is_float() else taken).is_not_null()
+            codes, first_rows = intern([taken], len(taken))
+            certain = np.ones((len(taken), 1))
+            return Choices(taken[first_rows], codes[:, None], certain, valid.to_numpy())
+        probability = np.column_stack([self._numbers(column) for column in values])
+        totals = probability.sum(axis=1)
+        sound = (probability >= 0).all(axis=1) & sums_to_one(totals, len(values))
+        probability /= np.where(sound, totals, 1.0)[:, None]
+        which = np.broadcast_to(np.arange(len(values)), probability.shape)
+        return Choices(self.actions, which, probability, sound)
+
+    def probability_of(self, values: list[pl.Series], action: pl.Series) -> Floats:
+        """The probability of the action in each row; NaN where the rule gives none."""
+        if self.kind == "logged_probability":
+            probability = self._numbers(values[0])
+            return np.where((probability >= 0) & (probability <= 1), probability, np.nan)
+        choices = self.choices(values)
+        logged, first_rows = intern([action], len(action))
+        taken = action_codes(action[first_rows], choices.actions)[choices.which] == logged[:, None]
+        return np.where(choices.valid, np.sum(choices.probability, axis=1, where=taken), np.nan)
+
+    def fault(self, values: list[pl.Series], row: int) -> str:
+        """Why the rule gives no probability in this row."""
+        given = [column[row] for column in values]
+        if self.kind == "action":
+            return f"{self.title} gives the action {shown(given[0])}"
+        if self.kind == "logged_probability":
+            return f"{self.title} gives the probability {shown(given[0])}, outside [0, 1],"
+        return f"{self.title} gives {listed(given)}, which are not probabilities that sum to 1,"
+
+    def _numbers(self, values: pl.Series) -> Floats:
+        if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
+            raise InputError(f"{self.title} gives probabilities of type {values.dtype}.")
+        return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300).to_numpy()

@@ -1,0 +1,1 @@
+"""Tables from frames and files: finding, decoding and typing them."""

@@ -1,0 +1,133 @@
+"""A column or an expression that the user names, and its values as the kernels take them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.sources.faults import explained
+
+EPISODE = "__fdvf_episode"
+_VALUE = "__fdvf_value"
+_MAX_CHUNKS = 128
+_NARROW: set[type] = {
+    pl.Float16,
+    pl.Float32,
+    pl.Float64,
+    pl.Int8,
+    pl.Int16,
+    pl.Int32,
+    pl.Int64,
+    pl.UInt8,
+    pl.UInt16,
+    pl.UInt32,
+    pl.UInt64,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    source: str | pl.Expr
+    reads: tuple[str, ...] | None
+    """The columns that it reads; None for a selector, which may read any."""
+    row_wise: bool
+
+    @staticmethod
+    def of(source: str | pl.Expr) -> "Column":
+        if isinstance(source, str):
+            return Column(source, source, (source,), row_wise=True)
+        name = source.meta.output_name(raise_if_undetermined=False) or str(source)
+        if source.meta.is_column():
+            return Column.of(name)
+        reads: tuple[str, ...] | None = tuple(dict.fromkeys(source.meta.root_names()))
+        try:
+            row_wise = source.meta.is_row_separable()
+        except pl.exceptions.ColumnNotFoundError:
+            # Without a schema, polars cannot tell for a Python function.
+            row_wise = False
+        except pl.exceptions.PolarsError:
+            row_wise, reads = False, None
+        return Column(name, source, reads, row_wise)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is a column of the log, under whatever name."""
+        return isinstance(self.source, str) or self.source.meta.undo_aliases().meta.is_column()
+
+    @property
+    def title(self) -> str:
+        if isinstance(self.source, str):
+            return f"column {self.source!r}"
+        return f"the expression {self.source!s:.120}"
+
+    def evaluate(self, frame: pl.DataFrame, header: Sequence[str] = ()) -> pl.Series:
+        """Its value in each row of whole episodes. A selector sees the log's `header` only."""
+        if isinstance(self.source, str):
+            return frame.get_column(self.source)
+        expression = self.source if self.row_wise else self.source.over(pl.lit(frame[EPISODE]))
+        if self.reads is None:
+            frame = pl.DataFrame([frame[name] for name in header])
+        with explained(f"evaluate {self.title}"):
+            values = frame.with_columns(expression.alias(_VALUE)).get_column(_VALUE)
+        return values.alias(self.name)
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def is_narrow(dtype: pl.DataType) -> bool:
+    """Whether NumPy holds this physical type as it is."""
+    return type(dtype) in _NARROW
+
+
+def physical(values: pl.Series) -> pl.Series:
+    # Polars runs a whole query for this, even where it changes nothing.
+    return values if is_narrow(values.dtype) else values.to_physical()
+
+
+def chunks(values: pl.Series) -> list[NDArray[Any]]:
+    """Views of the buffers of a column of numbers that has no nulls."""
+    parts = values.get_chunks() if values.n_chunks() <= _MAX_CHUNKS else [values]
+    return [part.to_numpy() for part in parts]
+
+
+def at_sorted_rows(values: pl.Series, rows: NDArray[np.integer[Any]]) -> pl.Series:
+    """Gathers chunk by chunk, because polars would first copy the chunks into one."""
+    values = values.slice(0, int(rows[-1]) + 1)
+    if values.n_chunks() > _MAX_CHUNKS:
+        return values.gather(rows)
+    starts = np.cumsum([0, *values.chunk_lengths()])
+    groups = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+    pieces = [
+        (chunk, group - start)
+        for chunk, group, start in zip(values.get_chunks(), groups, starts, strict=False)
+        if len(group)
+    ]
+    if values.dtype.is_integer() and is_narrow(values.dtype) and not values.has_nulls():
+        taken = [chunk.to_numpy().take(group) for chunk, group in pieces]
+        return pl.Series(values.name, np.concatenate(taken))
+    return pl.concat([chunk.gather(group) for chunk, group in pieces], rechunk=True)
+
+
+def integer_keys(labels: pl.Series) -> list[NDArray[np.signedinteger[Any]]]:
+    """Integers that are equal where the labels are, within this series. Nulls become 0."""
+    if isinstance(labels.dtype, pl.Object):
+        raise InputError(f"Column {labels.name!r} holds Python objects, which cannot be labels.")
+    if isinstance(labels.dtype, pl.String):
+        # Categories of its own, so that the labels are freed with the series.
+        labels = labels.cast(pl.Categorical(pl.Categories.random()))
+    keys = physical(labels)
+    if isinstance(keys.dtype, pl.Boolean | pl.Null):
+        keys = keys.cast(pl.Int8)
+    elif not is_narrow(keys.dtype):
+        with explained(f"use column {labels.name!r} as labels"):
+            keys = keys.rank("dense")
+    if keys.has_nulls():
+        keys = keys.fill_null(0)
+    return [chunk.view(f"i{chunk.itemsize}") for chunk in chunks(keys)]

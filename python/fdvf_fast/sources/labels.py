@@ -1,0 +1,158 @@
+"""Coding labels, and telling which of a policy's labels are which of the log's."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fdvf_fast import _native
+from fdvf_fast.arrays import Codes, Integers
+from fdvf_fast.errors import InputError
+from fdvf_fast.sources.columns import integer_keys, is_text
+from fdvf_fast.sources.faults import explained, listed
+from fdvf_fast.sources.text import parse_numbers
+
+Indices = NDArray[np.uint32]
+
+
+def intern_narrow(columns: Iterable[pl.Series], rows: int) -> tuple[Codes, Indices]:
+    """Each row's code, in order of first appearance, and each code's first row."""
+    keys = []
+    for column in columns:
+        keys.append(integer_keys(column))
+        if column.has_nulls():
+            keys.append(integer_keys(column.is_null()))
+    return _native.data.intern(keys, rows)
+
+
+def intern(columns: Iterable[pl.Series], rows: int) -> tuple[Indices, Indices]:
+    codes, first_rows = intern_narrow(columns, rows)
+    return codes.astype(np.uint32, copy=False), first_rows
+
+
+def intern_arrays(*columns: NDArray[np.generic]) -> tuple[Indices, Indices]:
+    keys = [[np.ascontiguousarray(column).view(f"i{column.itemsize}")] for column in columns]
+    codes, first_rows = _native.data.intern(keys, len(columns[0]))
+    return codes.astype(np.uint32, copy=False), first_rows
+
+
+class Registry:
+    """Distinct rows of labels, numbered as they arrive."""
+
+    def __init__(self) -> None:
+        self.labels = pl.DataFrame()
+
+    def add(self, labels: pl.DataFrame) -> Indices:
+        """The number of each of these rows."""
+        labels = pl.DataFrame([_without_negative_zero(column) for column in labels])
+        known = self.labels.height
+        both = _stacked(self.labels, labels) if known else labels
+        codes, first_rows = intern(both, both.height)
+        if len(first_rows) > known:
+            self.labels = both[first_rows]
+        return codes[known:]
+
+
+def _stacked(top: pl.DataFrame, bottom: pl.DataFrame) -> pl.DataFrame:
+    # A relaxed concatenation runs a whole query, even where the types already agree.
+    if top.dtypes == bottom.dtypes:
+        return top.vstack(bottom)
+    return pl.concat([top, bottom], how="vertical_relaxed")
+
+
+def _without_negative_zero(column: pl.Series) -> pl.Series:
+    # Floats are coded by their bits.
+    return (
+        column.abs().zip_with(column.eq_missing(0), column) if column.dtype.is_float() else column
+    )
+
+
+def comparable(logged: pl.Series, given: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The log's labels and a policy's in one type, in which 1, 1.0, true and "001" are equal.
+
+    Text is read as a number only against numbers, and only if that merges no labels.
+    """
+    if is_text(logged.dtype) and is_text(given.dtype):
+        return logged.cast(pl.String), given.cast(pl.String)
+    if logged.dtype == given.dtype and not logged.dtype.is_float():
+        return logged, given
+    if logged.dtype.is_integer() and given.dtype.is_integer():
+        return logged.cast(pl.Int128), given.cast(pl.Int128)
+    if logged.dtype.is_nested() or given.dtype.is_nested():
+        return logged, given.cast(logged.dtype, strict=False)
+    if logged.dtype.is_temporal() and given.dtype.is_temporal():
+        return logged, given.cast(logged.dtype, strict=False)
+    if isinstance(logged.dtype, pl.Datetime | pl.Time) and is_text(given.dtype):
+        with explained(f"read the policy's column {given.name!r} as times"):
+            return logged, given.cast(pl.String).str.strptime(logged.dtype)
+    return _spelled(logged, "The log"), _spelled(given, "The policy")
+
+
+def _spelled(labels: pl.Series, owner: str) -> pl.Series:
+    """One spelling for each number."""
+    distinct = labels.unique().drop_nulls()
+    if distinct.is_empty():
+        return labels.cast(pl.String)
+    # Through text, a 32-bit 0.1 is the 64-bit 0.1.
+    text = distinct.cast(pl.String)
+    numbers = parse_numbers(text)
+    whole = numbers.cast(pl.Int128, strict=False)
+    spelling = (
+        text.cast(pl.Int128, strict=False)
+        .cast(pl.String)
+        .fill_null(whole.cast(pl.String).zip_with(whole == numbers, numbers.cast(pl.String)))
+        .fill_null(text)
+    )
+    if spelling.n_unique() < len(spelling):
+        same = text.filter(spelling == spelling.filter(spelling.is_duplicated())[0]).sort()
+        raise InputError(
+            f"{owner} has the labels {listed(same)} in column {labels.name!r}, which are one "
+            "number, and they are compared with numbers. Give both as text, or both as numbers: "
+            f'for a CSV file, read_options={{"schema_overrides": {{"{labels.name}": pl.String}}}} '
+            "or pl.Float64."
+        )
+    return labels.replace_strict(distinct, spelling, default=None, return_dtype=pl.String)
+
+
+def shared_codes(logged: pl.DataFrame, given: pl.DataFrame) -> tuple[Integers, Integers]:
+    """Codes that are equal where rows of labels are; the policy's rows take the lowest."""
+    pairs = [comparable(ours, theirs) for ours, theirs in zip(logged, given, strict=True)]
+    columns = [pl.concat([theirs.alias(""), ours.alias("")]) for ours, theirs in pairs]
+    codes = intern(columns, given.height + logged.height)[0].astype(np.int64)
+    return codes[given.height :], codes[: given.height]
+
+
+def composed(labels: pl.DataFrame) -> pl.DataFrame:
+    """With each accented letter as one character, however the system that saved it spells it."""
+    text = [column for column in labels if is_text(column.dtype)]
+    return labels.with_columns(column.cast(pl.String).str.normalize("NFC") for column in text)
+
+
+def action_codes(logged: pl.Series, given: pl.Series) -> Integers:
+    """The log's code for each action of a policy; `len(logged)` if it was never logged."""
+    ours, theirs = shared_codes(logged.to_frame(), given.to_frame())
+    if is_text(logged.dtype) and is_text(given.dtype):
+        _refuse_near_misses(logged.cast(pl.String), given.cast(pl.String).unique())
+    codes = np.full(len(logged) + len(given), len(logged))
+    codes[ours] = np.arange(len(logged))
+    return codes[theirs]
+
+
+def _refuse_near_misses(logged: pl.Series, given: pl.Series) -> None:
+    """An action that a policy does not name gets probability 0, so a slip would pass unseen."""
+
+    def loosely(labels: pl.Series) -> pl.Series:
+        text = labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+        return parse_numbers(text).cast(pl.String).fill_null(text)
+
+    unnamed = logged.filter(~logged.is_in(given.implode()))
+    if unnamed.is_empty():
+        return
+    near = unnamed.filter(loosely(unnamed).is_in(loosely(given).implode()))
+    if len(near):
+        twin = given.filter(loosely(given) == loosely(near)[0])
+        raise InputError(
+            f"The log has the action {near[0]!r}, and the policy has {twin[0]!r}. Spell them "
+            "alike or, if they are different actions, give the policy a probability for each."
+        )

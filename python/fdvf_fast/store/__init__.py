@@ -1,0 +1,1 @@
+"""Shards of a log, in memory, on disk or on workers."""

@@ -1,0 +1,257 @@
+"""The two kinds of executor, and where their workers keep a share between tasks."""
+
+import concurrent.futures
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import threading
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.store.local import LocalStore
+from fdvf_fast.store.space import memory_budget, writing_to_disk
+from fdvf_fast.threads import thread_count
+
+_PATIENCE_SECONDS = 0.5
+_WORKER_WAIT_SECONDS = 60
+
+
+class WorkerLostError(RuntimeError):
+    """A worker went away with its share."""
+
+
+class Shelf(ABC):
+    """Runs on workers. A store is off the shelf while a task uses it, so a task that dies leaves
+    nothing that could be mistaken for a finished state."""
+
+    @abstractmethod
+    def take(self, share: int, state: int | None) -> LocalStore | None:
+        """The share's store if it is in this state; an empty one for the state None."""
+
+    @abstractmethod
+    def put(self, share: int, state: int, store: LocalStore) -> None: ...
+
+
+class Workers(ABC):
+    count: int
+
+    @abstractmethod
+    def dumps(self, command: object) -> bytes: ...
+
+    @abstractmethod
+    def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
+        """Starts `function(shelf, order)` where the share is kept."""
+
+    @abstractmethod
+    def result(self, share: int) -> Any:
+        """Waits for the share's latest task."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stops the tasks, and frees what the workers hold."""
+
+
+def open_workers(executor: object) -> Workers:
+    # If it is Dask's, then Dask is already imported.
+    distributed = sys.modules.get("distributed")
+    client = getattr(executor, "_client", executor)
+    if distributed is not None and isinstance(client, distributed.Client):
+        return _DaskWorkers(client, distributed)
+    if isinstance(executor, concurrent.futures.Executor):
+        return _PoolWorkers(executor)
+    raise InputError(
+        f"executor= takes a concurrent.futures.Executor or a Dask Client, not {executor!r:.80}."
+    )
+
+
+def _is_done(task: concurrent.futures.Future[Any]) -> bool:
+    # Polars' signal handler resumes a wait that has no timeout, which would hold up Ctrl-C.
+    return bool(concurrent.futures.wait([task], _PATIENCE_SECONDS).done)
+
+
+def _fetched(task: Any) -> concurrent.futures.Future[Any]:
+    """A Dask task's result, awaited on a thread: a timeout in mid-transfer breaks the client."""
+    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def fetch() -> None:
+        try:
+            outcome.set_result(task.result())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    return outcome
+
+
+_held: dict[str, dict[int, tuple[int, LocalStore]]] = {}
+"""On a Dask worker: for each run, the state and store of each share."""
+
+
+@dataclass(frozen=True)
+class _ProcessShelf(Shelf):
+    run: str
+    threaded: bool
+
+    def take(self, share: int, state: int | None) -> LocalStore | None:
+        held = _held.setdefault(self.run, {}).pop(share, None)
+        if held is not None and held[0] == state:
+            return held[1]
+        if held is not None:
+            held[1].close()
+        if state is not None:
+            return None
+        store = LocalStore(memory_budget(), threaded=self.threaded)
+        store.report = self._check
+        return store
+
+    def put(self, share: int, state: int, store: LocalStore) -> None:
+        self._check(0)
+        _held[self.run][share] = (state, store)
+
+    def _check(self, rows: int) -> None:
+        if self.run not in _held:
+            raise concurrent.futures.CancelledError
+
+
+def _release(run: str) -> None:
+    for _, store in _held.pop(run, {}).values():
+        store.close()
+
+
+class _DaskWorkers(Workers):
+    """Each share is pinned to a worker, which keeps it in its own memory and on its own disk."""
+
+    def __init__(self, client: Any, distributed: Any) -> None:
+        self._client, self._dask = client, distributed
+        self._run = uuid.uuid4().hex
+        self._homes: dict[int, str] = {}
+        self._tasks: dict[int, Any] = {}
+        self._results: dict[int, concurrent.futures.Future[Any]] = {}
+        self._threads = self._living()
+        self.count = len(self._threads)
+
+    def _living(self) -> dict[str, int]:
+        if not self._client.nthreads():
+            try:
+                self._client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+            except TimeoutError as error:
+                raise RuntimeError("The Dask cluster has no workers.") from error
+        return dict(sorted(self._client.nthreads().items()))
+
+    def dumps(self, command: object) -> bytes:
+        return bytes(self._dask.protocol.pickle.dumps(command))
+
+    def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
+        if share not in self._homes:
+            self._threads |= (living := self._living())
+            self._homes[share] = min(living, key=list(self._homes.values()).count)
+        home = self._homes[share]
+        shelf = _ProcessShelf(self._run, threaded=self._threads[home] > 1)
+        key = f"fdvf_fast-{uuid.uuid4().hex}"
+        # One opaque argument, or Dask would search the order for futures.
+        task = _Call(function, shelf, order)
+        self._tasks[share] = self._client.submit(task, key=key, workers=[home])
+        self._results[share] = _fetched(self._tasks[share])
+
+    def result(self, share: int) -> Any:
+        # A task pinned to a dead worker would wait for ever, so look up from time to time.
+        while not _is_done(self._results[share]):
+            if self._homes[share] not in self._client.nthreads():
+                break
+        else:
+            with suppress(self._dask.KilledWorker):
+                return self._results[share].result()
+        self._tasks[share].cancel()
+        del self._homes[share]
+        raise WorkerLostError
+
+    def close(self) -> None:
+        # A cluster that has gone holds nothing.
+        with suppress(OSError, RuntimeError):
+            self._client.cancel(list(self._tasks.values()))
+            self._client.run(_release, self._run, on_error="ignore")
+
+
+class _Call:
+    def __init__(self, function: Callable[..., Any], *args: object) -> None:
+        self._function, self._args = function, args
+
+    def __call__(self) -> Any:
+        return self._function(*self._args)
+
+
+@dataclass(frozen=True)
+class _FolderShelf(Shelf):
+    folder: Path
+
+    def take(self, share: int, state: int | None) -> LocalStore | None:
+        if not self.folder.is_dir():
+            raise InputError(
+                f"A worker cannot see {self.folder}. Point TMPDIR at a folder that all the "
+                "executor's workers share, or use a Dask client, whose workers need none."
+            )
+        home = self.folder / str(share)
+        if state is None:
+            shutil.rmtree(home, ignore_errors=True)
+            with writing_to_disk():
+                home.mkdir()
+            store = LocalStore(memory_budget(), folder=str(home), threaded=False)
+        elif (home / f"state{state}").exists():
+            store = pickle.loads((home / f"state{state}").read_bytes())
+            (home / f"state{state}").unlink()
+        else:
+            return None
+        store.report = self._check
+        return store
+
+    def put(self, share: int, state: int, store: LocalStore) -> None:
+        draft = self.folder / str(share) / "draft"
+        with writing_to_disk():
+            draft.write_bytes(pickle.dumps(store))
+        store.close()
+        draft.replace(draft.with_name(f"state{state}"))
+
+    def _check(self, rows: int) -> None:
+        if not self.folder.is_dir():
+            raise concurrent.futures.CancelledError
+
+
+class _PoolWorkers(Workers):
+    """Any worker may get any task, so shares are kept in a folder that all of them see."""
+
+    def __init__(self, executor: concurrent.futures.Executor) -> None:
+        self._executor = executor
+        self.count = int(getattr(executor, "_max_workers", thread_count()))
+        with writing_to_disk():
+            self._folder = Path(tempfile.mkdtemp(prefix="fdvf_fast-"))
+        self._tasks: dict[int, concurrent.futures.Future[Any]] = {}
+
+    def dumps(self, command: object) -> bytes:
+        return pickle.dumps(command, pickle.HIGHEST_PROTOCOL)
+
+    def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
+        self._tasks[share] = self._executor.submit(function, _FolderShelf(self._folder), order)
+
+    def result(self, share: int) -> Any:
+        while not _is_done(self._tasks[share]):
+            pass
+        return self._tasks[share].result()
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        # Renamed first, so that a task still running stops, and can add no file.
+        closed = self._folder.with_name(f"{self._folder.name}-closed")
+        try:
+            os.rename(self._folder, closed)
+        except OSError:
+            closed = self._folder
+        shutil.rmtree(closed, ignore_errors=True)
