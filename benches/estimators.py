@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from fdvf_fast.study import Study
 
 import fdvf_fast as ff
 from fdvf_fast.arrays import Floats
@@ -21,7 +22,6 @@ from fdvf_fast.methods.minimax.loss_table import LossTable, Plan
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Study
 
 PAPERS = ["fdvf", "minimax", "weighted_minimax"]
 

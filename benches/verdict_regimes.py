@@ -95,7 +95,10 @@ class Regime:
             logger = self._adapted(pl.concat(parts)) if self.adapts else logger
         rows, columns = pl.concat(parts).sort("episode", "step"), {}
         if self.visits > 1:
-            rows, columns = rows.with_columns(user=pl.col("episode") // self.visits), {"cluster": "user"}
+            rows, columns = (
+                rows.with_columns(user=pl.col("episode") // self.visits),
+                {"cluster": "user"},
+            )
         if self.oversampled != 1:
             rows = rows.with_columns(weight=1 / odds[kind][rows["episode"]])
             columns["sample_weight"] = "weight"
@@ -134,7 +137,10 @@ def _walk(levels: int, up: list[float], down: list[float]) -> Floats:
     states = np.arange(levels)
     above, below = (np.eye(levels)[np.clip(states + way, 0, levels - 1)] for way in (1, -1))
     return np.array(
-        [u * above + d * below + (1 - u - d) * np.eye(levels) for u, d in zip(up, down, strict=True)]
+        [
+            u * above + d * below + (1 - u - d) * np.eye(levels)
+            for u, d in zip(up, down, strict=True)
+        ]
     )
 
 
@@ -179,7 +185,9 @@ def with_memory(regime: Regime, follow: np.ndarray, pay: Floats) -> Regime:
         regime,
         start=np.kron(np.eye(parts)[0], regime.start),
         emission=np.tile(regime.emission, (parts, 1)),
-        move=np.array([np.kron(np.eye(parts)[to], m) for to, m in zip(follow.T, regime.move, strict=True)]),
+        move=np.array(
+            [np.kron(np.eye(parts)[to], m) for to, m in zip(follow.T, regime.move, strict=True)]
+        ),
         pay=np.tile(regime.pay, (parts, 1)) + np.repeat(pay, states, axis=0),
     )
 
@@ -201,7 +209,9 @@ def dosed(episodes: int, steps: int, now: float, lasting: Callable[[Floats], Flo
     """A prompt pays `now`; the share of the horizon that has had one pays `lasting`, for good."""
     dose = np.arange(steps + 1)
     follow = np.minimum(dose[:, None] + np.arange(2), steps)
-    plain = replace(inert(mood(episodes, steps)), pay=np.linspace(0.5, 1.5, 4)[:, None] * np.ones(2))
+    plain = replace(
+        inert(mood(episodes, steps)), pay=np.linspace(0.5, 1.5, 4)[:, None] * np.ones(2)
+    )
     return with_memory(plain, follow, lasting(dose / steps)[:, None] + now * np.arange(2))
 
 
@@ -247,7 +257,10 @@ def _arbitrary(episodes: int, steps: int, seed: int) -> Regime:
     uniform = np.full((6, 3), 1 / 3)
     regime = Regime(episodes, steps, np.full(5, 0.2), emission, move, pay, uniform, uniform)
     changed = [
-        [regime.value(np.where(np.arange(6)[:, None] == seen, action, uniform)) for action in np.eye(3)]
+        [
+            regime.value(np.where(np.arange(6)[:, None] == seen, action, uniform))
+            for action in np.eye(3)
+        ]
         for seen in range(6)
     ]
     return replace(regime, target=0.5 * np.eye(3)[np.argmax(changed, axis=1)] + 0.5 * uniform)
@@ -266,7 +279,9 @@ DEVELOPMENT: dict[str, Callable[[int], Draw]] = {
     "delayed by 4, 2,000 × 20": delayed(2000, 20, 4, 0.6),
     "habit 1,500 × 30": dosed(1500, 30, -0.15, lambda dose: 0.8 * dose),
     "wearing off 150 × 60": dosed(150, 60, 0.2, lambda dose: -0.9 * dose),
-    "final outcome 3,000 × 10": over_time(mood(3000, 10, cost=0), lambda pay, t: 3 * pay * (t == 1)),
+    "final outcome 3,000 × 10": over_time(
+        mood(3000, 10, cost=0), lambda pay, t: 3 * pay * (t == 1)
+    ),
     "weekly 400 × 28": over_time(mood(400, 28), lambda pay, t: pay + 0.6 * np.sin(24 * t)),
     "adaptive logger 2,000 × 15": replace(mood(2000, 15), adapts=True),
     "scored logger 1,500 × 20": scored(1500, 20),

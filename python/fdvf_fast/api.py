@@ -3,23 +3,26 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Real
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fdvf_fast.assemble import Context, assemble
+from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.spread import spread_of
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, both, ready, run, together, unless_refused
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.logs.load import BehaviorLike, LogsLike, PolicyLike, RewardsLike, load
-from fdvf_fast.methods.fit import Fit, Method
+from fdvf_fast.methods.fit import Draft, Method
 from fdvf_fast.methods.importance import Importance
-from fdvf_fast.methods.lanes import LOGGING_POLICY
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.progress import progress_line
-from fdvf_fast.results.assemble import assemble
 from fdvf_fast.results.comparison import Comparison, Group
 from fdvf_fast.results.estimate import Estimate
-from fdvf_fast.study import Study
 
 
 def evaluate(
@@ -102,53 +105,77 @@ def _run(
     _check_settings(horizon, discount, level, seed)
     methods = [resolve(name) for name in names]
     labels = _distinct_labels(names)
-    # A method that pools steps learns from the rows past the horizon too, which the others must
-    # not see: asking for both kinds reads the log twice.
-    cuts = [None if method.pools_steps else horizon for method in methods]
-    groups: dict[tuple[int, int], Group] = {}
+    # A method that pools steps learns from the rows past the horizon too, which the others must not
+    # see.
+    beyond = horizon is not None and any(method.pools_steps for method in methods)
+    numbers = {key: column for method in methods for key, column in method.number_columns().items()}
     with progress_line(progress) as line:
-        for cut in dict.fromkeys(cuts):
-            chosen = {index: method for index, method in enumerate(methods) if cuts[index] == cut}
-            columns = [method.number_columns() for method in chosen.values()]
-            source = load(
-                logs,
-                targets,
-                behavior=behavior,
-                horizon=cut,
-                rewards=rewards,
-                numbers={key: column for some in columns for key, column in some.items()},
-                executor=executor,
-                progress=line.read,
+        source = load(
+            logs,
+            targets,
+            behavior=behavior,
+            horizon=None if beyond else horizon,
+            rewards=rewards,
+            numbers=numbers,
+            executor=executor,
+            progress=line.read,
+        )
+        # The solves are small: threaded BLAS would slow them, and change results. An estimate that
+        # overflows carries a notice, which says more than NumPy's warning.
+        with (
+            source as loaded,
+            _blas().limit(limits=1, user_api="blas"),
+            np.errstate(over="ignore", invalid="ignore"),
+        ):
+            dataset = replace(loaded, horizon=horizon, store=line.counting(loaded.store))
+            line.start(f"Estimating by {', '.join(labels)}")
+            census = Census.of_dataset(dataset)
+
+            @cache
+            def study(metric: int, cut: int | None) -> Study:
+                return Study(dataset, census, metric, float(discount), int(seed), cut)
+
+            tasks = [
+                (
+                    study(metric, horizon if beyond and not method.pools_steps else None),
+                    method,
+                    label,
+                )
+                for metric in range(len(dataset.reward_names))
+                for method, label in zip(methods, labels, strict=True)
+            ]
+            drafts = run(together(_draft(own, method, with_logging) for own, method, _ in tasks))
+            groups = (
+                _group(*draft, label, float(level))
+                for draft, (_, _, label) in zip(drafts, tasks, strict=True)
             )
-            # The solves are small: threaded BLAS would slow them, and change results.
-            with source as loaded, _blas().limit(limits=1, user_api="blas"):
-                dataset = replace(loaded, horizon=horizon, store=line.counting(loaded.store))
-                metrics = len(dataset.reward_names)
-                for metric in range(metrics):
-                    study = Study(dataset, metric, float(discount), int(seed))
-                    for index, method in chosen.items():
-                        with line.fitting(labels[index], metrics * len(methods)):
-                            group = _group(study, method, labels[index], float(level), with_logging)
-                        groups[metric, index] = group
-                    dataset.store.drop(study.scope.prefix)
-    return [groups[key] for key in sorted(groups)]
+            return run(together(groups))
 
 
-def _group(study: Study, method: Method, label: str, level: float, with_logging: bool) -> Group:
-    # An estimate that overflows carries a notice, which says more than NumPy's warning.
-    with np.errstate(over="ignore", invalid="ignore"):
-        fits = [replace(fit, method=label) for fit in method.fit(study)]
-    policies = list(study.targets)
-    if with_logging:
-        own = method.logging_fit(study)
-        fits.append(_mean_return(study) if own is None else replace(own, method=label))
-        policies.append(LOGGING_POLICY)
-    return assemble(study, policies, fits, level)
+def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, Draft, bool]]:
+    """With whether the logged mean was added."""
+    by_step = not method.pools_steps
+    known = study.shared(("context", by_step), lambda: Context.of(study, by_step))
+    mean = partial(Importance("pdis", normalised=True).draft, study, [LOGGING_POLICY])
+    ahead = unless_refused(mean()) if compared and by_step else ready(None)
+    (context, logged), draft = yield from both(both(known, ahead), method.plan(study, compared))
+    if not compared or draft.has_logging:
+        return context, draft, False
+    return context, Draft.joined([draft, logged or (yield from mean())]), True
 
 
-def _mean_return(study: Study) -> Fit:
-    fit = Importance("pdis", normalised=True).fit_target(study, LOGGING_POLICY)
-    return replace(fit, method="logged mean")
+def _group(
+    context: Context, draft: Draft, with_mean: bool, label: str, level: float
+) -> Task[Group]:
+    spread = yield from spread_of(context.study, draft.influences)
+    fits = draft.finish(spread)
+    return assemble(
+        context,
+        spread,
+        fits,
+        [label] * (len(fits) - with_mean) + ["logged mean"] * with_mean,
+        level,
+    )
 
 
 @cache

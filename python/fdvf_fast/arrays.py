@@ -8,9 +8,16 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Indices = NDArray[np.uint32]
+Singles = NDArray[np.float32]
 Codes = NDArray[np.unsignedinteger[Any]]
 
 
 def code_type(size: int) -> np.dtype[np.unsignedinteger[Any]]:
     """The narrowest unsigned type that holds codes below `size`."""
     return np.dtype(np.uint8 if size <= 1 << 8 else np.uint16 if size <= 1 << 16 else np.uint32)
+
+
+def ratio_or(numerator: Floats, denominator: Floats, otherwise: Floats | float) -> Floats:
+    positive = denominator > 0
+    return np.where(positive, numerator / np.where(positive, denominator, 1.0), otherwise)

@@ -4,19 +4,17 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Concatenate
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Arguments, Result, Scratch, Store
+from fdvf_fast.store.store import Job, Result, Store
 
 DELAY_SECONDS = 1.0
 REFRESH_SECONDS = 0.2
-_READING = "{desc} [{elapsed}]"
-_FITTING = "{desc} |{bar:20}| {n}/{total} fits [{elapsed}{postfix}]"
+_PLAIN = "{desc} [{elapsed}{postfix}]"
+_BAR = "{desc} |{bar:20}| {n}/{total} [{elapsed}{postfix}]"
 
 
 @dataclass
@@ -25,19 +23,16 @@ class Progress:
 
     drawn: bool
     task: str = "Reading the log"
-    fits: int = 0
+    done: int = 0
     total: int = 0
-    """The fits to make from the log that has been read; 0 while it is being read."""
+    """The task's parts, if it has a known number of them."""
     passes: int = 0
 
     def read(self, rows: int) -> None:
-        self.task, self.total = f"Reading the log: {rows:,} rows", 0
+        self.start(f"Reading the log: {rows:,} rows")
 
-    @contextmanager
-    def fitting(self, label: str, total: int) -> Iterator[None]:
-        self.task, self.total = f"Estimating by {label}", total
-        yield
-        self.fits += 1
+    def start(self, task: str, total: int = 0) -> None:
+        self.task, self.done, self.total = task, 0, total
 
     def counting(self, store: Store) -> Store:
         return _CountedStore(store, self) if self.drawn else store
@@ -79,40 +74,23 @@ def _draw(progress: Progress, finished: threading.Event, at_once: bool) -> None:
     # Left to itself, tqdm draws nothing on a terminal that reports no size.
     columns, rows = shutil.get_terminal_size()
     with tqdm(
-        desc=progress.task, bar_format=_READING, leave=False, ncols=columns - 1, nrows=rows
+        desc=progress.task, bar_format=_PLAIN, leave=False, ncols=columns - 1, nrows=rows
     ) as bar:
         bar.start_t = started
         last = False
         while not last:
             last = finished.wait(REFRESH_SECONDS)
             total = progress.total
-            bar.bar_format = _FITTING if total else _READING
-            bar.n, bar.total = progress.fits, total or None
+            bar.bar_format = _BAR if total else _PLAIN
+            bar.n, bar.total = progress.done, total or None
             bar.set_description_str(progress.task, refresh=False)
-            bar.set_postfix_str(f"{progress.passes:,} passes")
+            bar.set_postfix_str(f"pass {progress.passes:,}" * bool(progress.passes))
 
 
 class _CountedStore(Store):
     def __init__(self, store: Store, progress: Progress) -> None:
         self._store, self._progress = store, progress
 
-    def map(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Iterator[Result]:
+    def reduce(self, job: Job[Result]) -> Result:
         self._progress.passes += 1
-        return self._store.map(function, *args, **kwargs)
-
-    # A cluster's store has its own `run` and `sum`, which keep results on the workers.
-    def run(self, function: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-        self._progress.passes += 1
-        self._store.run(function, *args, **kwargs)
-
-    def sum(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
-        self._progress.passes += 1
-        return self._store.sum(function, *args, **kwargs)
-
-    def drop(self, prefix: str) -> None:
-        self._store.drop(prefix)
+        return self._store.reduce(job)

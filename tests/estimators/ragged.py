@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from fdvf_fast.study import Study
 from hypothesis import strategies as st
 
 from fdvf_fast.logs.dataset import Dataset, Target, Vocabulary
 from fdvf_fast.methods.fit import spread_of
 from fdvf_fast.store.local import LocalStore, Part
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.study import Study
 
 
 @dataclass(frozen=True)

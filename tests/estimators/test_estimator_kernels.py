@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from fdvf_fast.methods.lanes import StepArrays
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fdvf_fast._native import moments
-from fdvf_fast.methods.lanes import StepArrays
 
 KINDS = st.sampled_from(["indicator", "paired", "dense"])
 SEEDS = st.integers(0, 10**6)

@@ -5,18 +5,18 @@ from functools import partial
 import numpy as np
 import plain_estimators as plain
 import pytest
+from fdvf_fast.features.design import Block, Design, Side
+from fdvf_fast.methods.lanes import Lanes
+from fdvf_fast.methods.sweep import fit_values, weigh_errors
 from hypothesis import given
 from hypothesis import strategies as st
 from ragged import cases
 from threadpoolctl import threadpool_limits
 
 from fdvf_fast import FDVF, Lags
-from fdvf_fast.features.design import Block, Design, Side
 from fdvf_fast.methods.fdvf import solvers_for
 from fdvf_fast.methods.fit import Influence, spread_of
-from fdvf_fast.methods.lanes import Lanes
 from fdvf_fast.methods.registry import resolve
-from fdvf_fast.methods.sweep import fit_values, weigh_errors
 
 
 @pytest.fixture(autouse=True, scope="module")

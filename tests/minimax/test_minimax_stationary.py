@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 import pytest
+from fdvf_fast.features.observed import Observed
+from fdvf_fast.methods.gram import Gram
+from fdvf_fast.methods.identify import Identification
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plain_minimax import Pooled
 
 import fdvf_fast as ff
 from estimators.ragged import Case, random_log, random_policy
-from fdvf_fast.features.observed import Observed
 from fdvf_fast.methods.fit import spread_of
-from fdvf_fast.methods.gram import Gram
-from fdvf_fast.methods.identify import Identification
 from fdvf_fast.model import examples
 
 POOLED = [

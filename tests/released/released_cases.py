@@ -94,7 +94,9 @@ def answer(number):
 
 def comparison():
     model = random_model(3, 4, 2, 1, reward_noise=0.5)
-    rows = model.simulate(uniform_policy(model), 600, 5, seed=0).with_columns(cost=-pl.col("action"))
+    rows = model.simulate(uniform_policy(model), 600, 5, seed=0).with_columns(
+        cost=-pl.col("action")
+    )
     targets = {name: random_policy(model, seed) for seed, name in enumerate(("first", "second"))}
     return ff.compare(rows, targets, ["auto", "fqe"], rewards=["reward", "cost"])
 

@@ -17,7 +17,7 @@ from surface_cases import (
 
 import fdvf_fast as ff
 from fdvf_fast.results.estimate import LogSummary
-from fdvf_fast.results.wording import number, shortened, width
+from fdvf_fast.wording import number, shortened, width
 
 
 @pytest.fixture(scope="module")

@@ -29,9 +29,9 @@ def drawn(monkeypatch, stream, wanted, delay=0.0):
 @pytest.mark.parametrize(
     ("stream", "wanted"), [(Terminal, None), (Notebook, None), (io.StringIO, True)]
 )
-def test_it_counts_fits_and_passes_and_then_clears(monkeypatch, stream, wanted):
+def test_it_counts_passes_and_then_clears(monkeypatch, stream, wanted):
     text = drawn(monkeypatch, stream(), wanted)
-    assert "2/2 fits" in text and " 0 passes" not in text.split("2/2 fits")[-1]
+    assert ", pass 3]" in text.split("Estimating by fdvf, wpdis")[-1]
     assert text.endswith("\r") and "\n" not in text
 
 

@@ -1,6 +1,6 @@
 from . import data as data
+from . import engine as engine
 from . import learn as learn
 from . import loss as loss
 from . import model as model
-from . import moments as moments
 from . import theory as theory

@@ -1,7 +1,9 @@
-from fdvf_fast._native.moments import _Block
+from collections.abc import Sequence
+
 from fdvf_fast.arrays import Floats
 
-_Values = tuple[list[_Block] | None, Floats]
+_Blocks = Sequence[object]
+_Values = tuple[_Blocks | None, Floats]
 
 PANEL: int
 
@@ -9,6 +11,9 @@ def residual_sums(
     rows: tuple[Floats, Floats, Floats | None, float],
     now: _Values,
     next: _Values,
-    history: list[_Block],
+    history: _Blocks,
     panels: int,
 ) -> tuple[Floats, Floats]: ...
+def times(blocks: _Blocks, rows: int, coefficients: Floats) -> Floats: ...
+def totals(blocks: _Blocks, vector: Floats) -> Floats: ...
+def cross(left: _Blocks, right: _Blocks, rows: int, weights: Floats | None) -> Floats: ...

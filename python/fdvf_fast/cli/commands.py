@@ -24,9 +24,9 @@ from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.files import check_destination, replacing
 from fdvf_fast.results.plain import plain
-from fdvf_fast.results.wording import counted, printable
 from fdvf_fast.sources.paths import find_files
 from fdvf_fast.theory.problem import coverage
+from fdvf_fast.wording import counted, printable
 
 _WRITERS: dict[str, Callable[..., object]] = {
     ".csv": pl.DataFrame.write_csv,

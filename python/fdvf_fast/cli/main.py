@@ -9,7 +9,7 @@ from fdvf_fast.cli.commands import COMMANDS
 from fdvf_fast.cli.messages import in_flags
 from fdvf_fast.cli.parser import PROGRAM, UsageError, make_parser
 from fdvf_fast.errors import InputError
-from fdvf_fast.results.wording import printable
+from fdvf_fast.wording import printable
 
 FAILED, MISUSED = 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ends.

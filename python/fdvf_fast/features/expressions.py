@@ -1,65 +1,47 @@
 """A user's own features, as polars expressions."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
+from fdvf_fast.engine.design import Design, FeatureFamily, Maker, Side, fading_reach
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
 from fdvf_fast.features import probe
-from fdvf_fast.features.design import (
-    FADING_STEPS,
-    Block,
-    Design,
-    FeatureFamily,
-    PooledDesign,
-    Side,
-    constant,
-)
-from fdvf_fast.features.limits import refuse_oversized
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Study
 
 Expressions = Sequence[pl.Expr | str] | pl.Expr | str
 
 _instances = count()
 
 
-@dataclass(frozen=True)
-class Standardised:
-    """Columns as a dense block holds them: (value − centre) / scale, so that float32 is enough."""
+@dataclass(frozen=True, eq=False)
+class Standardised(Maker):
+    """Columns of the shard as (value − centre) / scale, so that float32 is enough."""
 
-    key: str
+    kind = "stored"
     names: list[str]
     centre: Floats
     scale: Floats
+    columns: Sequence[Floats] = ()
 
     @staticmethod
-    def of(study: Study, names: list[str], key: str) -> "Standardised":
+    def of(study: Study, names: list[str]) -> "Task[Standardised]":
+        parts = np.array((yield from study.sum(_summarise, names))).reshape(-1, len(names) or 1, 4)
         if not names:
-            return Standardised(key, names, np.zeros(0), np.zeros(0))
-        parts = np.array(list(study.store.map(_summarise, names, int(study.dataset.alive.sum()))))
-        centre = parts[:, 0].sum(0)
-        scale = np.maximum(parts[:, 2].max(0) - centre, centre - parts[:, 1].min(0))
-        return Standardised(key, names, centre, np.where(scale > 0, scale, 1.0))
+            return Standardised(names, np.zeros(0), np.zeros(0))
+        rows, total, least, most = parts.T
+        centre = total.sum(1) / rows.sum(1)
+        scale = np.maximum(most.max(1) - centre, centre - least.min(1))
+        return Standardised(names, centre, np.where(scale > 0, scale, 1.0))
 
-    def fill(self, shard: Shard, scratch: Scratch) -> None:
-        rows = int(shard.starts[-1])
-        matrix = scratch.create(self.key, (rows, len(self.names)), np.float32)
-        for index, name in enumerate(self.names):
-            matrix[:, index] = (shard.columns[name][:rows] - self.centre[index]) / self.scale[index]
-
-    def side(self, step: int, read_at: int, cells: int) -> Side:
-        """A constant, then the columns at the step `read_at`."""
-        ones = constant(cells, step)
-        if not len(self.centre):
-            return ones
-        return ones + Side.of(Block("dense", self.key, read_at, len(self.centre)))
+    def on(self, shard: Shard) -> "Standardised":
+        return replace(self, columns=[shard.columns[name] for name in self.names])
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -90,45 +72,22 @@ class Features(FeatureFamily):
         expressions = self.history + self.future
         return {f"{self._name}/{index}": part for index, part in enumerate(expressions)}
 
-    def standardised(self, study: Study, key: str) -> tuple[Standardised, Standardised]:
-        """The history's columns and the future's, to be kept under `key`."""
+    def standardised(self, study: Study) -> Task[list[Standardised]]:
+        """The history's columns and the future's."""
         names, split = list(self.number_columns()), len(self.history)
-        return (
-            Standardised.of(study, names[:split], key + "history"),
-            Standardised.of(study, names[split:], key + "future"),
+        return together(Standardised.of(study, part) for part in (names[:split], names[split:]))
+
+    def design(self, study: Study, pooled: bool) -> Task[Design]:
+        cells = study.vocabulary.cells
+        reach = max(self._least_reach(), fading_reach(study)) if pooled else 1
+        history, future = yield from self.standardised(study)
+        ones, families = Side.constant(cells), (future, history)[: 1 + bool(self.history)]
+        past = Side.of("dense", 1, len(self.history), -1) if self.history else Side()
+        ahead = Side.of("dense", 0, len(self.future))
+        design = Design(
+            ones + past, ones + ahead, np.zeros(study.steps), cells, families, reach=reach
         )
-
-    def designs_on(self, study: Study, history: Standardised, future: Standardised) -> list[Design]:
-        cells = study.vocabulary.cells
-        return [
-            Design(
-                history.side(step, step - 1, cells) if step else constant(cells),
-                future.side(step, step, cells),
-            )
-            for step in range(study.steps)
-        ]
-
-    @contextmanager
-    def designs(self, study: Study) -> Iterator[list[Design]]:
-        refuse_oversized(self, len(self.history) + 1, len(self.future) + 1, study.steps, 0)
-        with self._filled(study) as columns:
-            yield self.designs_on(study, *columns)
-
-    @contextmanager
-    def pooled(self, study: Study) -> Iterator[PooledDesign]:
-        reach = max(self._least_reach(), min(FADING_STEPS, study.steps // 2))
-        cells = study.vocabulary.cells
-        with self._filled(study) as (history, future):
-            design = Design(history.side(0, -1, cells), future.side(0, 0, cells))
-            yield PooledDesign.around(design, 0, reach)
-
-    @contextmanager
-    def _filled(self, study: Study) -> Iterator[tuple[Standardised, Standardised]]:
-        key = study.new_key()
-        columns = self.standardised(study, key)
-        study.store.run(_fill, columns)
-        yield columns
-        study.store.drop(key)
+        return design.with_starts() if pooled else design
 
     def _least_reach(self) -> int:
         reach = 1
@@ -161,11 +120,6 @@ def _checked(side: str, given: Expressions) -> tuple[pl.Expr, ...]:
     return expressions
 
 
-def _summarise(shard: Shard, scratch: Scratch, names: list[str], rows: int) -> Floats:
-    columns = (shard.columns[name] for name in names)
-    return np.array([(column.sum() / rows, column.min(), column.max()) for column in columns]).T
-
-
-def _fill(shard: Shard, scratch: Scratch, columns: Sequence[Standardised]) -> None:
-    for part in columns:
-        part.fill(shard, scratch)
+def _summarise(view: View, names: list[str]) -> list[tuple[float, ...]]:
+    columns = (view.shard.columns[name] for name in names)
+    return [(len(column), column.sum(), column.min(), column.max()) for column in columns]

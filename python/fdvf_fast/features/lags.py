@@ -1,17 +1,26 @@
 """Features that add up over the steps of a window."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.arrays import Indices, Integers
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.alphabet import Alphabet
+from fdvf_fast.engine.design import Design, FeatureFamily, Maker, Side
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
-from fdvf_fast.features.alphabet import Alphabet, Links
-from fdvf_fast.features.design import Block, Design, FeatureFamily, PooledDesign, Side
 from fdvf_fast.features.limits import refuse_oversized
-from fdvf_fast.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class _Links(Maker):
+    """A code for the row's action together with the next observation, or with none."""
+
+    kind = "links"
+    leaving: Indices
+    arriving: Indices
 
 
 @dataclass(frozen=True)
@@ -31,73 +40,60 @@ class Lags(FeatureFamily):
             if not isinstance(lags, int | np.integer) or lags < least:
                 raise InputError(f"Lags: {name} must be a whole number from {least}, not {lags!r}.")
 
-    @contextmanager
-    def designs(self, study: Study) -> Iterator[list[Design]]:
-        yield self.designs_over(study, Alphabet.of_cells(study))
-
-    @contextmanager
-    def pooled(self, study: Study) -> Iterator[PooledDesign]:
-        yield self.pooled_over(study, Alphabet.of_cells(study))
+    def design(self, study: Study, pooled: bool) -> Task[Design]:
+        return self.design_over(study, Alphabet.of_cells(study.vocabulary), pooled)
 
     def widths(self, study: Study, alphabet: Alphabet) -> tuple[int, int]:
-        """About how many history and future features a step has, before any pass."""
-        history, future = min(self.history, study.steps - 1), min(self.future, study.steps)
-        per_step = alphabet.size + alphabet.actions
-        return history * per_step, alphabet.observations + alphabet.actions + (
-            future - 1
-        ) * per_step
+        """How many history and future features a step has."""
+        (back, ahead), actions = self._lengths(study), alphabet.actions
+        leads = (ahead - 1) * alphabet.observations * actions
+        return back * (alphabet.size + actions), alphabet.observations + ahead * actions + leads
 
-    def designs_over(self, study: Study, alphabet: Alphabet) -> list[Design]:
-        self._refuse_oversized(study, alphabet, study.steps)
-        design = self._designer(study, alphabet, *study.reward_moments)
-        return [design(step) for step in range(study.steps)]
+    def design_over(self, study: Study, alphabet: Alphabet, pooled: bool) -> Task[Design]:
+        (back, ahead), arrivals = self._lengths(study), alphabet.observations + 1
+        widest = max(alphabet.size * (back > 0), alphabet.actions * arrivals * (ahead > 1))
+        refuse_oversized(self, study, self.widths(study, alphabet), pooled, widest)
+        rewards = yield from tally.rewards(study)
+        centre = (rewards.pooled() if pooled else rewards).centre
+        design = Design(Side(), Side(), centre, study.vocabulary.cells, reach=ahead)
+        design, symbols = design.with_symbols(alphabet)
+        action, nothing = alphabet.action.astype(np.int64), np.full(alphabet.size, -1)
+        history = sum(
+            (
+                _paired(symbols, np.arange(alphabet.size), action, -lag)
+                for lag in range(back, 0, -1)
+            ),
+            Side(),
+        )
+        if not (pooled and back):
+            history += _paired(symbols, np.zeros_like(action), nothing, opening=back > 0)
+        future = _paired(
+            symbols, alphabet.observation.astype(np.int64), nothing if ahead > 1 else action
+        )
+        if ahead > 1:
+            leaving = alphabet.action[alphabet.table] * np.uint32(arrivals)
+            design, links = design.making(
+                _Links(leaving, alphabet.observation[alphabet.table] + np.uint32(1))
+            )
+            # A link tells its row's action, so one term serves a reward and the next indicator.
+            taken, arrival = np.divmod(np.arange(alphabet.actions * arrivals), arrivals)
+            levels = np.where(arrival > 0, np.cumsum(arrival > 0) - 1, -1)
+            for lead in range(ahead):
+                future += _paired(
+                    links, levels if lead < ahead - 1 else np.full(len(taken), -1), taken, lead
+                )
+        design = replace(design, history=history, future=future)
+        return design.with_starts() if pooled else design
 
-    def pooled_over(self, study: Study, alphabet: Alphabet) -> PooledDesign:
-        self._refuse_oversized(study, alphabet, 1)
-        history, future = min(self.history, study.steps - 1), min(self.future, study.steps)
-        mean, deviation = (np.full(history + future, part) for part in study.pooled_reward_moments)
-        design = self._designer(study, alphabet, mean, deviation)(history)
-        return PooledDesign.around(design, history, future)
+    def _lengths(self, study: Study) -> tuple[int, int]:
+        return min(int(self.history), study.steps - 1), min(int(self.future), study.steps)
 
-    def _refuse_oversized(self, study: Study, alphabet: Alphabet, steps: int) -> None:
-        history, future = self.widths(study, alphabet)
-        refuse_oversized(self, history, future, steps, alphabet.size)
-        leads = min(self.future, study.steps) - 1
-        if leads:
-            # Links far outnumber cells where each observation allows few of the actions.
-            links = Links.of(study, alphabet).size
-            future += leads * (links - alphabet.actions - alphabet.size)
-            refuse_oversized(self, history, future, steps, max(links, alphabet.size))
 
-    def _designer(
-        self, study: Study, alphabet: Alphabet, mean: Floats, deviation: Floats
-    ) -> Callable[[int], Design]:
-        actions, nothing = alphabet.action.astype(np.int64), np.full(alphabet.size, -1)
-        links = Links.of(study, alphabet) if min(self.future, len(mean)) > 1 else None
-
-        def paired(source: str, step: int, levels: Integers, slots: Integers) -> Side:
-            """Features for the codes' `levels`, then for the reward in its `slots`."""
-            block = Block("paired", source, step, len(levels), float(mean[step]))
-            slots = np.where((slots >= 0) & (deviation[step] > 0), levels.max() + 1 + slots, -1)
-            return Side.of(block, np.column_stack([levels, slots]).ravel())
-
-        def history(step: int) -> Side:
-            past = range(max(step - self.history, 0), step)
-            if not past:
-                return paired(alphabet.source, step, np.zeros_like(nothing), nothing)
-            cells = np.arange(alphabet.size)
-            return sum((paired(alphabet.source, lag, cells, actions) for lag in past), Side())
-
-        def future(step: int) -> Side:
-            observations = alphabet.observation.astype(np.int64)
-            side = paired(alphabet.source, step, observations, nothing if links else actions)
-            if links is None:
-                return side
-            # A link tells its row's action, so one block serves a reward and the next indicator.
-            arrivals = np.where(links.ends, -1, np.cumsum(~links.ends) - 1)
-            last = min(step + self.future, len(mean)) - 1
-            for lead in range(step, last):
-                side += paired(links.source, lead, arrivals, links.action)
-            return side + paired(links.source, last, np.full(links.size, -1), links.action)
-
-        return lambda step: Design(history(step), future(step))
+def _paired(
+    column: int | None, levels: Integers, slots: Integers, offset: int = 0, *, opening: bool = False
+) -> Side:
+    """Features for the codes' `levels`, then for the reward in its `slots`."""
+    slots = np.where(slots >= 0, levels.max() + 1 + slots, -1)
+    return Side.of(
+        "paired", column, np.column_stack([levels, slots]).ravel(), offset, opening=opening
+    )

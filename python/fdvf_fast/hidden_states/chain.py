@@ -3,13 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fdvf_fast._native import learn
-from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.features.alphabet import Indices
-
-Singles = NDArray[np.float32]
+from fdvf_fast.arrays import Floats, Indices, Integers, Singles
 
 VECTOR_WIDTH = 8
 # Nothing is impossible, so a wrong model still filters, and products stay normal numbers.

@@ -4,19 +4,19 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Integers
+from fdvf_fast.engine.alphabet import Alphabet
+from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
-from fdvf_fast.features.alphabet import Alphabet
 from fdvf_fast.hidden_states.chain import Chain
 from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.model.pomdp import POMDP, tables_of
-from fdvf_fast.study import Study
 
 MOST_STATES = 1024
 
 
 def given_chain(model: POMDP, study: Study) -> tuple[Tokenizer, Chain]:
     """Tables that vary by step are averaged, which changes the features but not their validity."""
-    tables, cells = tables_of(model), Alphabet.of_cells(study)
+    tables, cells = tables_of(model), Alphabet.of_cells(study.vocabulary)
     if tables.states > MOST_STATES:
         raise InputError(
             f"Beliefs takes models of up to {MOST_STATES:,} states, not {tables.states:,}. "

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from fdvf_fast.arrays import Floats
-from fdvf_fast.features.alphabet import Indices
+from fdvf_fast.arrays import Floats, Indices
 from fdvf_fast.hidden_states.chain import Chain, Counts
 from fdvf_fast.hidden_states.tokens import Tokenizer
 

@@ -1,21 +1,19 @@
 """Fitting a model to a pilot sample, with its number of states chosen on held-out episodes."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from scipy.special import entr
 
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.arrays import Floats, Indices, Integers
+from fdvf_fast.engine.alphabet import Alphabet
+from fdvf_fast.engine.study import Sample, Study
+from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.errors import InputError
-from fdvf_fast.features.alphabet import Indices
-from fdvf_fast.features.grouping import compact_alphabet
+from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS, compact_alphabet
 from fdvf_fast.hidden_states.model import LearnedModel
-from fdvf_fast.hidden_states.pilot import Pilot
 from fdvf_fast.hidden_states.starts import anchored, cloned
 from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.hidden_states.training import Trainer
-from fdvf_fast.study import Study
 from fdvf_fast.threads import ordered_map
 
 FRESH_SIZES = (8, 8, 4, 2)
@@ -31,8 +29,6 @@ ROWS_PER_TRANSITION = 50
 LARGE_MODEL = 32
 LEAST_GAIN = 4e-4
 """Per row, for a large model: smaller gains come from its longer training, not from its states."""
-NOISY_EMISSION = 1.0
-"""In nats."""
 
 
 @dataclass(frozen=True)
@@ -54,91 +50,83 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Search:
-    pilot: Pilot
+    sample: Sample
+    tokenizer: Tokenizer
     starts: Integers
-    """The pilot's steps that were fitted."""
+    """The sample's steps that are fitted."""
     tokens: Indices
-    candidates: list[Candidate]
-    """The best of each size tried, smallest first."""
+    training: Indices
+    held_out: Indices
 
     @staticmethod
-    def of(study: Study, every_size: bool = False) -> "Search":
-        every_size = every_size or bool(study.alive.sum() < AMPLE_ROWS)
+    def of(study: Study) -> "Task[Search]":
+        yield from early(compact_alphabet(study), study.sample(SAMPLE_ROWS))
+        alphabet, sample = (
+            (yield from compact_alphabet(study)),
+            (yield from study.sample(SAMPLE_ROWS)),
+        )
+        _refuse_large(alphabet)
+        ends = bool(study.census.ended[: study.steps - 1].any())
+        tokenizer = Tokenizer.fitted(alphabet, sample, ends, study.steps)
+        episodes = np.arange(sample.episodes, dtype=np.uint32)
+        held_out = episodes[:: HELD_OUT_EVERY if sample.episodes >= 1000 else 4].copy()
+        training = np.delete(episodes, held_out) if sample.episodes > 1 else episodes
+        # At the horizon it is not known whether an episode would have ended.
+        starts = sample.starts[: study.steps] if ends else sample.starts
+        return Search(sample, tokenizer, starts, tokenizer.tokens(sample), training, held_out)
+
+    def candidates(self, every_size: bool = False) -> list[Candidate]:
+        """The best of each size that is fitted from a random start, smallest first."""
+        every_size = every_size or self.sample.rows < AMPLE_ROWS
         sizes = [size for size in FRESH_SIZES if every_size or size == max(FRESH_SIZES)]
-        return study.shared(("search", every_size), lambda: _search(study, sizes))
+        tokenizer = self.tokenizer
+        counts = np.bincount(self.tokens, minlength=tokenizer.alphabet.size * tokenizer.outcomes)
 
-    @property
-    def best(self) -> Candidate:
-        return max(self.candidates, key=lambda candidate: candidate.held_out.mean())
+        def fresh(attempt: int) -> Candidate:
+            random = np.random.default_rng([self.sample.seed, attempt])
+            return self._train(
+                anchored(tokenizer, counts.astype(float), sizes[attempt], random), random
+            )
 
-    @property
-    def smallest(self) -> LearnedModel:
-        """The smallest model that the best does not clearly beat."""
-        return next(part.model for part in self.candidates if not self.best.beats(part))
+        tried = sorted(ordered_map(fresh, range(len(sizes))), key=lambda part: part.held_out.mean())
+        by_size = {part.model.states: part for part in tried}
+        return [by_size[size] for size in sorted(by_size)]
 
-    @property
-    def roomy(self) -> LearnedModel:
-        """For features: spare states cost little, and a missing one biases the estimate."""
-        fresh = [part for part in self.candidates if part.model.states <= max(FRESH_SIZES)]
-        adequate = [part.model for part in fresh if not self.best.beats(part)]
-        return adequate[-1] if adequate else self.smallest
+    def may_grow(self, last: Candidate) -> bool:
+        affordable = np.sqrt(
+            len(self.tokens) / ROWS_PER_TRANSITION / self.tokenizer.alphabet.actions
+        )
+        return bool(2 * last.model.states <= min(MOST_STATES, affordable))
 
-    @property
-    def outgrown(self) -> bool:
-        """Whether the log may need more states than the chosen model has.
+    def grown(self, last: Candidate) -> Candidate | None:
+        """With twice the states, if the sample has rows enough for them."""
+        if not self.may_grow(last):
+            return None
+        states = 2 * last.model.states
+        random = np.random.default_rng([self.sample.seed, states])
+        return self._train(cloned(last.model, last.occupancy, states, random), random)
 
-        So it may if the largest model allowed was still a gain, or if a large one has noisy
-        observations: their noise drowns what the missing states would add to the likelihood.
-        """
-        chosen = next(part for part in self.candidates if part.model is self.smallest)
-        model = chosen.model
-        if model.states > max(FRESH_SIZES) and chosen is self.candidates[-1]:
-            return True
-        entropy = np.average(entr(model.emission).sum(0), weights=chosen.occupancy)
-        return model.states >= LARGE_MODEL and bool(entropy > NOISY_EMISSION)
+    def _train(self, start: LearnedModel, random: np.random.Generator) -> Candidate:
+        rows = int(
+            np.minimum(
+                self.sample.shard.lengths(self.training.astype(np.int64)), self.sample.steps
+            ).sum()
+        )
+        trainer = Trainer(self.starts, self.tokens, self.training, rows, random)
+        model, occupancy = trainer.settle(trainer.explore(start))
+        likelihoods = model.chain.log_likelihood(self.starts, self.tokens, self.held_out)
+        return Candidate(model, occupancy, likelihoods, len(self.tokens) / self.sample.episodes)
 
-    def held_out_likelihoods(self) -> dict[int, float]:
-        return {part.model.states: float(part.held_out.mean()) for part in self.candidates}
+    @staticmethod
+    def adequate(candidates: list[Candidate]) -> list[Candidate]:
+        """Those that the best does not clearly beat."""
+        best = max(candidates, key=lambda candidate: candidate.held_out.mean())
+        return [candidate for candidate in candidates if not best.beats(candidate)]
 
 
-def _search(study: Study, sizes: list[int]) -> Search:
-    alphabet = compact_alphabet(study)
+def _refuse_large(alphabet: Alphabet) -> None:
     if alphabet.size > MOST_CELLS:
         raise InputError(
             f"Fitting a model takes up to {MOST_CELLS:,} pairs of an action and a group of "
             f"observations, and this log has {alphabet.size:,}. Merge some of its actions."
         )
-    pilot = Pilot.of(study, alphabet)
-    ended = study.alive[:-1] - study.alive[1:] - study.dataset.censored[: study.steps - 1]
-    tokenizer = Tokenizer.for_pilot(alphabet, pilot, bool(ended.any()), study.steps)
-    tokens = tokenizer.tokens(pilot.starts, pilot.codes, pilot.reward, pilot.censored)
-    episodes = np.arange(pilot.episodes, dtype=np.uint32)
-    every = HELD_OUT_EVERY if pilot.episodes >= 1000 else 4
-    held_out = episodes[::every].copy()
-    training = np.delete(episodes, held_out) if pilot.episodes > 1 else episodes
-    # At the horizon it is not known whether an episode would have ended.
-    starts = pilot.starts[: study.steps] if ended.any() else pilot.starts
-    trainer = partial(Trainer, starts, tokens, training, int(pilot.lengths[training].sum()))
-    counts = np.bincount(tokens, minlength=alphabet.size * tokenizer.outcomes).astype(float)
-
-    def train(start: LearnedModel, random: np.random.Generator) -> Candidate:
-        model, occupancy = trainer(random).settle(trainer(random).explore(start))
-        likelihoods = model.chain.log_likelihood(starts, tokens, held_out)
-        return Candidate(model, occupancy, likelihoods, len(tokens) / pilot.episodes)
-
-    def fresh(attempt: int) -> Candidate:
-        random = np.random.default_rng([study.seed, attempt])
-        return train(anchored(tokenizer, counts, sizes[attempt], random), random)
-
-    tried = sorted(ordered_map(fresh, range(len(sizes))), key=lambda part: part.held_out.mean())
-    by_size = {part.model.states: part for part in tried}
-    candidates = [by_size[size] for size in sorted(by_size)]
-    random = np.random.default_rng([study.seed, len(FRESH_SIZES)])
-    affordable = np.sqrt(len(tokens) / ROWS_PER_TRANSITION / alphabet.actions)
-    while 2 * (last := candidates[-1]).model.states <= min(MOST_STATES, affordable):
-        candidates.append(
-            train(cloned(last.model, last.occupancy, 2 * last.model.states, random), random)
-        )
-        if not candidates[-1].beats(last):
-            break
-    return Search(pilot, starts, tokens, candidates)

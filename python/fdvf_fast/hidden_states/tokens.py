@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fdvf_fast._native import learn
-from fdvf_fast.arrays import Codes, Flags, Floats, Integers
-from fdvf_fast.features.alphabet import Alphabet, Indices
-from fdvf_fast.hidden_states.pilot import Pilot
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats, Indices
+from fdvf_fast.engine.alphabet import Alphabet
+from fdvf_fast.engine.study import Sample
 
 # An action's rewards keep their own values up to this many, and go into quantile bins beyond it.
 MOST_EXACT_REWARDS = 8
@@ -27,11 +27,9 @@ class Tokenizer:
     horizon: int
 
     @staticmethod
-    def for_pilot(
-        alphabet: Alphabet, pilot: Pilot, episodes_end: bool, horizon: int
-    ) -> "Tokenizer":
-        action = alphabet.action[pilot.codes]
-        edges = [_edges(pilot.reward[action == index]) for index in range(alphabet.actions)]
+    def fitted(alphabet: Alphabet, sample: Sample, episodes_end: bool, horizon: int) -> "Tokenizer":
+        action, reward = sample.vocabulary.cell_action[sample.cell], sample.reward
+        edges = [_edges(reward[action == index]) for index in range(alphabet.actions)]
         return Tokenizer(alphabet, padded_edges(edges), episodes_end, horizon)
 
     @property
@@ -46,26 +44,14 @@ class Tokenizer:
     def ending(self) -> int:
         return self.bins * self.episodes_end
 
-    @property
-    def cell_action(self) -> Indices:
-        return self.alphabet.action
-
-    @cached_property
-    def first_token(self) -> Indices:
-        return (np.arange(self.alphabet.size) * self.outcomes).astype(np.uint32)
-
     @cached_property
     def move_of_token(self) -> Indices:
         """A move is an action with its reward's bin, since a reward may reveal the next state."""
         moves = self.alphabet.action[:, None] * self.bins + np.arange(self.outcomes) % self.bins
         return moves.ravel().astype(np.uint32)
 
-    def tokens(
-        self, starts: Integers, codes: Codes, reward: Floats, censored: Flags | None
-    ) -> Indices:
-        out = np.empty(int(starts[-1]), np.uint32)
-        learn.tokenize(self, starts, codes, reward, censored, out)
-        return out
+    def tokens(self, sample: Sample) -> Indices:
+        return engine.tokens(sample.view, self)
 
 
 def padded_edges(by_action: list[Floats]) -> Floats:

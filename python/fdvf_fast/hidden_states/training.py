@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.features.alphabet import Indices
+from fdvf_fast.arrays import Floats, Indices, Integers
 from fdvf_fast.hidden_states.chain import Counts
 from fdvf_fast.hidden_states.model import PROBABILITY_AXES, LearnedModel
 

@@ -11,14 +11,14 @@ from fdvf_fast.sources.labels import Indices, intern, intern_arrays
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.lookup import at_rows, row_steps
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch, Store
+from fdvf_fast.store.store import Store
 
 
 def apply_table(store: LocalStore, table: Floats) -> None:
     store.rewrite(_with_table, table)
 
 
-def _with_table(shard: Shard, scratch: Scratch, table: Floats) -> Shard:
+def _with_table(shard: Shard, table: Floats) -> Shard:
     if len(table) == 1:
         return shard.with_cell_propensity(table[0])
     return shard.with_row_propensity(at_rows(table, shard))
@@ -58,7 +58,7 @@ def _pairs(shard: Shard, codes: int) -> tuple[Indices, Integers]:
     return numbers, keys[first_rows]
 
 
-def _count(shard: Shard, scratch: Scratch, codes: int) -> tuple[Integers, Integers]:
+def _count(shard: Shard, codes: int) -> tuple[Integers, Integers]:
     numbers, keys = _pairs(shard, codes)
     return keys, np.bincount(numbers)
 
@@ -67,7 +67,7 @@ def apply_frequencies(store: LocalStore, frequencies: Frequencies) -> None:
     store.rewrite(_with_frequencies, frequencies)
 
 
-def _with_frequencies(shard: Shard, scratch: Scratch, frequencies: Frequencies) -> Shard:
+def _with_frequencies(shard: Shard, frequencies: Frequencies) -> Shard:
     numbers, keys = _pairs(shard, len(frequencies.stratum))
     propensity = frequencies.share[np.searchsorted(frequencies.keys, keys)].take(numbers)
     return shard.with_row_propensity(propensity)
@@ -77,7 +77,7 @@ def drop_counted(store: LocalStore) -> None:
     store.rewrite(_without_counted)
 
 
-def _without_counted(shard: Shard, scratch: Scratch) -> Shard:
+def _without_counted(shard: Shard) -> Shard:
     return replace(
         shard, columns={key: shard.columns[key] for key in shard.columns if key != COUNTED}
     )

@@ -1,7 +1,8 @@
 """A log after it has been read: all that estimators see of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import Notice
+from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
 
 
@@ -31,31 +33,43 @@ class Vocabulary:
     def cells(self) -> int:
         return len(self.cell_observation)
 
+    @property
+    def n_observations(self) -> int:
+        return self.observations.height
 
-@dataclass(frozen=True)
+
+class Probabilities(NamedTuple):
+    """A target as the kernels take it. With neither, it is the logging policy."""
+
+    table: Floats | None
+    column: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
 class Target:
-    """A policy to evaluate, as its probability of the action in each row.
-
-    Exactly one of `table` and `column` is set.
-    """
+    """A policy to evaluate, as its probability of the action in each row."""
 
     name: str
     table: Floats | None = None
     """[1 or steps, cells]. An observation's cells sum to less than 1 where the policy takes
     actions that were never logged with it."""
-    column: "str | Nudged | None" = None
-    """The shard column that holds it, for a policy that reads more than the observation."""
+    column: str | Callable[[Shard], Floats] | None = None
+    """For a policy that is no table: the shard column that holds it, or how to work it out."""
     notices: tuple[Notice, ...] = ()
     sees_more: bool = False
     """Whether `column` differs between rows of one step and cell."""
 
+    def on(self, shard: Shard | None) -> Probabilities:
+        """Without a shard, only a table is known."""
+        if self.column is None or shard is None:
+            return Probabilities(self.table, None)
+        column = self.column
+        return Probabilities(
+            None, shard.columns[column] if isinstance(column, str) else column(shard)
+        )
 
-@dataclass(frozen=True)
-class Nudged:
-    """A column made on demand: the logging policy, moved a share of the way to a target."""
 
-    toward: Target
-    share: float
+LOGGING_POLICY = Target("logging policy")
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,8 @@ class Dataset:
     """For each coded shard column, the label of each code."""
     notices: tuple[Notice, ...] = ()
     """Warnings about the log that hold for every target."""
+    logger_remembers: bool = False
+    """Whether the propensities vary with the step before."""
 
     @property
     def episodes(self) -> int:

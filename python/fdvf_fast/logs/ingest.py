@@ -47,7 +47,7 @@ def ingest(
                 with local.reporting(progress):
                     return local, read_share(local, shares[0])
             summary = Summary()
-            for part in cluster.read(shares):
+            for part in cluster.read(read_share, shares):
                 summary.add(part)
                 progress(summary.rows_read)
             return cluster, summary
@@ -72,6 +72,5 @@ def _comes_twice(store: Store, episodes: int) -> bool:
     """A false alarm from two labels with one hash costs time only: regrouping tells them apart."""
     parts = -(-episodes // _HASHES_AT_ONCE)
     return any(
-        has_repeats(np.concatenate(list(store.map(hashes_in_part, part, parts))))
-        for part in range(parts)
+        has_repeats(np.concatenate(store.map(hashes_in_part, part, parts))) for part in range(parts)
     )

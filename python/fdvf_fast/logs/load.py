@@ -78,7 +78,7 @@ def load(
             final = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
             if _rules_fit_tables([*policies.values(), logging], plan, summary, final[CELL].height):
                 break
-        store.each(apply_codes, {key: (rows, in_order(rows)) for key, rows in final.items()})
+        store.prepare(apply_codes, {key: (rows, in_order(rows)) for key, rows in final.items()})
         cells = make_cells(final[CELL], plan.action.name)
         origin = summary.origins.lowest if summary.origins else 0
         log = CodedLog(frame, plan, store, cells, summary.alive, origin, final.get(COUNTED))
@@ -93,6 +93,7 @@ def load(
             targets=checked,
             labels={key: final[key].to_series().alias(key) for key in labels},
             notices=(*notices, *findings),
+            logger_remembers=any(notice.code == "propensity_history" for notice in findings),
         )
 
 

@@ -27,7 +27,6 @@ from fdvf_fast.sources.labels import Registry
 from fdvf_fast.sources.source import Frame, count_rows, runs
 from fdvf_fast.store.local import LocalStore, Part
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
 
 _ROW_BYTES = 17
 _NUMBERS = "load/"
@@ -127,7 +126,7 @@ class _Placed:
 
 def read_share(store: LocalStore, share: Share) -> Summary:
     """Fills an empty store. Raises `ScatteredError` if ordered rows turn out not to be."""
-    # Keeping a small part of the shards in memory gains little; scratch makes better use of it.
+    # Keeping a small part of the shards in memory gains little.
     store.space.keep_on_disk = _ROW_BYTES * share.rows > 2 * store.budget
     summary = Summary()
     watched: set[int] = set()
@@ -138,9 +137,13 @@ def read_share(store: LocalStore, share: Share) -> Summary:
                 raise ScatteredError
             watched.update(placed.watched)
             store.add(placed.part)
-            for key, labels in placed.labels.items():
-                numbers = store.registries.setdefault(key, Registry()).add(labels)
-                placed.part.create(_NUMBERS + key, len(numbers), np.uint32)[:] = numbers
+            numbers = {
+                _NUMBERS + key: store.registries.setdefault(key, Registry()).add(labels)
+                for key, labels in placed.labels.items()
+            }
+            shard = placed.part.shard
+            placed.part.replace(replace(shard, columns={**shard.columns, **numbers}))
+            del shard
             placed.part.rest()
             summary.add(placed.summary)
     summary.labels = {key: [registry.labels] for key, registry in store.registries.items()}
@@ -213,14 +216,13 @@ def apply_codes(store: LocalStore, final: Mapping[str, tuple[pl.DataFrame, Codes
     store.rewrite(_recoded, tables, final[CELL][0].height)
 
 
-def _recoded(shard: Shard, scratch: Scratch, tables: Mapping[str, Codes], cells: int) -> Shard:
+def _recoded(shard: Shard, tables: Mapping[str, Codes], cells: int) -> Shard:
     columns = {**shard.columns, CELL: shard.cell}
-    finals = {key: table[scratch.read(_NUMBERS + key)] for key, table in tables.items()}
+    finals = {key: table[columns.pop(_NUMBERS + key)] for key, table in tables.items()}
     for key, final in finals.items():
         out = np.empty(len(shard.cell), final.dtype)
         _native.data.recode(columns[key], final, out)
         columns[key] = out
-    scratch.drop(_NUMBERS)
     recoded = replace(shard, cell=columns.pop(CELL), columns=columns)
     if shard.cell_propensity is None:
         return recoded
@@ -229,6 +231,6 @@ def _recoded(shard: Shard, scratch: Scratch, tables: Mapping[str, Codes], cells:
     return recoded.with_cell_propensity(by_cell)
 
 
-def hashes_in_part(shard: Shard, scratch: Scratch, part: int, parts: int) -> Hashes:
+def hashes_in_part(shard: Shard, part: int, parts: int) -> Hashes:
     hashes = shard.episode_hash
     return hashes[hashes % np.uint64(parts) == part]

@@ -27,7 +27,6 @@ from fdvf_fast.store.cluster import ClusterStore
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.lookup import first_marked
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
 
 _BEHAVIOR = "The behavior policy"
 
@@ -55,14 +54,14 @@ def apply_policies(
         known = _apply_behavior(log, behavior)
     elif log.counted is not None:
         frequencies = count_actions(store, log.counted)
-        store.each(apply_frequencies, frequencies)
+        store.prepare(apply_frequencies, frequencies)
 
     sample = draw_sample(store, cells, log.alive, [*plan.rules, *[COUNTED] * bool(frequencies)])
     notices = []
     counted = [column.name for column in plan.counted or ()] or plan.observation_names
     if frequencies is not None:
         notices = check_counts(sample, frequencies, cells, listed(counted))
-        store.each(drop_counted)
+        store.prepare(drop_counted)
     if not len(sample.step):
         return tuple(target for target, _ in targets), notices
     tally = Tally(sample, cells)
@@ -99,13 +98,13 @@ def _target(log: CodedLog, name: str, policy: Policy) -> tuple[Target, Distribut
             "sampling assume that a policy sees nothing else.",
             "Add what it reads to observation=, or set Logs(memory=m) for earlier steps.",
         )
-        sees_more = log.store.sum(_varies_in_cells, column, log.cells.vocabulary.cells) > 0
+        sees_more = any(log.store.map(_varies_in_cells, column, log.cells.vocabulary.cells))
         return Target(name, column=column, notices=(notice,), sees_more=sees_more), None
     table, distributions = _checked_table(log, policy, title)
     return Target(name, table), distributions
 
 
-def _varies_in_cells(shard: Shard, scratch: Scratch, column: str, cells: int) -> int:
+def _varies_in_cells(shard: Shard, column: str, cells: int) -> bool:
     def varies(rows: slice) -> bool:
         found = _native.data.ranges(shard.cell[rows], shard.columns[column][rows], cells)
         _, least, greatest = found.reshape(-1, 3).T
@@ -113,7 +112,7 @@ def _varies_in_cells(shard: Shard, scratch: Scratch, column: str, cells: int) ->
         return bool((greatest - least > 1e-4).any())
 
     steps = (shard.rows(step) for step in range(shard.steps) if shard.alive(step) > 1)
-    return int(varies(slice(None)) and any(map(varies, steps)))
+    return varies(slice(None)) and any(map(varies, steps))
 
 
 def _checked_table(
@@ -140,7 +139,7 @@ def _apply_behavior(log: CodedLog, behavior: Policy) -> Distributions | None:
             f"{_BEHAVIOR} gives probability 0 to {log.cells.taken(log.cells.action[cell])} with "
             f"{log.cells.seen(log.cells.observation[cell])}, {place}."
         )
-    log.store.each(apply_table, table)
+    log.store.prepare(apply_table, table)
     return distributions
 
 

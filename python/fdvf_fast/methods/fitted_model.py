@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats
-from fdvf_fast.errors import InputError, Notice
-from fdvf_fast.features.design import CELL
-from fdvf_fast.features.grouping import MOST_OBSERVATIONS
+from fdvf_fast.arrays import Floats, ratio_or
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task
+from fdvf_fast.errors import InputError
+from fdvf_fast.hidden_states.grouping import MOST_OBSERVATIONS
 from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.search import Search
 from fdvf_fast.hidden_states.training import Trainer
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.cells import ratio_or
-from fdvf_fast.methods.fit import Fit, Method
-from fdvf_fast.study import Study
+from fdvf_fast.methods.fit import Draft, Fit, Method
 
 # The work allowed for convergence, in rows × states², and the cycles that it may buy.
 WORK = 4e9
@@ -27,33 +27,42 @@ class FittedModel(Method):
     def label(self) -> str:
         return "model"
 
-    def fit(self, study: Study) -> list[Fit]:
-        search = Search.of(study, every_size=True)
-        pilot, model = search.pilot, search.smallest
-        if model.tokenizer.alphabet.source != CELL:
+    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+        if study.vocabulary.n_observations > MOST_OBSERVATIONS:
             raise InputError(
                 f'method="model" takes up to {MOST_OBSERVATIONS} distinct observations. Merge '
                 'them, or use FDVF(Beliefs()) or method="auto".'
             )
-        episodes, rows = np.arange(pilot.episodes, dtype=np.uint32), len(pilot.reward)
+        search = yield from Search.of(study)
+        tried = search.candidates(every_size=True)
+        while (larger := search.grown(tried[-1])) is not None:
+            tried.append(larger)
+            if not larger.beats(tried[-2]):
+                break
+        sample, model = search.sample, search.adequate(tried)[0].model
+        episodes, rows = np.arange(sample.episodes, dtype=np.uint32), sample.rows
         trainer = Trainer(search.starts, search.tokens, episodes, rows, np.random.default_rng(0))
         cycles = int(np.clip(WORK / (rows * model.chain.width**2), *CYCLES))
         model, converged = trainer.converge(model, cycles)
         sums = np.zeros(model.chain.evidence.shape)
-        counts, _ = model.chain.expect(search.starts, search.tokens, episodes, (pilot.reward, sums))
+        counts, _ = model.chain.expect(
+            search.starts, search.tokens, episodes, (sample.reward, sums)
+        )
         sums = sums[:, : model.states]
-        overall = ratio_or(sums.sum(1), counts.tokens.sum(1), float(pilot.reward.mean()))
+        overall = ratio_or(sums.sum(1), counts.tokens.sum(1), float(sample.reward.mean()))
         reward = ratio_or(sums, counts.tokens, overall[:, None]).reshape(model.outcome.shape)
         details = {
             "states": model.states,
             "converged": converged,
-            "held_out_log_likelihood": search.held_out_likelihoods(),
+            "held_out_log_likelihood": {
+                part.model.states: float(part.held_out.mean()) for part in tried
+            },
         }
-        notices = _notices(converged, cycles)
-        return [
-            Fit(self.label, _value(study, model, reward, target), None, notices, details=details)
-            for target in study.targets
-        ]
+        findings = [Kind.NO_STANDARD_ERROR(), *[Kind.EM_STOPPED(cycles=cycles)] * (not converged)]
+        values = [_value(study, model, reward, target) for target in study.targets]
+        return Draft(
+            [], lambda spread: [Fit(value, None, findings, details=details) for value in values]
+        )
 
 
 def _value(study: Study, model: LearnedModel, reward: Floats, target: Target) -> float:
@@ -63,7 +72,7 @@ def _value(study: Study, model: LearnedModel, reward: Floats, target: Target) ->
             "observation, since the model has no other columns."
         )
     # The model's episodes go on past the log's cut-off.
-    steps = study.dataset.horizon if study.dataset.censored[-1] else study.steps
+    steps = study.dataset.horizon if study.census.censored[-1] else study.steps
     if steps is None or 1 < len(target.table) < steps:
         raise InputError(f"The longest episodes were cut off: pass horizon={study.steps} or less.")
     alphabet, bins = model.tokenizer.alphabet, model.tokenizer.bins
@@ -75,20 +84,3 @@ def _value(study: Study, model: LearnedModel, reward: Floats, target: Target) ->
         later = (model.outcome[:, :bins] * (model.transition @ value)[alphabet.action]).sum(1)
         value = (chance * (paid + study.discount * later)).sum(0)
     return float(model.initial @ value)
-
-
-def _notices(converged: bool, cycles: int) -> tuple[Notice, ...]:
-    unchecked = Notice(
-        "no_standard_error",
-        "A fitted model's own value has no standard error: most of its error comes from the model "
-        "being wrong, which its own noise does not show.",
-        "For an interval, use FDVF(Beliefs()), which needs only the model's features to be good.",
-        unreliable=True,
-    )
-    unfinished = Notice(
-        "not_converged",
-        f"EM was still improving after {cycles} accelerated cycles.",
-        "Try another seed, and compare the values.",
-        unreliable=True,
-    )
-    return (unchecked,) if converged else (unchecked, unfinished)

@@ -1,23 +1,22 @@
 """The importance-sampling family: `is`, `pdis`, `dr`, and their self-normalised forms."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from fdvf_fast._native import moments
 from fdvf_fast.arrays import Floats
-from fdvf_fast.errors import Notice
+from fdvf_fast.diagnostics import support
+from fdvf_fast.diagnostics.findings import Finding, Kind
+from fdvf_fast.engine.spread import Influence, Spread
+from fdvf_fast.engine.steps import solve_tables
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task
+from fdvf_fast.engine.weights import Model, Terms, WeightSums, weight_sums, weighted_terms
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Fit, Influence, Method
-from fdvf_fast.methods.lanes import LOGGING_POLICY
-from fdvf_fast.methods.reach import sparse_notices
-from fdvf_fast.methods.sweep import Linear
-from fdvf_fast.methods.tabular import TabularFit, reach_of
-from fdvf_fast.methods.weights import Weighting, WeightSums
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Scope, Study, episode_lengths
+from fdvf_fast.methods.fit import Draft, Fit, Method
 
 # Past this mean log-weight, the fourth moments behind a standard error overflow.
 LARGEST_LOG_WEIGHT = 100.0
@@ -36,159 +35,72 @@ class Importance(Method):
     def label(self) -> str:
         return "w" * self.normalised + self.form
 
-    def fit(self, study: Study) -> list[Fit]:
-        return [self.fit_target(study, target) for target in study.targets]
+    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+        return self.draft(study, study.targets)
 
-    def fit_target(self, study: Study, target: Target) -> Fit:
-        if target is LOGGING_POLICY and self.form != "dr" and not study.dataset.censored.any():
-            key = study.new_key()
-            total = study.store.sum(_plain_returns, study.scope, key)
-            return Fit(self.label, total / study.episodes, Influence(key))
-        fitted = TabularFit.of(study, target) if self.form == "dr" else None
-        weighting = Weighting.of(study, target, None if fitted is None else _model(fitted))
-        log_discount = np.arange(study.steps) * np.log(max(study.discount, 1e-300))
+    def draft(
+        self, study: Study, targets: Sequence[Target], *, logger: bool = False
+    ) -> Task[Draft]:
+        """With `logger`, the last target is the logging policy, which the others are set
+        against."""
+        study.require_whole_horizon()
+        tables = (yield from solve_tables(study, targets)) if self.form == "dr" else None
+        terms: Terms = "returns" if self.form == "is" else "rewards"
+        terms = terms if tables is None else Model.of(study, tables)
+        sums = yield from weight_sums(study, targets, terms)
+        log_mean = sums.log_mass - np.log(study.mass[0])
+        overflows = (log_mean.max(0) > LARGEST_LOG_WEIGHT) & (not self.normalised)
+        normalised = overflows | self.normalised
+        log_factor = -np.where(normalised & (log_mean > -np.inf), log_mean, 0.0)
+        if self.form != "is":
+            log_factor += _log_discounts(study)[:, None]
+        value = (np.exp(log_factor + log_mean) * sums.mean_term).sum(0)
+        # The influence of a ratio of two means is centred on 0, and not on its value.
+        centre = np.where(normalised, 0.0, value)
+        if tables is not None:
+            value, centre = value + tables.value, centre + tables.value
+        kernel = partial(weighted_terms, targets, terms, log_factor, sums.mean_term * normalised)
+        influence = Influence(kernel, centre, against=np.full(len(targets), -1) if logger else None)
 
-        def plain_pass() -> tuple[str, WeightSums]:
-            key = study.new_key()
-            return key, WeightSums.of(study, weighting, key, log_discount, np.zeros(study.steps))
+        def fit(spread: Spread, lane: int) -> Fit:
+            mix = spread.mix(influence, lane)
+            findings, steps, size = weight_findings(study, sums, lane, whole=self.form == "is")
+            findings += [Kind.WEIGHTS_OVERFLOW(label=self.label)] * bool(overflows[lane])
+            if tables is not None:
+                # The residuals are those of the table's own rows, so they correct no empty cell.
+                reach = support.Reach.of(study, tables, lane)
+                findings += support.empty_cells(
+                    reach.unseen_decisions, reach.guess, spread.stderr(mix)
+                )
+            details = {"effective_sample_size": size}
+            return Fit(float(value[lane]), mix, findings, 0.0, steps, details, None, False, False)
 
-        plain_key, sums = study.shared(("weights", target.name, self.form == "dr"), plain_pass)
-        log_mean = sums.log_mass - np.log(study.episodes)
-        if not self.normalised and log_mean.max() > LARGEST_LOG_WEIGHT:
-            fit = replace(self, normalised=True).fit_target(study, target)
-            return replace(fit, method=self.label, notices=(*fit.notices, _overflow(self.label)))
-        log_norm = np.where(self.normalised & (log_mean > -np.inf), log_mean, 0.0)
-        key = study.new_key()
-        if self.form == "is":
-            arguments = study.scope, plain_key, key, float(log_norm[-1])
-            value = study.store.sum(_weigh_returns, *arguments, 0.0) / study.episodes
-            if self.normalised:
-                study.store.run(_weigh_returns, *arguments, value)
-        else:
-            value = float(np.exp(log_discount + log_mean - log_norm) @ sums.mean_term)
-            source = plain_key
-            if self.normalised:
-                source = study.new_key()
-                WeightSums.of(study, weighting, source, log_discount - log_norm, sums.mean_term)
-                if study.alive[-1] < study.episodes:
-                    rest = _later_terms(log_discount - log_norm, sums.mean_term)
-                    study.store.run(_centre_after_ending, study.scope, source, rest)
-            first_value = Linear.zero(1) if fitted is None else fitted.steps[0].value
-            value += (
-                study.store.sum(_add_start, study.scope, source, key, first_value) / study.episodes
-            )
-            if self.normalised:
-                study.store.drop(source)
-        counted = log_discount >= np.log(NEGLIGIBLE_DISCOUNT)
-        last = study.steps - 1 if self.form == "is" else int(np.flatnonzero(counted)[-1])
-        sizes = sums.effective_sample_size
-        size = float(sizes[last] if self.form == "is" else sizes[counted].min())
-        mean_weights = np.exp(np.minimum(log_mean, LARGEST_LOG_WEIGHT))
-        notices = tuple(_notices(study.episodes, size, mean_weights[last], sizes[last]))
-        if fitted is not None and not all(table.is_full for table in fitted.tables):
-            # The residuals are those of the table's own rows, so they correct no empty cell.
-            reach = reach_of(study, target)
-            notices += sparse_notices(study, reach.unseen_decisions, reach.guess, Influence(key))
-        return Fit(
-            self.label,
-            value,
-            Influence(key),
-            notices,
-            steps={"mean_weight": mean_weights, "effective_sample_size": sizes},
-            details={"effective_sample_size": size},
-            needs_memoryless_logging=False,
-            needs_memoryless_target=False,
+        return Draft(
+            [influence], lambda spread: [fit(spread, lane) for lane in range(len(targets))]
         )
 
 
-def _model(fitted: TabularFit) -> tuple[Floats, Floats]:
-    tables = [
-        np.hstack([step.value.coefficients, table.q, step.controls[:, 0], step.controls[:, 1]])
-        for step, table in zip(fitted.steps, fitted.tables, strict=True)
-    ]
-    return np.array(tables), np.array([step.inputs.imputed[0] for step in fitted.steps])
+def _log_discounts(study: Study) -> Floats:
+    return np.arange(study.steps) * np.log(max(study.discount, 1e-300))
 
 
-def _later_terms(log_factor: Floats, mean_term: Floats) -> Floats:
-    """Logs of the positive and negative parts of Σ exp(log_factor)·mean_term from each step on."""
-    with np.errstate(divide="ignore"):
-        parts = np.log(np.maximum([mean_term, -mean_term], 0)) + log_factor
-    parts = np.column_stack([parts, [-np.inf, -np.inf]])
-    return np.logaddexp.accumulate(parts[:, ::-1], axis=1)[:, ::-1]
-
-
-def _centre_after_ending(
-    shard: Shard, scratch: Scratch, scope: Scope, key: str, rest: Floats
-) -> None:
-    """An ended episode's weight stays in the normaliser of every later step."""
-    lengths = episode_lengths(scope.starts(shard))
-    positive, negative = np.exp(scratch.read(key + "log_weights") + rest[:, lengths])
-    scratch.write(key + "influence")[:, 0] -= positive - negative
-
-
-def _add_start(
-    shard: Shard, scratch: Scratch, scope: Scope, source: str, key: str, value: Linear
-) -> float:
-    influence = scratch.create(key, (shard.episodes, 1))
-    moments.predict(value.arrays(shard, scratch, scope, 0), influence)
-    total = float(influence.sum())
-    influence += scratch.read(source + "influence")
-    return total
-
-
-def _plain_returns(shard: Shard, scratch: Scratch, scope: Scope, key: str) -> float:
-    returns = scratch.create(key, (shard.episodes, 1))[:, 0]
-    reward = scope.reward(shard, scratch)
-    moments.add_returns(scope.starts(shard), reward, 0, scope.discount, returns)
-    return float(returns.sum())
-
-
-def _weigh_returns(
-    shard: Shard,
-    scratch: Scratch,
-    scope: Scope,
-    source: str,
-    key: str,
-    log_norm: float,
-    centre: float,
-) -> float:
-    _plain_returns(shard, scratch, scope, key)
-    influence = scratch.write(key)[:, 0]
-    influence -= centre
-    influence *= np.exp(scratch.read(source + "log_weights") - log_norm)
-    return float(influence.sum())
-
-
-def _overflow(label: str) -> Notice:
-    return Notice(
-        "weights_overflow",
-        f"The weights are too large to add up, so the value given for {label} is that of w{label}.",
-        "Weights should average 1: check the propensities.",
-        unreliable=True,
-    )
-
-
-def _notices(episodes: int, size: float, mean_weight: float, last_size: float) -> list[Notice]:
-    notices = []
+def weight_findings(
+    study: Study, sums: WeightSums, lane: int, *, whole: bool = False
+) -> tuple[list[Finding], dict[str, Floats], float]:
+    """With the readings by step, and the effective sample size: of the last step if the `whole`
+    return is weighed at once, or else of the worst step that counts."""
+    counted = _log_discounts(study) >= np.log(NEGLIGIBLE_DISCOUNT)
+    last = study.steps - 1 if whole else int(np.flatnonzero(counted)[-1])
+    sizes, episodes = sums.effective_sample_size[:, lane], float(study.census.effective[0])
+    size = float(sizes[last] if whole else sizes[counted].min())
+    means = np.exp(np.minimum(sums.log_mass[:, lane] - np.log(study.mass[0]), LARGEST_LOG_WEIGHT))
+    findings = []
     if size < max(min(ENOUGH_EFFECTIVE_EPISODES, episodes / 4), min(10, episodes - 0.5)):
-        notices.append(
-            Notice(
-                "low_effective_sample",
-                f"The weights rest on {size:.3g} effective episodes of {episodes:,}.",
-                'Use method="auto", a shorter horizon, or a target nearer the logging policy.',
-                unreliable=True,
-            )
-        )
-    elif abs(mean_weight - 1) > 0.02 + 4 * mean_weight * np.sqrt(
-        max(1 / last_size - 1 / episodes, 0)
-    ):
-        notices.append(
-            Notice(
-                "weights_off_one",
-                f"The weights average {mean_weight:.3g} and should average 1, so the log lacks "
-                "episodes that matter to the target, or the propensities are wrong.",
-                'Check the propensities, and use method="auto".',
-                unreliable=True,
-            )
-        )
-    return notices
+        findings.append(Kind.FEW_EFFECTIVE(size=size, episodes=study.episodes))
+    elif abs(means[last] - 1) > 0.02 + 4 * means[last] * _ratio_noise(study, sizes[last]):
+        findings.append(Kind.WEIGHTS_OFF_ONE(mean=means[last]))
+    return findings, {"mean_weight": means, "effective_sample_size": sizes}, size
+
+
+def _ratio_noise(study: Study, size: float) -> float:
+    return float(np.sqrt(max(1 / size - 1 / study.census.effective[0], 0)))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.results.wording import shortened
+from fdvf_fast.wording import shortened
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREY, FAINT = "#0072b2", "#d55e00", "#7a828c", "#e6e8eb"

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from fdvf_fast.errors import Notice
 from fdvf_fast.results import summary
 from fdvf_fast.results.plain import plain
-from fdvf_fast.results.wording import counted
+from fdvf_fast.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

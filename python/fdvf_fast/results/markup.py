@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TypeAlias
 
-from fdvf_fast.results.wording import printable
+from fdvf_fast.wording import printable
 
 
 class Html(str):

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.methods.lanes import LOGGING_POLICY
+from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.results.charts import BLUE, GREY, RED, Chart, Intervals, Lines, Row
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.estimate import Estimate, confidence_interval
 from fdvf_fast.results.summary import baseline_name
-from fdvf_fast.results.wording import percent
+from fdvf_fast.wording import percent
 
 _WEIGHTS = {
     "weight_second_moment": "mean squared weight (1 on-policy)",

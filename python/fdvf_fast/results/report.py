@@ -8,7 +8,7 @@ from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.images import inline_figure
 from fdvf_fast.results.markup import Content, Html, joined, tag
-from fdvf_fast.results.wording import counted, number, percent, span
+from fdvf_fast.wording import counted, number, percent, span
 
 MOST_CHARTED = 12
 """Estimates past this many get their tables only, to keep the page light."""

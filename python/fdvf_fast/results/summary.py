@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fdvf_fast.errors import Notice
-from fdvf_fast.methods.lanes import LOGGING_POLICY
+from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.results.markup import Html, tag
 from fdvf_fast.results.table import Column, Table
-from fdvf_fast.results.wording import counted, number, percent, printable, span
+from fdvf_fast.wording import counted, number, percent, printable, span
 
 if TYPE_CHECKING:
     from fdvf_fast.results.decision import Decision

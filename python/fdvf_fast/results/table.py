@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fdvf_fast.results.markup import Html, tag
-from fdvf_fast.results.wording import printable, width
+from fdvf_fast.wording import printable, width
 
 
 class Column(NamedTuple):

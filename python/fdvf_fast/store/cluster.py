@@ -1,21 +1,17 @@
 """Passes on workers, each of which keeps a share of the log in a store of its own.
 
-A round is one task a share. The driver remembers how each share was read and the passes that have
-changed it. A worker that lacks a share, or holds one that a failed task left half changed, is sent
-all of that and rebuilds it.
+A round is one task a share. No pass changes a share, so a worker that lacks one needs only the few
+steps by which it was read.
 """
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, Concatenate
+from typing import Any
 
-from fdvf_fast.logs.reading import Share, Summary, read_share
 from fdvf_fast.store.local import LocalStore
-from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.space import BUDGET_VARIABLE
-from fdvf_fast.store.store import Arguments, Result, Scratch, Store, add_up
+from fdvf_fast.store.store import Job, Result, Store, merged
 from fdvf_fast.store.workers import Shelf, WorkerLostError, Workers
 
 _ATTEMPTS = 5
@@ -23,126 +19,67 @@ _ATTEMPTS = 5
 
 @dataclass(frozen=True)
 class _Order:
-    """Bring a share from the state `after` (None: from nothing) to the state `number`."""
+    """Run commands on a share in the state `before` (None: from nothing), which leaves it
+    `after`."""
 
     share: int
-    after: int | None
-    number: int
+    before: int | None
+    after: int
     commands: list[bytes]
 
 
-@dataclass(frozen=True)
-class _Reply:
-    result: Any
-    changed: bool
-
-
-def _execute(shelf: Shelf, order: _Order) -> _Reply | None:
+def _execute(shelf: Shelf, order: _Order) -> tuple[Any] | None:
     """Runs on a worker. None says that it does not hold the share in the right state."""
-    store = shelf.take(order.share, order.after)
+    store = shelf.take(order.share, order.before)
     if store is None:
         return None
     try:
         for command in order.commands:
-            store.take_changed()
-            function, args, kwargs = pickle.loads(command)
-            result = function(store, *args, **kwargs)
+            function, args = pickle.loads(command)
+            result = function(store, *args)
     except BaseException:
         store.close()
         raise
-    reply = _Reply(result, store.take_changed())
-    shelf.put(order.share, order.number, store)
-    return reply
-
-
-def _map(
-    store: LocalStore, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> list[Any]:
-    return list(store.map(function, *args, **kwargs))
-
-
-def _sum(
-    store: LocalStore, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> list[Any]:
-    return [store.sum(function, *args, **kwargs)] if store.shards else []
-
-
-def _run(store: LocalStore, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    store.run(function, *args, **kwargs)
+    shelf.put(order.share, order.after, store)
+    return (result,)
 
 
 class ClusterStore(Store):
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._shares: Sequence[Share] = ()
-        self._history: list[bytes] = []
-        self._state: int | None = None
-        self._rounds = 0
+        self._readings: list[bytes] = []
+        self._preparations: list[bytes] = []
+        self._state = 0
 
-    def read(self, shares: Sequence[Share]) -> list[Summary]:
-        """Has each share read, in place of whatever was held before."""
-        self._shares, self._history, self._state = shares, [], None
-        return [reply.result for reply in self._round([])]
+    def read(self, command: Callable[..., Result], shares: Sequence[object]) -> list[Result]:
+        """Fills a store with each share, by `command(store, share)`, in place of what was held."""
+        self._readings = [self._workers.dumps((command, (share,))) for share in shares]
+        self._preparations = []
+        return self._round([], None, self._state + 1)
 
-    def each(
-        self,
-        command: Callable[Concatenate[LocalStore, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> list[Result]:
-        """Runs a command on the store of every share."""
-        # Pickled now, because the caller may go on to change its arrays.
-        message = self._workers.dumps((command, args, kwargs))
-        replies = self._round([message])
-        if any(reply.changed for reply in replies):
-            self._history.append(message)
-        return [reply.result for reply in replies]
+    def prepare(self, command: Callable[..., object], *args: Any) -> None:
+        message = self._workers.dumps((command, args))
+        self._round([message], self._state, self._state + 1)
+        self._preparations.append(message)
 
-    def map(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Iterator[Result]:
-        return chain.from_iterable(self.each(_map, function, *args, **kwargs))
-
-    def run(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], object],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> None:
-        self.each(_run, function, *args, **kwargs)
-
-    def sum(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        total: Result = add_up(chain.from_iterable(self.each(_sum, function, *args, **kwargs)))
+    def reduce(self, job: Job[Result]) -> Result:
+        message = self._workers.dumps((LocalStore.reduce, (job,)))
+        total: Result = merged(self._round([message], self._state, self._state))
         return total
 
-    def _round(self, commands: list[bytes]) -> list[_Reply]:
-        self._rounds += 1
-
-        def submit(share: int, after: int | None) -> None:
-            steps = commands
-            if after is None:
-                reading = self._workers.dumps((read_share, (self._shares[share],), {}))
-                steps = [reading, *self._history, *commands]
-            self._workers.submit(share, _execute, _Order(share, after, self._rounds, steps))
-
-        replies: dict[int, _Reply] = {}
+    def _round(self, commands: list[bytes], before: int | None, after: int) -> list[Any]:
+        replies: dict[int, Any] = {}
         errors: list[Exception] = []
-        waiting, after = list(range(len(self._shares))), self._state
+        waiting = list(range(len(self._readings)))
         for _ in range(_ATTEMPTS):
             for share in waiting:
-                submit(share, after)
+                rebuilding = [self._readings[share], *self._preparations] * (before is None)
+                order = _Order(share, before, after, rebuilding + commands)
+                self._workers.submit(share, _execute, order)
             for share in waiting:
                 try:
                     if (reply := self._workers.result(share)) is not None:
-                        replies[share] = reply
+                        (replies[share],) = reply
                 except WorkerLostError:
                     continue
                 except Exception as error:
@@ -150,9 +87,9 @@ class ClusterStore(Store):
                     errors.append(error)
             if errors:
                 raise errors[0]
-            waiting, after = [share for share in waiting if share not in replies], None
+            waiting, before = [share for share in waiting if share not in replies], None
             if not waiting:
-                self._state = self._rounds
+                self._state = after
                 return [replies[share] for share in sorted(replies)]
         raise WorkerLostError(
             f"{_ATTEMPTS} workers in a row were lost with the same share of the log. "

@@ -2,30 +2,28 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.space import Slot, Space
-from fdvf_fast.store.store import Arguments, Result, Scratch, Store
+from fdvf_fast.store.space import Space
+from fdvf_fast.store.store import Job, Result, Store, merged
 from fdvf_fast.threads import ordered_map, thread_count
 
 Item = TypeVar("Item")
 Field = tuple[str, int | str | None]
 
 
-class Part(Scratch):
-    """A shard and its scratch arrays, as slots of a space."""
+class Part:
+    """A shard whose arrays are slots of a space."""
 
     def __init__(self, space: Space, shard: Shard) -> None:
-        self._space = space
-        self._scratch: dict[str, Slot] = {}
+        self._space, self._segment = space, shard.segment
         self._fields = {field: space.keep(array) for field, array in _fields(shard).items()}
         self._shard: Shard | None = None
-        self.changed = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_shard": None}
@@ -36,12 +34,12 @@ class Part(Scratch):
             arrays = {field: self._space.view(slot).view() for field, slot in self._fields.items()}
             for array in arrays.values():
                 array.flags.writeable = False
-            self._shard = _assembled(arrays)
+            self._shard = _assembled(arrays, self._segment)
         return self._shard
 
     def replace(self, shard: Shard) -> None:
         old, new = _fields(self.shard), _fields(shard)
-        self._shard, self.changed = None, True
+        self._shard, self._segment = None, shard.segment
         for field in old:
             if new.get(field) is not old[field]:
                 self._space.free(self._fields.pop(field))
@@ -50,30 +48,7 @@ class Part(Scratch):
                 self._fields[field] = self._space.keep(new[field])
 
     def rest(self) -> None:
-        self._space.rest([*self._fields.values(), *self._scratch.values()])
-
-    def create(
-        self, key: str, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64
-    ) -> NDArray[Any]:
-        if key in self._scratch:
-            self._space.free(self._scratch.pop(key))
-        self._scratch[key] = self._space.zeros(shape, dtype)
-        return self.write(key)
-
-    def read(self, key: str) -> NDArray[Any]:
-        # A write through it would be left out when a lost worker's passes are run again.
-        array = self._space.view(self._scratch[key]).view()
-        array.flags.writeable = False
-        return array
-
-    def write(self, key: str) -> NDArray[Any]:
-        self.changed = True
-        return self._space.view(self._scratch[key])
-
-    def drop(self, prefix: str) -> None:
-        for key in [key for key in self._scratch if key.startswith(prefix)]:
-            self.changed = True
-            self._space.free(self._scratch.pop(key))
+        self._space.rest(self._fields.values())
 
 
 def _fields(shard: Shard) -> dict[Field, NDArray[Any]]:
@@ -84,8 +59,8 @@ def _fields(shard: Shard) -> dict[Field, NDArray[Any]]:
     return fields | {("columns", key): array for key, array in shard.columns.items()}
 
 
-def _assembled(fields: dict[Field, NDArray[Any]]) -> Shard:
-    plain: dict[str, Any] = {"row_propensity": None}
+def _assembled(fields: dict[Field, NDArray[Any]], segment: int) -> Shard:
+    plain: dict[str, Any] = {"row_propensity": None, "segment": segment}
     plain |= {name: array for (name, key), array in fields.items() if key is None}
     metrics = sum(name == "rewards" for name, _ in fields)
     return Shard(
@@ -110,7 +85,7 @@ class LocalStore(Store):
         self.report: Callable[[int], None] = _never
         """Called with the rows read, and with 0 between shards; it may raise to stop the work."""
         self._threaded = threaded
-        self._parts: list[Part] = []
+        self._blocks: list[list[Part]] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"report": _never}
@@ -132,53 +107,39 @@ class LocalStore(Store):
         return ordered_map(task, items, thread_count() if large else None)
 
     def add(self, part: Part) -> None:
-        self._parts.append(part)
+        self._blocks.append([part])
 
-    def each(
-        self,
-        command: Callable[Concatenate["LocalStore", Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> list[Result]:
-        """Runs a command on every process's store, of which this is the only one."""
-        return [command(self, *args, **kwargs)]
+    def prepare(self, command: Callable[..., object], *args: Any) -> None:
+        """A step of reading: `command(store, *args)`, on the store of every process."""
+        command(self, *args)
 
-    def map(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Iterator[Result]:
-        return self._visit(lambda part: function(part.shard, part, *args, **kwargs))
+    def reduce(self, job: Job[Result]) -> Result:
+        total: Result = merged(self._visit(lambda parts: job([part.shard for part in parts])))
+        return total
 
-    def rewrite(self, function: Callable[..., Shard], *args: Any) -> None:
-        """A pass that replaces each shard with what it returns."""
-        for _ in self._visit(lambda part: part.replace(function(part.shard, part, *args))):
-            pass
+    def rewrite(self, function: Callable[..., Shard | list[Shard]], *args: Any) -> None:
+        """Replaces each shard with the one or more that `function(shard, *args)` gives."""
 
-    def _visit(self, task: Callable[[Part], Result]) -> Iterator[Result]:
-        def visit(part: Part) -> Result:
+        def rewrite(parts: list[Part]) -> None:
+            for part in list(parts):
+                made = function(part.shard, *args)
+                first, *others = made if isinstance(made, list) else [made]
+                parts += [Part(self.space, shard) for shard in others]
+                part.replace(first)
+
+        merged(self._visit(rewrite))
+
+    def _visit(self, task: Callable[[list[Part]], Result]) -> Iterator[Result]:
+        def visit(parts: list[Part]) -> Result:
             self.report(0)
             try:
-                return task(part)
+                return task(parts)
             finally:
-                part.rest()
+                for part in parts:
+                    part.rest()
 
-        if len(self._parts) == 1:
-            return iter([visit(self._parts[0])])
-        return self.on_threads(visit, self._parts)
-
-    @property
-    def shards(self) -> int:
-        return len(self._parts)
-
-    def take_changed(self) -> bool:
-        """Whether a pass has changed anything since this was last asked."""
-        changed = any(part.changed for part in self._parts)
-        for part in self._parts:
-            part.changed = False
-        return changed
+        return (map if len(self._blocks) == 1 else self.on_threads)(visit, self._blocks)
 
     def close(self) -> None:
-        self._parts = []
+        self._blocks = []
         self.space.close()

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Flags, Integers
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch, Store
+from fdvf_fast.store.store import Store
 
 
 def row_steps(shard: Shard) -> Integers:
@@ -25,10 +25,10 @@ def first_marked(store: Store, marks: Flags) -> tuple[int, int, int] | None:
     """The step, cell and episode hash of a row whose entry is true, if there is one."""
     if not marks.any():
         return None
-    return next(filter(None, list(store.map(_first_marked, marks))), None)
+    return next(filter(None, store.map(_first_marked, marks)), None)
 
 
-def _first_marked(shard: Shard, scratch: Scratch, marks: Flags) -> tuple[int, int, int] | None:
+def _first_marked(shard: Shard, marks: Flags) -> tuple[int, int, int] | None:
     marked = at_rows(marks, shard)
     row = int(marked.argmax())
     if not marked[row]:

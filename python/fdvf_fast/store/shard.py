@@ -1,6 +1,6 @@
 """A block of validated, coded episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Codes, Flags, Floats, Integers
+
+_BY_ROW = ("cell", "row_propensity")
+_BY_EPISODE = ("episode_hash", "censored", "weight", "cluster_hash")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Shard:
     """Further per-row columns: float64 numbers, or codes of labels."""
     cell_propensity: Floats | None = None
     """Per cell, where all its rows share one. That halves the shard, and spares a division."""
+    weight: Floats | None = None
+    """Per episode, with a mean of 1 over the log."""
+    cluster_hash: NDArray[np.uint64] | None = None
+    segment: int = 0
+    """The one that all its episodes are in."""
 
     @property
     def steps(self) -> int:
@@ -66,3 +74,78 @@ class Shard:
     def lengths(self, episodes: Integers) -> Integers:
         """The number of steps of each of these episodes."""
         return np.searchsorted(-np.diff(self.starts), -episodes, side="left").astype(np.int64)
+
+    def places(self) -> tuple[Integers, Integers]:
+        """Each row's step and episode."""
+        return ragged_indices(np.diff(self.starts))
+
+    def first_steps(self, steps: int) -> "Shard":
+        """As if it had been read up to this horizon. Its arrays keep their later rows."""
+        if self.steps < steps:
+            return self
+        censored = self.censored
+        if censored is not None:
+            censored = censored & (np.arange(self.episodes) >= self.alive(steps - 1))
+        return replace(self, starts=self.starts[: steps + 1], censored=censored)
+
+    def take(self, episodes: Integers) -> "Shard":
+        """A copy of some episodes, which must be given longest first."""
+        alive = np.searchsorted(-self.lengths(episodes), -np.arange(self.steps))
+        alive = alive[alive > 0]
+        step, place = ragged_indices(alive)
+        rows = self.starts[step] + episodes[place]
+        taken: dict[str, Any] = {
+            name: array.take(rows if name in _BY_ROW else episodes)
+            for name in _BY_ROW + _BY_EPISODE
+            if (array := getattr(self, name)) is not None
+        }
+        return replace(
+            self,
+            starts=np.append(0, np.cumsum(alive)),
+            rewards=tuple(reward.take(rows) for reward in self.rewards),
+            columns={key: column.take(rows, axis=0) for key, column in self.columns.items()},
+            **taken,
+        )
+
+    @staticmethod
+    def joined(shards: Sequence["Shard"]) -> "Shard":
+        """The episodes of all, with those of one length in order of hash."""
+        lengths = np.concatenate([shard.lengths(np.arange(shard.episodes)) for shard in shards])
+        order = np.lexsort((np.concatenate([shard.episode_hash for shard in shards]), -lengths))
+        alive = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
+        starts = np.append(0, np.cumsum(alive))
+        ranks = np.split(np.argsort(order), np.cumsum([shard.episodes for shard in shards])[:-1])
+        places = zip(map(Shard.places, shards), ranks, strict=True)
+        rows = [starts[step] + rank[episode] for (step, episode), rank in places]
+
+        def by_row(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
+            first, *others = parts
+            whole = np.empty((starts[-1], *first.shape[1:]), first.dtype)
+            for own, part in zip(rows, (first, *others), strict=True):
+                whole[own] = part
+            return whole
+
+        def by_episode(name: str) -> Any:
+            parts = [getattr(shard, name) for shard in shards]
+            if all(part is None for part in parts):
+                return None
+            pairs = zip(shards, parts, strict=True)
+            filled = [
+                np.zeros(shard.episodes, bool) if part is None else part for shard, part in pairs
+            ]
+            return np.concatenate(filled)[order]
+
+        return Shard(
+            starts,
+            by_row(shard.cell for shard in shards),
+            tuple(map(by_row, zip(*(shard.rewards for shard in shards), strict=True))),
+            by_row(shard.propensity() for shard in shards),
+            columns={key: by_row(s.columns[key] for s in shards) for key in shards[0].columns},
+            **{name: by_episode(name) for name in _BY_EPISODE},
+        )
+
+
+def ragged_indices(sizes: Integers) -> tuple[Integers, Integers]:
+    """For runs of the given sizes, end to end: each entry's run, and its place in the run."""
+    run = np.repeat(np.arange(len(sizes)), sizes)
+    return run, np.arange(len(run)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

@@ -25,7 +25,7 @@ _CACHE_LINE = 64
 
 
 def memory_budget(input_bytes: int = 0) -> int:
-    """The bytes of shards and scratch kept in memory: by default, at least an input frame's."""
+    """The bytes of shards kept in memory: by default, at least an input frame's."""
     setting = os.environ.get(BUDGET_VARIABLE, "")
     if not setting:
         return max(_DEFAULT_BUDGET, input_bytes)
@@ -70,7 +70,7 @@ class Space:
         self._free_bytes, self._folder = budget, folder
         self._segments: list[tuple[str, int]] = []
         self.keep_on_disk = False
-        """Whether `keep` leaves the budget to `zeros`."""
+        """Whether all but the smallest arrays go to disk, whatever the budget."""
         self._used = 0
         self._open()
 
@@ -119,12 +119,6 @@ class Space:
         self.view(extent)[...] = array
         self.rest([extent])
         return extent
-
-    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Slot:
-        shape, dtype = tuple(map(int, np.atleast_1d(shape))), np.dtype(dtype)
-        if self._reserve(math.prod(shape) * dtype.itemsize):
-            return np.zeros(shape, dtype)
-        return self._allocate(shape, dtype)
 
     def view(self, slot: Slot) -> NDArray[Any]:
         if isinstance(slot, np.ndarray):

@@ -1,98 +1,59 @@
-"""Passes: mapping a function over shards, wherever they are kept."""
+"""Passes: adding up a function of shards, wherever they are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, Concatenate, ParamSpec, TypeVar
-
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from fdvf_fast.store.shard import Shard
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-
-class Scratch:
-    """A shard's working arrays, kept from one pass to the next.
-
-    A pass must not hold on to an array after it returns: the store may move it.
-    """
-
-    def __init__(self) -> None:
-        self._arrays: dict[str, NDArray[Any]] = {}
-
-    def create(
-        self, key: str, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64
-    ) -> NDArray[Any]:
-        """A new array of zeros, to be written in this pass."""
-        self._arrays[key] = np.zeros(shape, dtype)
-        return self._arrays[key]
-
-    def read(self, key: str) -> NDArray[Any]:
-        return self._arrays[key]
-
-    def write(self, key: str) -> NDArray[Any]:
-        """An existing array, to be changed in place."""
-        return self._arrays[key]
-
-    def drop(self, prefix: str) -> None:
-        for key in [key for key in self._arrays if key.startswith(prefix)]:
-            del self._arrays[key]
+Job = Callable[[Sequence[Shard]], Result]
+"""A function of the shards of one block of the log: one shard, or one for each segment."""
 
 
 class Store(ABC):
-    """Shards with their scratch space.
+    """Shards that never change once the log is read.
 
-    A pass is a module-level function of (shard, scratch, *arguments). Its arguments and result
-    must pickle, and it must depend on nothing else, so that a cluster can run it again.
+    A job and its result must pickle, and it must depend on nothing else, so that a worker can run
+    it, or run it again.
     """
 
     @abstractmethod
-    def map(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Iterator[Result]:
-        """Each shard's result, in shard order. Consume it fully before the next pass."""
+    def reduce(self, job: Job[Result]) -> Result:
+        """The `merged` results of all blocks. They merge in order, so sums never vary."""
 
-    def run(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], object],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> None:
-        """A pass that only changes the scratch space."""
-        for _ in self.map(function, *args, **kwargs):
-            pass
-
-    def sum(
-        self,
-        function: Callable[Concatenate[Shard, Scratch, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        """Adds fresh arrays, numbers, or lists of them, in shard order, so sums never vary."""
-        return add_up(self.map(function, *args, **kwargs))
-
-    def drop(self, prefix: str) -> None:
-        self.run(_drop, prefix)
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        """`function(shard, *args)` for each shard."""
+        return self.reduce(partial(_each, function, args))
 
 
-def add_up(results: Iterator[Result]) -> Result:
-    total = next(results)
+class HeldStore(Store):
+    """One small shard, in memory."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+
+    def reduce(self, job: Job[Result]) -> Result:
+        return job([self.shard])
+
+
+def _each(function: Callable[..., Result], args: Any, shards: Sequence[Shard]) -> list[Result]:
+    return [function(shard, *args) for shard in shards]
+
+
+def merged(results: Iterable[Any]) -> Any:
+    """Tuples merge entry by entry, None is nothing, and all else merges by `+=`."""
+    total = None
     for result in results:
-        total = _add(total, result)
+        total = _merged(total, result)
     return total
 
 
-def _add(total: Any, part: Any) -> Any:
-    if isinstance(total, list | tuple):
-        return type(total)(_add(left, right) for left, right in zip(total, part, strict=True))
+def _merged(total: Any, part: Any) -> Any:
+    if total is None or part is None:
+        return part if total is None else total
+    if isinstance(total, tuple):
+        return tuple(_merged(*pair) for pair in zip(total, part, strict=True))
     total += part
     return total
-
-
-def _drop(shard: Shard, scratch: Scratch, prefix: str) -> None:
-    scratch.drop(prefix)

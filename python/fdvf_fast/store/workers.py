@@ -135,11 +135,14 @@ class _DaskWorkers(Workers):
         self._homes: dict[int, str] = {}
         self._tasks: dict[int, Any] = {}
         self._results: dict[int, concurrent.futures.Future[Any]] = {}
+        self._lure: Any = None
         self._threads = self._living()
         self.count = len(self._threads)
 
     def _living(self) -> dict[str, int]:
         if not self._client.nthreads():
+            # An adaptive cluster starts workers only for tasks, and keeps those that hold results.
+            self._lure = self._client.submit(os.getpid, pure=False)
             try:
                 self._client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
             except TimeoutError as error:
@@ -188,11 +191,23 @@ class _Call:
         return self._function(*self._args)
 
 
+_forked_from: list[int] = []
+"""The processes that this one is a fork of, made after they had imported the library."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forked_from.append(os.getppid()))
+
+
 @dataclass(frozen=True)
 class _FolderShelf(Shelf):
     folder: Path
+    caller: int
 
     def take(self, share: int, state: int | None) -> LocalStore | None:
+        if self.caller in _forked_from:
+            raise InputError(
+                "The executor's workers are forks of this process, in which polars would hang. "
+                'Pass ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+            )
         if not self.folder.is_dir():
             raise InputError(
                 f"A worker cannot see {self.folder}. Point TMPDIR at a folder that all the "
@@ -238,7 +253,8 @@ class _PoolWorkers(Workers):
         return pickle.dumps(command, pickle.HIGHEST_PROTOCOL)
 
     def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
-        self._tasks[share] = self._executor.submit(function, _FolderShelf(self._folder), order)
+        shelf = _FolderShelf(self._folder, os.getpid())
+        self._tasks[share] = self._executor.submit(function, shelf, order)
 
     def result(self, share: int) -> Any:
         while not _is_done(self._tasks[share]):

@@ -18,7 +18,6 @@ from fdvf_fast.logs.dataset import Dataset, Vocabulary
 from fdvf_fast.logs.load import load
 from fdvf_fast.model.checks import whole_number
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
 from fdvf_fast.theory.logs import cell_codes, check_whole_futures, paths_only
 from fdvf_fast.theory.matrices import MAX_BYTES, Columns, PathMatrix, columns_of
 from fdvf_fast.theory.setting import Setting
@@ -168,14 +167,14 @@ def _wanted_steps(steps: Iterable[int] | None, dataset: Dataset) -> set[int]:
     return {whole_number("a step", step, 0, dataset.steps - 1) for step in given}
 
 
-def _copied(shard: Shard, scratch: Scratch, with_states: bool) -> tuple[Any, list[Codes]]:
+def _copied(shard: Shard, with_states: bool) -> tuple[Any, list[Codes]]:
     columns = [shard.cell, shard.columns[_STATE]] if with_states else [shard.cell]
     return np.array(shard.starts), [np.array(column) for column in columns]
 
 
 def _by_step(dataset: Dataset, *, with_states: bool) -> tuple[list[Codes], list[Codes]]:
     """The cells and the states of each step, over all shards, with the longest episodes first."""
-    parts = list(dataset.store.map(_copied, with_states))
+    parts = dataset.store.map(_copied, with_states)
     starts = np.append(0, np.cumsum(dataset.alive))
     merged = [np.empty(starts[-1], column.dtype) for column in parts[0][1]]
     # Episodes of one length stay together, in the order of their shards.

@@ -17,7 +17,6 @@ from fdvf_fast.logs.logs import Logs, as_list
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
 from fdvf_fast.theory.setting import Setting
 from fdvf_fast.theory.sweeps import CellCodes
 
@@ -79,7 +78,7 @@ def evaluate_rows(
         return rows.with_columns(data.labels[key].gather(rows[key]).alias(key) for key in keys)
 
 
-def _rows(shard: Shard, scratch: Scratch, function: RowFunction, codes: CellCodes) -> pl.DataFrame:
+def _rows(shard: Shard, function: RowFunction, codes: CellCodes) -> pl.DataFrame:
     values, possible = np.empty(len(shard.cell)), np.empty(len(shard.cell), bool)
     for step, part, vectors in function(shard, codes):
         values[shard.rows(step)], possible[shard.rows(step)] = part, vectors.any(axis=1)

@@ -2,10 +2,10 @@
 
 mod arrays;
 mod data;
+mod engine;
 mod learn;
 mod loss;
 mod model;
-mod moments;
 mod theory;
 
 use pyo3::prelude::*;
@@ -16,10 +16,10 @@ type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let parts: [(&str, Register); 6] = [
         ("data", data::register),
+        ("engine", engine::register),
         ("learn", learn::register),
         ("loss", loss::register),
         ("model", model::register),
-        ("moments", moments::register),
         ("theory", theory::register),
     ];
     for (name, register) in parts {

@@ -1,10 +1,16 @@
 //! The kernels of fdvf_fast. Nothing here knows about Python.
 
 pub mod data;
+pub mod features;
+pub mod influence;
+pub mod kernels;
 pub mod learn;
 pub mod loss;
 pub mod model;
 pub mod moments;
 pub mod shard;
 pub mod simd;
+pub mod solve;
 pub mod theory;
+
+pub use fdvf_linalg::Matrix;

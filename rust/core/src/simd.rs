@@ -1,12 +1,13 @@
 //! Run-time choice of vector instructions.
 //!
-//! No operation is fused or reordered, so the portable code and the AVX2 code give the same bits.
+//! Both fuse and order their operations alike, so the portable and the AVX2 code give the same bits.
 
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::LazyLock;
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+pub mod octet;
 mod portable;
 
 #[cfg(target_arch = "x86_64")]
@@ -46,6 +47,8 @@ pub trait Quad:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     fn array(self) -> [f64; 4];
+    /// `self·factor + total`, rounded once.
+    fn mul_add(self, factor: Self, total: Self) -> Self;
     /// The larger of each pair, or `other` where either is NaN.
     fn max(self, other: Self) -> Self;
     /// `[a0, b0, a2, b2]` and `[a1, b1, a3, b3]`.
@@ -92,4 +95,9 @@ pub fn vectorised<T>(kernel: impl FnOnce() -> T) -> T {
         Some(simd) => simd.run(kernel),
         None => kernel(),
     }
+}
+
+/// Hints that all of `values` will be read soon, in an order that the processor cannot foresee.
+pub fn prefetch<T>(values: &[T]) {
+    with_simd!(simd => values.iter().step_by(64 / size_of::<T>()).for_each(|value| simd.prefetch(value, 0)))
 }

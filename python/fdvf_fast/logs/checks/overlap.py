@@ -5,8 +5,9 @@ known to give it probability 0, propensities that leave no probability over for 
 without it than the rarest logged action would allow.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from fdvf_fast.policies.tables import Distributions
 from fdvf_fast.sources.labels import intern_arrays
 from fdvf_fast.store.lookup import at_rows, first_marked
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch, Store
+from fdvf_fast.store.store import Store, merged
 
 _NEGLIGIBLE = 1e-4
 """A share of the target's probability too small to move its value."""
@@ -70,7 +71,7 @@ class Overlap:
         total, trials = np.array([count @ weights]), np.array([count.sum()])
         average = f"importance weights average {total[0] / trials[0]:.3g}, not 1"
         notices = []
-        if not chance.any() and not self.store.sum(_matches, target, self.cells.forced):
+        if not chance.any() and not any(self.store.map(_matches, target, self.cells.forced)):
             remedy = "Check that the policy and the log spell their actions alike."
             notices.append(
                 Notice("no_match", f"{title} takes no logged row's action.", remedy, True)
@@ -131,7 +132,7 @@ class Overlap:
     def _lost_by_counts(self, target: Target) -> str | None:
         if target.table is None or not self.counted_on_observation:
             return None
-        lost = self.store.sum(_lost_weight, target.table) / self.episodes
+        lost = sum(self.store.map(_lost_weight, target.table)) / self.episodes
         if lost <= 0.01:
             return None
         return (
@@ -222,11 +223,8 @@ class Overlap:
     @cached_property
     def _coverage(self) -> _Coverage:
         cells = self.cells
-        parts = self.store.map(_ranges, cells.vocabulary.cells)
-        rows, least, greatest = next(parts)
-        for part in parts:
-            rows, least = rows + part[0], np.minimum(least, part[1])
-            greatest = np.maximum(greatest, part[2])
+        ranges = self.store.reduce(partial(_ranges, cells.vocabulary.cells))
+        rows, least, greatest = ranges.rows, ranges.least, ranges.greatest
         single = bool(np.all(greatest - least <= 1e-9 * least)) and _repeated(rows, least)
         actions = np.bincount(cells.action, rows * ~cells.forced)
         return _Coverage(
@@ -243,15 +241,29 @@ def _repeated(counts: Floats, propensity: Floats) -> bool:
     return bool((counts - 1) @ (1 - propensity) >= _MANY)
 
 
-def _ranges(shard: Shard, scratch: Scratch, cells: int) -> Floats:
-    return _native.data.ranges(shard.cell, shard.propensity(), cells).reshape(cells, 3).T
+@dataclass(frozen=True)
+class _Ranges:
+    """For each cell: its rows, and their least and greatest propensity."""
+
+    rows: Floats
+    least: Floats
+    greatest: Floats
+
+    def __add__(self, other: "_Ranges") -> "_Ranges":
+        least = np.minimum(self.least, other.least)
+        return _Ranges(self.rows + other.rows, least, np.maximum(self.greatest, other.greatest))
 
 
-def _matches(shard: Shard, scratch: Scratch, target: Target, forced: Flags) -> int:
+def _ranges(cells: int, shards: Sequence[Shard]) -> _Ranges:
+    found = (_native.data.ranges(shard.cell, shard.propensity(), cells) for shard in shards)
+    return merged(_Ranges(*part.reshape(cells, 3).T) for part in found)
+
+
+def _matches(shard: Shard, target: Target, forced: Flags) -> int:
     table = target.table
     chance = shard.columns[str(target.column)] if table is None else at_rows(table, shard)
     return int(np.count_nonzero(chance * ~forced[shard.cell]))
 
 
-def _lost_weight(shard: Shard, scratch: Scratch, table: Floats) -> float:
+def _lost_weight(shard: Shard, table: Floats) -> float:
     return float(np.sum(1 - at_rows(table, shard) / shard.propensity()))

@@ -12,7 +12,7 @@ from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.logs.vocabulary import Cells
 from fdvf_fast.sources.labels import Indices, intern_arrays
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch, Store
+from fdvf_fast.store.store import Store
 
 _ROWS = 1 << 16
 _LEAST_EPISODES = 64
@@ -35,7 +35,7 @@ def draw_sample(store: Store, cells: Cells, alive: Integers, columns: Sequence[s
     share = max(_ROWS / alive.sum(), _LEAST_EPISODES / alive[0])
     steps = min(int(np.searchsorted(share * np.cumsum(alive), 2 * _ROWS)) + 1, len(alive))
     highest = min(int(share * 2.0**64), 2**64 - 1)
-    parts = list(store.map(_draw, highest, steps, list(columns)))
+    parts = store.map(_draw, highest, steps, list(columns))
     arrays = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
     if cells.forced_observation.any():
         free = ~cells.forced[arrays[1]]
@@ -51,9 +51,7 @@ def draw_sample(store: Store, cells: Cells, alive: Integers, columns: Sequence[s
     )
 
 
-def _draw(
-    shard: Shard, scratch: Scratch, highest: int, steps: int, columns: list[str]
-) -> list[NDArray[Any]]:
+def _draw(shard: Shard, highest: int, steps: int, columns: list[str]) -> list[NDArray[Any]]:
     episodes = np.flatnonzero(shard.episode_hash <= np.uint64(highest))
     lengths = np.minimum(shard.lengths(episodes), steps)
     step = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

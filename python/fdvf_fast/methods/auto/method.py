@@ -1,26 +1,21 @@
-"""`auto`: which rungs to fit, and whether their blend can be trusted."""
+"""`auto`: which rungs to fit."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from math import isclose
+from dataclasses import dataclass
 
-import numpy as np
-
-from fdvf_fast.errors import InputError, Notice
-from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.auto.ladder import TRUSTED_GAP, Ladder, Rung
-from fdvf_fast.methods.auto.pooled import POOLED, must_pool, pooled_rungs, should_pool
-from fdvf_fast.methods.auto.probe import probed
-from fdvf_fast.methods.auto.rungs import DOUBTS, belief_rungs, lag_rungs, tabular_rungs
-from fdvf_fast.methods.fit import Fit, Method
-from fdvf_fast.methods.lanes import LOGGING_POLICY
-from fdvf_fast.study import Study
-
-# The top rung assumes nothing, so it is taken outright if at most this much noisier than `fqe`.
-CHEAP_SAFETY = 1.3
-ROUNDING = 1e-10
-TESTS = ("state_test_z", "history_test_z", "residual_test_z")
+from fdvf_fast.diagnostics import endings
+from fdvf_fast.diagnostics.history import history_test
+from fdvf_fast.diagnostics.stability import many_steps
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.spread import Spread, spread_of
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, both, early, run, unless_refused
+from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS
+from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
+from fdvf_fast.methods.auto import rules, rungs
+from fdvf_fast.methods.auto.conclusion import conclude, settled
+from fdvf_fast.methods.auto.rung import Rung
+from fdvf_fast.methods.fit import Draft, Fit, Method
 
 
 @dataclass(frozen=True)
@@ -29,109 +24,86 @@ class Auto(Method):
     def label(self) -> str:
         return "auto"
 
-    def logging_fit(self, study: Study) -> Fit | None:
-        return _pooled(study, [LOGGING_POLICY])[0] if must_pool(study) else None
-
-    def fit(self, study: Study) -> list[Fit]:
-        if must_pool(study):
-            return _pooled(study, study.targets)
-        ends = [tabular_rungs(study, target) for target in study.targets]
-        fits = {}
-        for index, target in enumerate(study.targets):
-            if rungs := _settled(study, target, *ends[index]):
-                fits[index] = _conclude(study, target, rungs)
-            elif should_pool(study):
-                with suppress(InputError):
-                    (fits[index],) = _pooled(study, [target])
-        if rest := [index for index in range(len(ends)) if index not in fits]:
-            targets = [study.targets[index] for index in rest]
-            fits |= zip(rest, _by_step(study, targets, [ends[i] for i in rest]), strict=True)
-        return [fits[index] for index in sorted(fits)]
-
-
-def _settled(study: Study, target: Target, foot: Rung, top: Rung) -> list[Rung] | None:
-    """The two ends with one of them set aside, if no rung between them could do better."""
-    quiet, noisy = Ladder(study, [foot, top]).spread.stderr
-    if study.steps == 1 or (not top.fault and noisy <= CHEAP_SAFETY * quiet):
-        reason = f"{top.name} is nearly as precise, and assumes less"
-        return [replace(foot, fault=reason), replace(top, fault="")]
-    if target.sees_more and not top.fault:
-        return [replace(foot, fault="the target sees more than the observation"), top]
-    if not (foot.fault or foot.doubt) and isclose(foot.fit.value, top.fit.value, rel_tol=ROUNDING):
-        return [foot, replace(top, fault="fqe leaves it no residual to correct")]
-    return None
-
-
-def _pooled(study: Study, targets: Sequence[Target]) -> list[Fit]:
-    pairs = zip(targets, pooled_rungs(study, targets), strict=True)
-    fits = [_conclude(study, target, rungs) for target, rungs in pairs]
-    return [replace(fit, notices=(*fit.notices, POOLED)) for fit in fits]
-
-
-def _by_step(study: Study, targets: list[Target], ends: list[tuple[Rung, Rung]]) -> list[Fit]:
-    with belief_rungs(study, targets) as middles:
-        # Lag windows need no model, so they stand in where the beliefs have no stable check.
-        unchecked = [index for index, rungs in enumerate(middles) if not rungs or rungs[-1].fault]
-        lags = lag_rungs(study, [targets[index] for index in unchecked]) if unchecked else []
-        for index, rungs in zip(unchecked, lags, strict=True):
-            middles[index] += rungs
-        return [
-            _conclude(study, target, [foot, *middle, top])
-            for target, (foot, top), middle in zip(targets, ends, middles, strict=True)
+    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+        samples = [study.sample(rules.SETTLING_ROWS), study.whole.sample(SAMPLE_ROWS)] * (
+            study.steps > 1
+        )
+        yield from early(
+            tally.rewards(study),
+            tally.aims(study, study.targets),
+            tally.logging_table(study),
+            history_test(study),
+            *samples,
+        )
+        table = yield from tally.logging_table(study)
+        targets = [
+            *study.targets,
+            LOGGING_POLICY if table is None else Target(LOGGING_POLICY.name, table),
         ]
+        if study.census.censored[-1] and study.steps == study.longest:
+            # Only pooling can see past the log's last step, and nothing can probe it there.
+            pooled = yield from rungs.pooled(study, targets, endings.pooled_horizon(study))
+
+            def beyond(spread: Spread) -> list[Fit]:
+                lanes = list(zip(*pooled.finish(spread), strict=True))
+                return [
+                    conclude(spread, own, probing=False)
+                    for own in lanes[: len(study.targets) + compared]
+                ]
+
+            return Draft(pooled.influences, beyond, has_logging=compared)
+        ends, (middle, is_pooled) = yield from both(
+            rungs.ends(study, targets), _middle(study, targets)
+        )
+
+        def finish(spread: Spread) -> list[Fit]:
+            (feet, tops), between = ends.finish(spread), middle.finish(spread)
+            fits = []
+            for lane, target in enumerate(study.targets):
+                own = [rung[lane] for rung in between]
+                ladder = _settled(study, target, spread, feet[lane], tops[lane]) or (
+                    own if is_pooled else [feet[lane], *own, tops[lane]]
+                )
+                fits.append(conclude(spread, ladder, probing=True))
+            return fits
+
+        return Draft([*ends.influences, *middle.influences], finish)
 
 
-def _conclude(study: Study, target: Target, rungs: list[Rung]) -> Fit:
-    ladder = Ladder(study, rungs)
-    blend = ladder.descend()
-    fit, leading = ladder.fit(blend), int(blend.weights.argmax())
-    leader = rungs[leading]
-    # The ladder has weighed a doubt if the leader was checked by a rung that is free of it.
-    checks = [] if np.isnan(ladder.gaps[leading]) else rungs[leading + 1 :]
-    weighed = {
-        code
-        for code in DOUBTS
-        if any(all(notice.code != code for notice in rung.fit.notices) for rung in checks)
-    }
-    if fit.pooled:
-        # Pooled rungs share their empty cells, so none checks another for them.
-        weighed.discard("sparse_cells")
-    notices = [notice for notice in fit.notices if notice.code not in weighed]
-    notices += [
-        notice
-        for notice in {n.code: n for rung in rungs for n in rung.fit.notices}.values()
-        if notice.code == "ratios_off_one" and all(notice.code != own.code for own in notices)
-    ]
-    notices += _distrust(ladder, leading)
-    tests = {
-        name: rung.fit.details[name] for rung in rungs for name in TESTS if name in rung.fit.details
-    }
-    choice = f"{leader.name} carries {blend.weights[leading]:.0%} of the answer."
-    verdict = fit.details["ladder"][leading]["verdict"]
-    details = {**fit.details, **tests, "choice": f"{choice} {verdict}"}
-    fit = replace(fit, notices=tuple(notices), details=details)
-    # Importance sampling, which the probe needs, cannot see past the log's last step.
-    return fit if must_pool(study) else probed(ladder, leading, target, fit)
+def _settled(
+    study: Study, target: Target, spread: Spread, foot: Rung, top: Rung
+) -> list[Rung] | None:
+    return settled(spread, foot, top, one_step=study.steps == 1, sees_more=target.sees_more)
 
 
-def _distrust(ladder: Ladder, leading: int) -> list[Notice]:
-    leader, checked = ladder.rungs[leading], not np.isnan(ladder.gaps[leading])
-    remedy = "Log more episodes, shorten the horizon, or add telling columns to the observation."
-    if leader.fault:
-        message = f"No method is stable on this log. {leader.name} was used, though {leader.fault}."
-        return [Notice("no_stable_method", message, remedy, unreliable=True)]
-    if leader.unbiased:
-        return []
-    checked = checked and any(not rung.fault for rung in ladder.rungs[leading + 1 :])
-    if leader.doubt and not checked:
-        message = f"No stable method could check {leader.name}, and {leader.doubt}."
-        return [Notice("unchecked", message, remedy, unreliable=True)]
-    refuted = [
-        rung
-        for rung, gap in zip(ladder.rungs[1:leading], ladder.gaps[1:leading], strict=True)
-        if rung.doubt and abs(gap) > TRUSTED_GAP
-    ]
-    if refuted and not checked:
-        message = f"Methods that allow for a hidden state disagree, and {refuted[0].doubt}."
-        return [Notice("methods_disagree", message, remedy, unreliable=True)]
-    return []
+def _middle(study: Study, targets: Sequence[Target]) -> Task[tuple[rungs.Rungs, bool]]:
+    """The rungs between the ends, or the pooled ones that take the place of all; and which."""
+    if study.steps == 1 or (yield from _ends_suffice(study, targets)):
+        return rungs.NONE, False
+    if (yield from _should_pool(study)):
+        # Pooling by choice must not change the question, so it stops where the episodes must end.
+        steps = study.longest if endings.has_fixed_end(study) else study.dataset.horizon
+        horizon = None if steps is None else endings.unless_endless(int(steps), study.discount)
+        if pooled := (yield from unless_refused(rungs.pooled(study, targets, horizon))):
+            return pooled, True
+    return (yield from rungs.between(study, targets)), False
+
+
+def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
+    """As far as a sample shows."""
+    sample = yield from study.sample(rules.SETTLING_ROWS)
+    ends = run(unless_refused(rungs.ends(sample, targets)))
+    if ends is None:
+        return False
+    spread = run(spread_of(sample, ends.influences))
+    pairs = zip(study.targets, *ends.finish(spread), strict=False)
+    return all(_settled(study, target, spread, foot, top) for target, foot, top in pairs)
+
+
+def _should_pool(study: Study) -> Task[bool]:
+    few = study.episodes < rules.FEW_EPISODES or bool(many_steps(study))
+    long = study.rows >= rules.LONG_EPISODES * study.episodes
+    rewards = yield from tally.rewards(study)
+    return bool(
+        few and long and endings.ends_steadily(study) and not endings.final_outcome(study, rewards)
+    )

@@ -1,110 +1,194 @@
-"""The rungs that `auto` fits at each step separately."""
+"""The rungs that `auto` fits. Each set has a lane for each target, then the logging policy's."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from fdvf_fast.diagnostics import support
+from fdvf_fast.diagnostics.findings import Kind, kinds
+from fdvf_fast.diagnostics.history import HISTORY_TEST_LIMIT, history_test
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.design import Design, FeatureFamily, Side
+from fdvf_fast.engine.moments import choose_layout, kept_bytes, moments
+from fdvf_fast.engine.returns import Returns
+from fdvf_fast.engine.spread import Influence, Spread
+from fdvf_fast.engine.steps import Lane, lanes_of, solve_steps, solve_tables
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, ready, together, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
-from fdvf_fast.features.grouping import compact_alphabet
 from fdvf_fast.features.lags import Lags
-from fdvf_fast.features.limits import fits
-from fdvf_fast.features.returns import with_returns
-from fdvf_fast.hidden_states.search import MOST_CELLS, Search
+from fdvf_fast.hidden_states.grouping import compact_alphabet
+from fdvf_fast.hidden_states.sizing import sized_model
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.auto.ladder import EXPLODED, NOT_A_STATE, Refit, Rung
-from fdvf_fast.methods.fdvf import fit_targets, solvers_for, solvers_for_each
-from fdvf_fast.methods.fit import Fit, spread_of
+from fdvf_fast.methods.auto import rules
+from fdvf_fast.methods.auto.rung import Doubt, Fault, Rung
+from fdvf_fast.methods.fdvf import instability, instrumental_fit
+from fdvf_fast.methods.fit import Draft, Fit
 from fdvf_fast.methods.importance import Importance
+from fdvf_fast.methods.stationary import stationary
 from fdvf_fast.methods.tabular import Tabular
-from fdvf_fast.study import Study
-
-RESIDUAL_TEST_LIMIT = 3.0
-# Below these, a rung's standard error is itself too uncertain to check another rung by.
-LEAST_EFFECTIVE_EPISODES = 200
-LEAST_FREEDOM = 8
-EPISODES_PER_LAG_FEATURE = 20
-
-FAULTS = {
-    "unstable_recursion": EXPLODED,
-    "too_many_features": "it has too many features for the episodes",
-    "low_effective_sample": "its weights rest on too few episodes",
-    "weights_off_one": "its weights do not average 1",
-}
-DOUBTS = {
-    "hidden_state": NOT_A_STATE,
-    "sparse_cells": "many of its cells are empty",
-}
 
 
-def judged(study: Study, name: str, fit: Fit, refit: Refit | None, doubt: str = "") -> Rung:
-    """A rung without `refit` is unbiased, and needs no probe."""
-    codes = [notice.code for notice in fit.notices]
-    fault = next((FAULTS[code] for code in codes if code in FAULTS), "")
-    if not fault and fit.influence is not None:
-        freedom = spread_of(study.store, study.episodes, [fit.influence]).freedom[0]
-        if not freedom >= min(LEAST_FREEDOM, study.episodes / 4):
-            fault = "a few episodes make most of its variance"
-    doubt = next((DOUBTS[code] for code in codes if code in DOUBTS), doubt)
-    return Rung(name, fit, doubt, fault, refit is None, refit)
+@dataclass(frozen=True)
+class Rungs:
+    influences: Sequence[Influence]
+    finish: Callable[[Spread], list[list[Rung]]]
+    """For each rung, from the foot up, each of its lanes."""
+
+    @staticmethod
+    def of(name: str, draft: Draft, doubt: Doubt | None = None) -> "Rungs":
+        return Rungs(
+            draft.influences,
+            lambda spread: [
+                [Rung.judged(name, fit, spread, doubt) for fit in draft.finish(spread)]
+            ],
+        )
+
+    def __add__(self, above: "Rungs") -> "Rungs":
+        return Rungs(
+            [*self.influences, *above.influences],
+            lambda spread: self.finish(spread) + above.finish(spread),
+        )
 
 
-def tabular_rungs(study: Study, target: Target) -> tuple[Rung, Rung]:
+NONE = Rungs([], lambda spread: [])
+
+
+def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
     """`fqe`, the foot of the ladder, and its top: `wdr`, unless empty cells could bias that."""
+    tables = yield from solve_tables(study, targets)
+    gaps = any(
+        support.Reach.of(study, tables, lane).unseen_decisions > 1e-9
+        for lane in range(len(targets))
+    )
+    methods = Tabular(), Importance("dr", normalised=True), Importance("pdis", normalised=True)
+    foot, *tops = yield from together(
+        method.draft(study, targets, logger=True) for method in methods[: 2 + gaps]
+    )
+    enough = min(rules.LEAST_EFFECTIVE_EPISODES, study.census.effective[0] / 4)
 
-    def tabular(targets: Sequence[Target]) -> list[Fit]:
-        return [Tabular().fit_target(study, other) for other in targets]
+    def top(fits: Sequence[Fit], spread: Spread) -> Rung:
+        sparse = Kind.SPARSE_CELLS in kinds(fits[0].findings)
+        rung = Rung.judged(methods[1 + sparse].label, fits[sparse], spread)
+        few = not rung.fault and rung.fit.details["effective_sample_size"] < enough
+        return replace(rung, fault=Fault.FEW_EFFECTIVE) if few else rung
 
-    foot = judged(study, "fqe", tabular([target])[0], tabular)
-    weighted = Importance("dr", normalised=True).fit_target(study, target)
-    if any(notice.code == "sparse_cells" for notice in weighted.notices):
-        weighted = Importance("pdis", normalised=True).fit_target(study, target)
-    top = judged(study, weighted.method, weighted, None)
-    enough = min(LEAST_EFFECTIVE_EPISODES, study.episodes / 4)
-    if not top.fault and weighted.details["effective_sample_size"] < enough:
-        top = replace(top, fault=FAULTS["low_effective_sample"])
-    return foot, top
-
-
-@contextmanager
-def belief_rungs(study: Study, targets: Sequence[Target]) -> Iterator[list[list[Rung]]]:
-    """For each target, learned beliefs alone and with the rewards to come."""
-    if compact_alphabet(study).size > MOST_CELLS:
-        yield [[] for _ in targets]
-        return
-    search = Search.of(study)
-    name = f"beliefs, {search.roomy.states} states"
-    with Beliefs().designs(study) as designs:
-        solvers = solvers_for_each(study, [designs, with_returns(study, designs)])
-        plain, richer = (partial(fit_targets, study, each) for each in solvers)
-        yield [
+    def finish(spread: Spread) -> list[list[Rung]]:
+        return [
             [
-                judged(study, name, first, plain, _doubt(search, first)),
-                judged(study, name + ", returns", second, richer),
+                top(fits, spread)
+                for fits in zip(*(draft.finish(spread) for draft in tops), strict=True)
             ]
-            for first, second in zip(
-                plain(targets, test_residuals=True), richer(targets), strict=True
-            )
         ]
 
-
-def _doubt(search: Search, fit: Fit) -> str:
-    if search.outgrown:
-        return "the log may need more states than its model has"
-    if abs(fit.details["residual_test_z"]) > RESIDUAL_TEST_LIMIT:
-        return "earlier actions predict its residuals"
-    return ""
+    return Rungs.of("fqe", foot) + Rungs(Draft.joined(tops).influences, finish)
 
 
-def lag_rungs(study: Study, targets: Sequence[Target]) -> list[list[Rung]]:
-    """For each target, the longest lag window that the episodes allow, with the rewards to come."""
-    alphabet = compact_alphabet(study)
+def between(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
+    """Learned beliefs, alone and with the rewards to come. Lag windows need no model, so they stand
+    in where the beliefs have no stable check."""
+    rungs, stable = (yield from unless_refused(_beliefs(study, targets))) or (NONE, False)
+    return rungs if stable else rungs + ((yield from unless_refused(_lags(study, targets))) or NONE)
+
+
+def _beliefs(study: Study, targets: Sequence[Target]) -> Task[tuple[Rungs, bool] | None]:
+    model = yield from sized_model(study)
+    plain = model.filter.design(study)
+    solved = yield from _solved(study, plain, targets, [plain.future.width, None])
+    if solved is None:
+        return None
+    name = f"beliefs, {model.states} states"
+
+    def first(lane: Lane, spread: Spread) -> Rung:
+        fit = instrumental_fit(study, lane, spread)
+        doubt = (
+            Doubt.RESIDUALS
+            if abs(fit.details["residual_test_z"]) > rules.RESIDUAL_TEST_LIMIT
+            else None
+        )
+        return Rung.judged(name, fit, spread, Doubt.OUTGROWN if model.outgrown else doubt)
+
+    lower = Rungs(
+        [solved[0][0].influence], lambda spread: [[first(lane, spread) for lane in solved[0]]]
+    )
+    stable = not any(instability(study, lane) for lane in solved[1])
+    return lower + _rungs(study, name + ", returns", solved[1]), stable
+
+
+def _lags(study: Study, targets: Sequence[Target]) -> Task[Rungs | None]:
+    """The longest window that the episodes allow."""
+    alphabet = yield from compact_alphabet(study)
     for lags in Lags(2, 2), Lags(1, 1):
-        widths = lags.widths(study, alphabet)
-        affordable = study.episodes >= EPISODES_PER_LAG_FEATURE * max(widths)
-        if affordable and fits(*widths, study.steps, alphabet.size):
-            solvers = solvers_for(study, with_returns(study, lags.designs_over(study, alphabet)))
-            name = f"lags of {lags.future}, returns"
-            refit = partial(fit_targets, study, solvers)
-            return [[judged(study, name, fit, refit)] for fit in refit(targets)]
-    return [[] for _ in targets]
+        if study.episodes >= rules.EPISODES_PER_LAG_FEATURE * max(lags.widths(study, alphabet)):
+            design = yield from lags.design_over(study, alphabet, pooled=False)
+            if solved := (yield from _solved(study, design, targets, [None])):
+                return _rungs(study, f"lags of {lags.future}, returns", solved[0])
+    return None
+
+
+def _solved(
+    study: Study, plain: Design, targets: Sequence[Target], futures: Sequence[int | None]
+) -> Task[list[list[Lane]] | None]:
+    """With the rewards to come added, and a fit on each of these numbers of the future's
+    features."""
+    design, aims = (
+        (yield from Returns.of(study)).added_to(plain),
+        (yield from tally.aims(study, targets)),
+    )
+
+    def size(design: Design, aims: Sequence[tally.Aim]) -> int:
+        return kept_bytes(study, design, aims[-2:], choose_layout(study, design, aims, True))
+
+    if size(design, aims) > rules.MOST_SUM_BYTES:
+        # Cells so many are nearly all empty, so one mean for the step does as well.
+        design = replace(design, cells=1)
+        if size(design, [aim.merged() for aim in aims]) > rules.MOST_SUM_BYTES:
+            return None
+    found = yield from moments(study, design, targets, roughly=True)
+    solutions = yield from together(
+        solve_steps(found, design.selection(width)) for width in futures
+    )
+    return lanes_of(study, solutions, logger=True)
+
+
+def _rungs(study: Study, name: str, lanes: Sequence[Lane]) -> Rungs:
+    return Rungs.of(
+        name,
+        Draft(
+            [lanes[0].influence],
+            lambda spread: [instrumental_fit(study, lane, spread) for lane in lanes],
+        ),
+    )
+
+
+@dataclass(frozen=True)
+class _Observed(FeatureFamily):
+    """ψ = 1, and φ is an indicator of the observation now, which makes `fdvf` fitted
+    Q-evaluation."""
+
+    def design(self, study: Study, pooled: bool) -> Task[Design]:
+        vocabulary = study.vocabulary
+        observed = Side.of("indicator", None, vocabulary.cell_observation)
+        return ready(
+            Design(Side.constant(vocabulary.cells), observed, study.inflation, vocabulary.cells)
+        )
+
+
+def pooled(study: Study, targets: Sequence[Target], horizon: int | None) -> Task[Rungs]:
+    """Raises `InputError` if none can be fitted."""
+    hidden = (yield from history_test(study)) > HISTORY_TEST_LIMIT
+    families = {
+        "pooled fqe": (_Observed(), Doubt.NOT_A_STATE if hidden else Doubt.SMALL_LOG),
+        "pooled beliefs": (Beliefs(), None),
+        "pooled lags of 3": (Lags(3, 3), None),
+    }
+
+    def fitted(features: FeatureFamily) -> Task[Draft]:
+        return stationary(study, features, targets, horizon, logger=True)
+
+    drafts = yield from together(
+        unless_refused(fitted(features)) for features, _ in families.values()
+    )
+    if not any(drafts):
+        yield from fitted(_Observed())
+    pairs = zip(families.items(), drafts, strict=True)
+    return sum((Rungs.of(name, draft, doubt) for (name, (_, doubt)), draft in pairs if draft), NONE)

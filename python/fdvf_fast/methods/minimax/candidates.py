@@ -3,23 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task, ready
 from fdvf_fast.errors import InputError
-from fdvf_fast.features.design import CELL, Block, Design, Side, constant
 from fdvf_fast.features.expressions import Features, Standardised
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.minimax.classes import FiniteClasses, LinearClasses
+from fdvf_fast.methods.minimax.matrix import FeatureMatrix
 from fdvf_fast.methods.minimax.model_classes import ModelClasses
 from fdvf_fast.model.checks import finite_array
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.pomdp import POMDP
-from fdvf_fast.study import Study
 
 Arrays = Mapping[str, ArrayLike] | Sequence[ArrayLike] | Floats
 
@@ -87,14 +90,14 @@ class Candidates(ABC):
         return {}
 
     @abstractmethod
-    def _classes(self, study: Study, target: Target, weighted: bool) -> FiniteClasses: ...
+    def _classes(self, study: Study, target: Target, weighted: bool) -> Task[FiniteClasses]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Models(Candidates):
     models: Mapping[str, POMDP]
 
-    def _classes(self, study: Study, target: Target, weighted: bool) -> FiniteClasses:
+    def _classes(self, study: Study, target: Target, weighted: bool) -> Task[FiniteClasses]:
         return ModelClasses.of(study, self.models, target, spans=not weighted)
 
 
@@ -123,22 +126,33 @@ class _Given(Candidates):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Tables(_Given):
-    def _classes(self, study: Study, target: Target, weighted: bool) -> FiniteClasses:
+    def _classes(self, study: Study, target: Target, weighted: bool) -> Task[FiniteClasses]:
         cells, steps = study.vocabulary.cells, study.steps
         values, weights = (_by_cell(study, part) for part in self._by_step(study))
 
-        def side(lags: range) -> Side:
-            return sum((Side.of(Block("indicator", CELL, lag, cells)) for lag in lags), Side())
+        by_value = [np.concatenate(own[: steps - step]) for step, own in enumerate(values)]
+        by_weight = [np.concatenate(own[:step]) for step, own in enumerate(weights) if step]
+        matrices = partial(_lagged, cells, weights.shape[1], values.shape[1])
+        return ready(LinearClasses(matrices, by_value, [self._first_weights(weighted), *by_weight]))
 
-        designs, by_value, by_weight = [], [], [self._first_weights(weighted)]
-        for step in range(steps):
-            ahead = range(step, min(step + values.shape[1], steps))
-            back = range(step - 1, max(step - weights.shape[1], 0) - 1, -1)
-            designs.append(Design(side(back) if step else constant(cells), side(ahead)))
-            by_value.append(np.concatenate(values[step, : len(ahead)]))
-            if step:
-                by_weight.append(np.concatenate(weights[step, : len(back)]))
-        return LinearClasses(designs, by_value, by_weight)
+
+def _lagged(
+    cells: int, back: int, ahead: int, view: View
+) -> list[tuple[FeatureMatrix, FeatureMatrix]]:
+    shard, steps = view.shard, view.scope.steps
+
+    def lags(step: int, others: range) -> FeatureMatrix:
+        alive = shard.alive(step)
+        blocks = [(shard.cell[shard.rows(other)][:alive], cells) for other in others]
+        return FeatureMatrix(list(blocks), alive) if blocks else FeatureMatrix.constant(alive)
+
+    return [
+        (
+            lags(step, range(step - 1, max(step - back, 0) - 1, -1)),
+            lags(step, range(step, min(step + ahead, steps))),
+        )
+        for step in range(min(steps, shard.steps))
+    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,15 +162,34 @@ class _Coefficients(_Given):
     def number_columns(self) -> Mapping[str, pl.Expr]:
         return self.features.number_columns()
 
-    def _classes(self, study: Study, target: Target, weighted: bool) -> FiniteClasses:
-        history, future = self.features.standardised(study, "")
+    def _classes(self, study: Study, target: Target, weighted: bool) -> Task[FiniteClasses]:
+        history, future = yield from self.features.standardised(study)
         values, weights = self._by_step(study)
         return LinearClasses(
-            self.features.designs_on(study, history, future),
+            partial(_expressed, history, future),
             [_on_standardised(future, part) for part in values],
             [self._first_weights(weighted), *(_on_standardised(history, w) for w in weights[1:])],
-            (history, future),
+            len(history.names) + len(future.names),
         )
+
+
+def _expressed(
+    history: Standardised, future: Standardised, view: View
+) -> list[tuple[FeatureMatrix, FeatureMatrix]]:
+    shard = view.shard
+    past, ahead = (
+        engine.features(view, side.on(shard)) if side.names else [] for side in (history, future)
+    )
+
+    def with_constant(columns: list[Any], step: int, read_at: int) -> FeatureMatrix:
+        ones = FeatureMatrix.constant(shard.alive(step))
+        own = [column[shard.rows(read_at)][: ones.rows] for column in columns if read_at >= 0]
+        return FeatureMatrix(ones.arrays + own, ones.rows)
+
+    steps = range(min(view.scope.steps, shard.steps))
+    return [
+        (with_constant(past, step, step - 1), with_constant(ahead, step, step)) for step in steps
+    ]
 
 
 def _on_standardised(columns: Standardised, coefficients: Floats) -> Floats:

@@ -1,18 +1,14 @@
 """Finite classes of value functions and of weights, as a pass evaluates them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.features.design import Design
-from fdvf_fast.features.expressions import Standardised
-from fdvf_fast.methods.matrix import FeatureMatrix
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Scope
+from fdvf_fast.engine.study import View
+from fdvf_fast.methods.minimax.matrix import FeatureMatrix
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class FiniteClasses(ABC):
         """How many numbers `on` holds for each row, which bounds the size of a batch."""
 
     @abstractmethod
-    def on(self, shard: Shard, scope: Scope) -> tuple[list[Values], Iterator[Weights]]:
+    def on(self, view: View) -> tuple[list[Values], Iterator[Weights]]:
         """For each of the shard's steps."""
 
     @abstractmethod
@@ -62,25 +58,22 @@ class LinearClasses(FiniteClasses):
     Each side begins with a block of indicators that covers every row.
     """
 
-    designs: Sequence[Design]
+    matrices: Callable[[View], list[tuple[FeatureMatrix, FeatureMatrix]]]
+    """The history's and the future's, at each of a shard's steps."""
     values: Sequence[Floats]
     weights: Sequence[Floats | None]
-    columns: Sequence[Standardised] = ()
+    numbers: int = 0
 
     @property
     def numbers_per_row(self) -> int:
-        return sum(len(part.names) for part in self.columns)
+        return self.numbers
 
-    def on(self, shard: Shard, scope: Scope) -> tuple[list[Values], Iterator[Weights]]:
-        scratch, values, weights = Scratch(), [], []
-        for part in self.columns:
-            part.fill(shard, scratch)
-        for step, design in enumerate(self.designs[: shard.steps]):
-            future = FeatureMatrix.at(design.future, shard, scratch, scope, step)
-            history = FeatureMatrix.at(design.history, shard, scratch, scope, step)
-            values.append(Values(future, self.values[step]))
-            weights.append(Weights([history], self.weights[step]))
-        return values, iter(weights)
+    def on(self, view: View) -> tuple[list[Values], Iterator[Weights]]:
+        histories, futures = zip(*self.matrices(view), strict=True)
+        weights = (
+            Weights([history], own) for history, own in zip(histories, self.weights, strict=False)
+        )
+        return [Values(*pair) for pair in zip(futures, self.values, strict=False)], weights
 
     def narrowed(self, value: int, weights: Sequence[int]) -> "LinearClasses":
         ones = np.ones((1, len(weights)))

@@ -9,17 +9,22 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
-from fdvf_fast.features.design import Side
-from fdvf_fast.methods.identify import Whitener
 
 Matrix: TypeAlias = Any
 """A NumPy array, or a SciPy sparse array if the features are tabular."""
 
 
-def is_tabular(*sides: Side) -> bool:
-    """Whether a row has one feature on each side, so that the Gram matrices are diagonal."""
-    return all(len(side.blocks) == 1 and side.blocks[0].kind == "indicator" for side in sides)
+class _Whitener:
+    def __init__(self, gram: Floats) -> None:
+        self._basis = engine.Whitener(np.ascontiguousarray(gram))
+
+    def whiten(self, moments: Floats) -> Floats:
+        return self._basis.whiten(np.ascontiguousarray(moments))
+
+    def unwhiten(self, coordinates: Floats) -> Floats:
+        return self._basis.unwhiten(np.ascontiguousarray(coordinates))
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,14 @@ class _DiagonalWhitener:
 class Space:
     """An orthonormal basis of one side's features. `ones` is the constant function in it."""
 
-    side: Side
-    whitener: Whitener | _DiagonalWhitener
+    whitener: _Whitener | _DiagonalWhitener
     ones: Floats
 
     @staticmethod
-    def of(side: Side, mean: Floats, gram: Floats | None) -> "Space":
+    def of(mean: Floats, gram: Floats | None) -> "Space":
         """Tabular features need no `gram`: their mean is its diagonal."""
-        whitener = _DiagonalWhitener.of(mean) if gram is None else Whitener.of(gram)
-        return Space(side, whitener, whitener.whiten(mean[:, None])[:, 0])
+        whitener = _DiagonalWhitener.of(mean) if gram is None else _Whitener(gram)
+        return Space(whitener, whitener.whiten(mean[:, None])[:, 0])
 
     @property
     def rank(self) -> int:

@@ -5,23 +5,25 @@ The estimate is Ê[V(f₁)], and its bias is Σₕ γʰ E[wδₕ] for an effecti
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy.special import chdtrc, ndtri
 
-from fdvf_fast.arrays import Floats
-from fdvf_fast.errors import InputError, Notice
+from fdvf_fast.arrays import Floats, ratio_or
+from fdvf_fast.diagnostics import support
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.spread import Columns, Influence, Spread
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task, early
+from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.cells import ratio_or
-from fdvf_fast.methods.fit import Fit, Influence, spread_of
+from fdvf_fast.methods.fit import Draft, Fit
 from fdvf_fast.methods.minimax.candidates import Candidates, Models
 from fdvf_fast.methods.minimax.loss_table import LossTable, Plan
 from fdvf_fast.methods.minimax.model_classes import sample_count
-from fdvf_fast.methods.support import ratio_notices
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Study
 
 FIT_TEST_LIMIT = 4.0
 # Steps with fewer episodes have skewed means, and are left out of the test of fit.
@@ -32,7 +34,6 @@ FEWEST_TESTED_EPISODES = 30
 class _Audit:
     """The winner's residuals against a few weights. Arrays have an entry for each weight."""
 
-    influence: Influence
     correction: Floats
     """Σₕ γʰ Ê[wδₕ]"""
     correction_error: Floats
@@ -42,45 +43,44 @@ class _Audit:
     """How far the residuals are from a mean of 0, as a normal score."""
 
     @staticmethod
-    def of(study: Study, plan: Plan, levels: Floats, value: float, slack: float) -> "_Audit":
-        """`slack` is the variance that V's own error adds, as a share of the log's."""
-        key, work, episodes = study.new_key(), study.new_key(), study.episodes
-        means, squares = study.store.sum(_audit, plan, levels, value, key, work) / episodes
-        spread = spread_of(study.store, episodes, [Influence(work, 0), Influence(work, 1)])
-        study.store.drop(work)
+    def of(
+        study: Study, spread: Spread, influence: Influence, size: float, slack: float
+    ) -> "_Audit":
+        """`size` is that of the value and the rewards, and `slack` the variance that V's own error
+        adds, as a share of the log's."""
+        episodes, (correction, error) = study.census.effective[0], spread.tests[influence]
+        means, squares = spread.readings[influence] / study.mass[0]
         # Residuals that are only rounding must not look significant.
-        rounding = 1e-6 * (abs(value) + np.abs(study.reward_moments[0]).max())
+        rounding = 1e-6 * size
         errors = np.sqrt(np.maximum(squares - means**2, 0) / episodes)
         scores = ratio_or(means**2, (1 + slack) * errors**2 + rounding**2, 0.0)
         tested = (study.alive >= FEWEST_TESTED_EPISODES)[:, None] & (
             errors + np.abs(means) > rounding
         )
         chance = chdtrc(np.maximum(tested.sum(0), 1), (scores * tested).sum(0))
-        overall = ratio_or(spread.mean**2, (1 + slack) * spread.stderr**2 + rounding**2, 0.0)
+        overall = ratio_or(correction**2, (1 + slack) * error**2 + rounding**2, 0.0)
         misfit = max(-ndtri(max(chance.min(), 1e-300)), np.sqrt(overall.max()))
-        return _Audit(Influence(key), spread.mean, spread.stderr, errors, float(misfit))
+        return _Audit(correction, error, errors, float(misfit))
 
 
-def fit_finite(
+def finite(
     study: Study,
     candidates: Candidates,
     target: Target,
-    label: str,
     weighted: bool,
     centre: bool,
     groups: int,
-) -> Fit:
+) -> Task[Draft]:
+    study.require_whole_horizon()
     if groups > study.episodes / 2 and groups > 1:
         raise InputError(
             f"median_of_means={groups} needs at least {2 * groups} episodes, and the log has "
             f"{study.episodes}."
         )
-    classes = candidates._classes(study, target, weighted)
+    yield from early(tally.aims(study, [target]), tally.rewards(study))
+    classes = yield from candidates._classes(study, target, weighted)
     shape = len(candidates.names), len(candidates.weight_names)
-    with np.errstate(over="ignore", invalid="ignore"):
-        table = LossTable.of(
-            study, Plan.of(study, target, classes, groups), shape, weighted, centre
-        )
+    table = yield from LossTable.of(study, Plan(classes, target, groups), shape, weighted, centre)
     by_weight = table.losses.sum(2)
     if not np.isfinite(by_weight).all():
         value, weight = np.argwhere(~np.isfinite(by_weight))[0]
@@ -96,17 +96,9 @@ def fit_finite(
     # A model vouches for its own weight. Of given weights, any could be the effective one.
     narrowed = classes.narrowed(winner, [winner if models else worst[winner], worst[winner]])
     slack = study.episodes / sample_count(study) if models else 0.0
-    audit = _Audit.of(
-        study, Plan.of(study, target, narrowed), table.levels[:, winner], value, slack
-    )
-    bias = (
-        float(np.hypot(audit.correction[0], audit.correction_error[0])) if models or weighted else 0
-    )
-    if not models:
-        noise = audit.step_errors[:, 1].sum() if weighted else 2 * audit.correction_error[1]
-        rivals = table.first_values[losses <= losses[winner] + noise]
-        bias = max(bias, float(np.abs(rivals - value).max()))
-
+    kernel = partial(_audit, Plan(narrowed, target), table.levels[:, winner], value)
+    influence = Influence(kernel, np.array([value]), tests=2)
+    (aim,), rewards = (yield from tally.aims(study, [target])), (yield from tally.rewards(study))
     ranking = pl.DataFrame(
         {
             "candidate": candidates.names,
@@ -121,62 +113,61 @@ def fit_finite(
         "ranking": ranking[order],
         "loss": float(losses[winner]),
         "loss_table": table.losses,
-        "fit_test_z": audit.misfit,
     }
-    notices = (
-        *_notices(details["winner"], audit.misfit, models),
-        *ratio_notices(study, *table.ratio_sums),
-    )
-    steps = {"loss": table.losses[winner, worst[winner]]}
-    return Fit(label, value, audit.influence, notices, bias, steps, details)
 
-
-def _notices(winner: object, misfit: float, models: bool) -> list[Notice]:
-    if misfit > FIT_TEST_LIMIT:
+    def finish(spread: Spread) -> list[Fit]:
+        audit = _Audit.of(study, spread, influence, abs(value) + np.abs(rewards.mean).max(), slack)
+        bias = (
+            float(np.hypot(audit.correction[0], audit.correction_error[0]))
+            if models or weighted
+            else 0
+        )
+        if not models:
+            noise = audit.step_errors[:, 1].sum() if weighted else 2 * audit.correction_error[1]
+            rivals = table.first_values[losses <= losses[winner] + noise]
+            bias = max(bias, float(np.abs(rivals - value).max()))
+        findings = [Kind.ASSUMES_CLASSES()] * (not models)
+        if audit.misfit > FIT_TEST_LIMIT:
+            findings = [Kind.NO_CANDIDATE_FITS(winner=details["winner"], score=audit.misfit)]
+        steps = {"loss": table.losses[winner, worst[winner]]}
+        readings = details | {"fit_test_z": audit.misfit}
         return [
-            Notice(
-                "no_candidate_fits",
-                f"Even the best candidate, {winner!r}, has residuals that the log rules out "
-                f"(z = {misfit:.1f}). The ranking stands, but its value may be far off.",
-                'Add candidates, or use method="auto" for the value.',
-                unreliable=True,
+            Fit(
+                value,
+                spread.mix(influence, 0),
+                findings + support.ratios(study, aim),
+                bias,
+                steps,
+                readings,
             )
         ]
-    if models:
-        return []
-    return [
-        Notice(
-            "assumes_classes",
-            "The interval assumes that one of the value functions is right, and that the weights "
-            "can tell it from the others.",
-            'Compare with method="auto".',
-        )
-    ]
+
+    return Draft([influence], finish)
 
 
 def _audit(
-    shard: Shard, scratch: Scratch, plan: Plan, levels: Floats, value: float, key: str, work: str
-) -> Floats:
-    """Leaves each episode's influence and its Σₕ γʰwδₕ. Returns Σwδ and Σ(wδ)² [steps, weights]."""
-    scope, sums = plan.inputs[0].scope, np.zeros((2, len(levels), 2))
-    influence = scratch.create(key, (shard.episodes, 1))
-    corrections = scratch.create(work, (shard.episodes, 2))
-    for batch in plan.batches(shard, scratch):
-        values, all_weights = plan.classes.on(batch.shard, scope)
-        now, correction = values[0].evaluated()[:, 0], np.zeros((batch.shard.episodes, 2))
-        influence[batch.episodes, 0] = value + batch.weights(len(now)) * (now - value)
+    plan: Plan, levels: Floats, value: float, view: View, members: tuple[int, int]
+) -> Columns:
+    """Each episode's influence and its Σₕ γʰwδₕ; and Σwδ and Σ(wδ)² [steps, weights]."""
+    discount, sums = view.scope.discount, np.zeros((2, len(levels), 2))
+    columns = np.zeros((3, members[1] - members[0]))
+    for batch in plan.batches(view, np.arange(*members)):
+        values, all_weights = plan.classes.on(batch.view)
+        now, own = values[0].evaluated()[:, 0], batch.episodes - members[0]
+        columns[0, own] = value + batch.rows(0, weighted=False).weighted(now - value)
         for step, weights in enumerate(all_weights):
-            ratio, reward = batch.ratio_and_reward(plan.inputs[step])
+            rows = batch.rows(step, weighted=False)
             following = (
                 values[step + 1].evaluated()[:, 0] if step + 1 < len(values) else np.zeros(0)
             )
-            outcome = reward - levels[step]
-            outcome[: len(following)] += scope.discount * following
-            residual = batch.weights(len(now)) * (ratio * outcome + levels[step] - now)
+            outcome = rows.reward - levels[step]
+            outcome[: len(following)] += discount * following
+            residual = rows.weighted(rows.ratio * outcome + levels[step] - now)
             assert weights.coefficients is not None
-            terms = weights.matrices[0].times(weights.coefficients) * residual[:, None]
-            correction[: len(terms)] += scope.discount**step * terms
-            sums[:, step] += terms.sum(0), np.einsum("ij,ij->j", terms, terms)
+            terms = weights.matrices[0].times(weights.coefficients).T * residual
+            columns[1:, own[: len(residual)]] += discount**step * terms
+            weight = batch.view.shard.weight
+            weighted = terms if weight is None else terms * weight[: len(residual)]
+            sums[:, step] += weighted.sum(1), np.einsum("ij,ij->i", weighted, terms)
             now = following
-        corrections[batch.episodes] = correction
-    return sums
+    return Columns(columns[:1], columns[1:], sums)

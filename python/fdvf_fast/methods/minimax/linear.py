@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.errors import InputError, Notice
-from fdvf_fast.features.design import FeatureFamily
+from fdvf_fast.diagnostics.findings import Finding, Kind
+from fdvf_fast.engine.design import Design, FeatureFamily
+from fdvf_fast.engine.tally import Rewards
+from fdvf_fast.errors import InputError
 from fdvf_fast.features.limits import MAX_BYTES, MAX_FEATURES, SPARSE_BYTES_PER_ENTRY
 from fdvf_fast.methods.minimax.equations import Backup, Equation, Matrix, Space
 from fdvf_fast.methods.minimax.solve import Solution, minimise
 from fdvf_fast.methods.minimax.systems import System
-from fdvf_fast.study import Study
 
 # The weights may leave this much of the target's features unmatched, as a multiple of what
 # sampling noise leaves, and as a share of their own second moment.
@@ -49,10 +50,10 @@ class LinearClass:
         return Equation(backup, current, rows, share, ridge, free, endless)
 
     def solve(
-        self, study: Study, equations: Sequence[Equation], first: Floats, ratio_square: float
+        self, rewards: Rewards, equations: Sequence[Equation], first: Floats, ratio_square: float
     ) -> Solution:
         """`ratio_square` is Ê[μ²]."""
-        mean, deviation = study.pooled_reward_moments
+        mean, deviation = rewards.pooled().mean[0], rewards.pooled().deviation[0]
         noise = (1 + ratio_square) * np.array([_hidden_ridge(part) for part in equations])
         try:
             system = System.of(equations)
@@ -63,10 +64,9 @@ class LinearClass:
                 "tiny propensities, or pass a larger ridge."
             ) from error
 
-    def refuse_oversized(
-        self, history: int, future: int, steps: int, kinds: int, entries: int | None
-    ) -> None:
+    def refuse_oversized(self, design: Design, steps: int, kinds: int, entries: int | None) -> None:
         """`kinds` counts the distinct equations, and `entries` those of any sparse matrices."""
+        history, future = design.history.width, design.future.width
         if entries is None:
             size = 8 * (
                 kinds * (history**2 + 4 * history * future + 4 * future**2) + 2 * steps * future**2
@@ -108,29 +108,13 @@ def bias_allowance(solution: Solution) -> float:
     return (1 + 2 * min(noise / WEAK_SIGNAL, 2)) * abs(solution.attenuation)
 
 
-def solution_notices(solution: Solution, ratio_square: float) -> list[Notice]:
-    notices, system = [], solution.system
-    if not solution.converged:
-        notices.append(
-            Notice(
-                "not_converged",
-                f"The solver stopped after {solution.rounds} rounds, short of the least loss.",
-                "Pass a larger ridge, or use fewer features.",
-                unreliable=True,
-            )
-        )
+def solution_findings(solution: Solution, ratio_square: float) -> list[Finding]:
+    findings = [Kind.SOLVER_STOPPED(rounds=solution.rounds)] * (not solution.converged)
+    system = solution.system
     rows = np.array([equation.rows for equation in system.equations])
     unmatched = system.sum_by_step(solution.unmatched**2) / system.shares
     carried = system.shares * system.squares_by_step(solution.weights)
     noise = UNMATCHED_OVER_NOISE * ratio_square * np.bincount(system.column_step) / rows
-    if unmatched.sum() > carried @ (noise + UNMATCHED_SHARE):
-        notices.append(
-            Notice(
-                "not_identified",
-                "No weight on the history features reproduces the futures that the target meets, "
-                "so the log does not settle this value.",
-                'Lengthen the history, or use method="fdvf".',
-                unreliable=True,
-            )
-        )
-    return notices
+    return findings + [Kind.NOT_IDENTIFIED()] * bool(
+        unmatched.sum() > carried @ (noise + UNMATCHED_SHARE)
+    )

@@ -4,23 +4,20 @@ Episodes that were cut off have no whole future, so the others stand in for them
 by the inverse of its chance of being logged to its end.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fdvf_fast._native import moments
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats, Integers, ratio_or
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.cells import ratio_or
-from fdvf_fast.methods.identify import Whitener
-from fdvf_fast.methods.lanes import Lanes, StepInputs
 from fdvf_fast.methods.minimax.classes import FiniteClasses, Values, Weights
+from fdvf_fast.methods.minimax.equations import Space
 from fdvf_fast.methods.minimax.residual_sums import Rows, residual_sums
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Study, episode_lengths
 
 BATCH_NUMBERS = 1 << 23
 
@@ -29,18 +26,19 @@ BATCH_NUMBERS = 1 << 23
 class Batch:
     """Some of a shard's episodes, as a shard of their own."""
 
-    shard: Shard
-    episodes: Integers | slice
-    weight: Floats | None
+    view: View
+    episodes: Integers
+    inflation: Floats | None
+    """For each episode: how many it stands for, since others were cut off."""
+    reward: Floats
+    ratio: Floats
 
-    def ratio_and_reward(self, inputs: StepInputs) -> tuple[Floats, Floats]:
-        arrays = inputs.arrays(self.shard, Scratch())
-        ratio = np.empty((len(arrays.reward), 1))
-        moments.ratios(arrays, ratio)
-        return ratio[:, 0], arrays.reward
-
-    def weights(self, rows: int) -> Floats:
-        return np.ones(rows) if self.weight is None else self.weight[:rows]
+    def rows(self, step: int, *, weighted: bool = True) -> Rows:
+        shard, weight = self.view.shard, self.inflation
+        if weighted and shard.weight is not None:
+            weight = shard.weight if weight is None else shard.weight * weight
+        own, weight = shard.rows(step), None if weight is None else weight[: shard.alive(step)]
+        return Rows(self.ratio[own], self.reward[own], weight, self.view.scope.discount)
 
 
 @dataclass(frozen=True)
@@ -48,33 +46,28 @@ class Plan:
     """What a pass over finite classes needs. Episodes fall into `groups` by their hash."""
 
     classes: FiniteClasses
-    inputs: Sequence[StepInputs]
+    target: Target
     groups: int = 1
 
-    @staticmethod
-    def of(study: Study, target: Target, classes: FiniteClasses, groups: int = 1) -> "Plan":
-        lanes = Lanes(study, (target,))
-        return Plan(classes, [lanes.inputs(step) for step in range(study.steps)], groups)
-
-    def batches(self, shard: Shard, scratch: Scratch, group: int = 0) -> Iterator[Batch]:
-        scope = self.inputs[0].scope
-        starts, rewards = scope.starts(shard), (scope.reward(shard, scratch),) * len(shard.rewards)
-        shard = replace(shard, starts=starts, rewards=rewards)
-        inflation = np.array([1.0, *(inputs.inflation for inputs in self.inputs)]).cumprod()
-        weight: Floats | None = None
-        if inflation[-1] != 1:
-            weight = inflation[episode_lengths(starts) - 1]
-            weight *= 1 if shard.censored is None else ~shard.censored
-        size = BATCH_NUMBERS // max(self.classes.numbers_per_row * shard.steps, 1) + 1
-        if self.groups == 1 and size >= shard.episodes:
-            yield Batch(shard, slice(None), weight)
-            return
-        chosen = np.flatnonzero(shard.episode_hash % np.uint64(self.groups) == group)
+    def batches(self, view: View, chosen: Integers) -> Iterator[Batch]:
+        shard, scope = view
+        inflation = np.append(1.0, scope.inflation).cumprod()
+        size = (
+            BATCH_NUMBERS // max(self.classes.numbers_per_row * min(shard.steps, scope.steps), 1)
+            + 1
+        )
         for first in range(0, len(chosen), size):
-            episodes = chosen[first : first + size]
-            yield Batch(
-                _take(shard, episodes), episodes, None if weight is None else weight[episodes]
+            episodes, weight = chosen[first : first + size], None
+            part = (
+                shard
+                if len(episodes) == shard.episodes and scope.cut is None
+                else shard.take(episodes)
             )
+            if inflation[-1] != 1:
+                weight = inflation[np.minimum(shard.lengths(episodes), scope.steps) - 1]
+                weight *= 1 if part.censored is None else ~part.censored
+            own = View(part, scope)
+            yield Batch(own, episodes, weight, *engine.rows(own, self.target.on(part))[:2])
 
 
 @dataclass(frozen=True)
@@ -85,17 +78,15 @@ class LossTable:
     """[values]: Ê[V(f₁)]."""
     levels: Floats
     """[steps, values]: the ȳ that δ is centred on, or zeros."""
-    ratio_sums: Floats
-    """[3, steps]: Σμ, Σμ² and the number of rows."""
 
     @staticmethod
     def of(
         study: Study, plan: Plan, shape: tuple[int, int], weighted: bool, centre: bool
-    ) -> "LossTable":
+    ) -> "Task[LossTable]":
         """`shape` counts the value functions and the weights."""
         losses = np.zeros((*shape, study.steps))
-        sums, ratio_sums, episodes, by_step = study.store.sum(_sum_table, plan, shape[0], weighted)
-        levels = ratio_or(sums[:, 0], ratio_sums[0][:, None], 0.0) * centre
+        sums, masses, episodes, by_step = yield from study.sum(_sum_table, plan, shape[0], weighted)
+        levels = ratio_or(sums[:, 0], masses[:, None], 0.0) * centre
         for step, (totals, squares) in enumerate(by_step):
             if np.ndim(totals) == 0:
                 continue
@@ -108,7 +99,7 @@ class LossTable:
                 losses[..., step] = means[0].T - squares / episodes[0] / 2
             else:
                 losses[..., step] = _best_in_spans(means[0], squares / episodes[0])
-        return LossTable(losses, sums[0, 1] / episodes.sum(), levels, ratio_sums)
+        return LossTable(losses, sums[0, 1] / episodes.sum(), levels)
 
 
 def _best_in_spans(means: Floats, grams: Floats) -> Floats:
@@ -116,54 +107,45 @@ def _best_in_spans(means: Floats, grams: Floats) -> Floats:
     parts = zip(np.split(means, len(grams)), grams, strict=True)
     return np.column_stack(
         [
-            np.sum(Whitener.of(gram).whiten(part) ** 2, axis=0) / 2 if gram.any() else 0 * part[0]
+            np.sum(Space.of(gram[0], gram).whitener.whiten(part) ** 2, axis=0) / 2
+            if gram.any()
+            else 0 * part[0]
             for part, gram in parts
         ]
     )
 
 
-def _take(shard: Shard, episodes: Integers) -> Shard:
-    alive = episodes.searchsorted(np.diff(shard.starts))
-    alive = alive[alive > 0]
-    rows = np.concatenate([shard.starts[step] + episodes[:n] for step, n in enumerate(alive)])
-    return Shard(
-        np.append(0, np.cumsum(alive)),
-        shard.cell[rows],
-        (shard.rewards[0][rows],) * len(shard.rewards),
-        shard.propensity(rows),
-        shard.episode_hash[episodes],
-        columns={name: column[rows] for name, column in shard.columns.items()},
-    )
-
-
 def _sum_table(
-    shard: Shard, scratch: Scratch, plan: Plan, candidates: int, weighted: bool
-) -> tuple[Floats, Floats, Floats, list[list[Any]]]:
-    """Per step [Σμy, ΣV] and `ratio_sums`; each group's episodes; and per step, each group's
-    Σw·[δ, μ − 1] with Σw². A step that the shard lacks has zeros for the last two."""
-    steps, scope = len(plan.inputs), plan.inputs[0].scope
-    sums, ratio_sums = np.zeros((steps, 2, candidates)), np.zeros((3, steps))
-    episodes = np.zeros(plan.groups)
+    view: View, plan: Plan, candidates: int, weighted: bool
+) -> tuple[Floats, Floats, Floats, tuple[Any, ...]]:
+    """Per step [Σμy, ΣV] and Σμ; each group's episodes; and per step, each group's Σw·[δ, μ − 1]
+    with Σw². A step that the shard lacks has zeros for the last two."""
+    steps, shard = view.scope.steps, view.shard
+    sums, masses, episodes = (
+        np.zeros((steps, 2, candidates)),
+        np.zeros(steps),
+        np.zeros(plan.groups),
+    )
     by_step: list[list[Any]] = [[0.0, 0.0] for _ in range(steps)]
     for group in range(plan.groups):
-        for batch in plan.batches(shard, scratch, group):
-            episodes[group] += batch.weights(batch.shard.episodes).sum()
-            values, all_weights = plan.classes.on(batch.shard, scope)
+        for batch in plan.batches(
+            view, np.flatnonzero(shard.episode_hash % np.uint64(plan.groups) == group)
+        ):
+            episodes[group] += batch.rows(0).weighted(np.ones(len(batch.episodes))).sum()
+            values, all_weights = plan.classes.on(batch.view)
             values.append(Values(None, np.zeros((0, candidates))))
             for step, weights in enumerate(all_weights):
-                ratio, reward = batch.ratio_and_reward(plan.inputs[step])
-                weight = None if batch.weight is None else batch.weight[: len(ratio)]
-                rows = Rows(ratio, reward, weight, scope.discount)
+                rows = batch.rows(step)
                 parts, own_sums = residual_sums(rows, values[step], values[step + 1], weights)
                 totals = _by_weight(weights, parts)
                 if np.ndim(by_step[step][0]) == 0:
                     by_step[step][0] = np.zeros((plan.groups, *totals.shape))
                 by_step[step][0][group] += totals
                 if not weighted:
-                    by_step[step][1] += _squares(weights, batch.weights(len(ratio)))
+                    by_step[step][1] += _squares(weights, rows.weighted(np.ones(len(rows.ratio))))
                 sums[step] += own_sums
-                ratio_sums[:, step] += rows.ratio_sums()
-    return sums, ratio_sums, episodes, by_step
+                masses[step] += rows.weighted(rows.ratio).sum()
+    return sums, masses, episodes, tuple(map(tuple, by_step))
 
 
 def _by_weight(weights: Weights, parts: list[Floats]) -> Floats:
@@ -177,6 +159,6 @@ def _by_weight(weights: Weights, parts: list[Floats]) -> Floats:
 def _squares(weights: Weights, weight: Floats) -> Floats:
     if weights.coefficients is not None:
         return weight @ weights.matrices[0].times(weights.coefficients) ** 2
-    grams = [matrix.square(weight) for matrix in weights.matrices]
+    grams = [matrix.cross(matrix, weight) for matrix in weights.matrices]
     width = max(map(len, grams))
     return np.array([np.pad(gram, (0, width - len(gram))) for gram in grams])

@@ -1,25 +1,26 @@
 """The settings objects of the two minimax estimators."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
+from fdvf_fast.engine.design import FeatureFamily
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
-from fdvf_fast.features.design import FeatureFamily
 from fdvf_fast.features.lags import Lags
-from fdvf_fast.methods.fit import Fit, Method
-from fdvf_fast.methods.lanes import LOGGING_POLICY
+from fdvf_fast.logs.dataset import LOGGING_POLICY
+from fdvf_fast.methods.fit import Draft, Method
 from fdvf_fast.methods.minimax.candidates import Candidates
-from fdvf_fast.methods.minimax.finite import fit_finite
+from fdvf_fast.methods.minimax.finite import finite
 from fdvf_fast.methods.minimax.linear import LinearClass
-from fdvf_fast.methods.minimax.pooled import fit_pooled
-from fdvf_fast.methods.minimax.stepwise import fit_stepwise
+from fdvf_fast.methods.minimax.pooled import pooled
+from fdvf_fast.methods.minimax.stepwise import stepwise
 from fdvf_fast.model.checks import whole_number
-from fdvf_fast.study import Study
 
 MOST_GROUPS = 1000
 
@@ -55,26 +56,23 @@ class _MinimaxPair(Method):
     def number_columns(self) -> Mapping[str, pl.Expr]:
         return self.features.number_columns()
 
-    def fit(self, study: Study) -> list[Fit]:
-        if isinstance(self.features, Candidates):
-            settings = self.label, self._weighted, bool(self.centre), self._groups
-            return [fit_finite(study, self.features, target, *settings) for target in study.targets]
-        if self.stationary:
-            return fit_pooled(study, self._linear(self.features), self.label, study.targets)
-        return fit_stepwise(study, self._linear(self.features), self.label)
-
-    def logging_fit(self, study: Study) -> Fit | None:
-        if isinstance(self.features, Candidates) or not self.stationary:
-            return None
-        return fit_pooled(study, self._linear(self.features), self.label, [LOGGING_POLICY])[0]
+    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+        features, ridge = self.features, None if self.ridge is None else float(self.ridge)
+        if isinstance(features, Candidates):
+            settings = self._weighted, bool(self.centre), self._groups
+            drafts = yield from together(
+                finite(study, features, target, *settings) for target in study.targets
+            )
+            return Draft.joined(drafts)
+        linear = LinearClass(features, self._weighted, ridge, bool(self.centre))
+        if not self.stationary:
+            return (yield from stepwise(study, linear))
+        draft = yield from pooled(study, linear, [*study.targets, *[LOGGING_POLICY] * compared])
+        return replace(draft, has_logging=compared)
 
     @property
     def _groups(self) -> int:
         return 1
-
-    def _linear(self, features: FeatureFamily) -> LinearClass:
-        ridge = None if self.ridge is None else float(self.ridge)
-        return LinearClass(features, self._weighted, ridge, bool(self.centre))
 
 
 @dataclass(frozen=True)

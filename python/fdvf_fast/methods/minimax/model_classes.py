@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fdvf_fast.arrays import Floats
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.matrix import FeatureMatrix
 from fdvf_fast.methods.minimax.classes import FiniteClasses, Values, Weights
+from fdvf_fast.methods.minimax.matrix import FeatureMatrix
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.tables import at
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
-from fdvf_fast.study import Scope, Study
 from fdvf_fast.theory.logs import cell_codes
 from fdvf_fast.theory.problem import SAMPLES, Problem
 from fdvf_fast.theory.setting import Setting
@@ -52,18 +52,18 @@ class ModelClasses(FiniteClasses):
     @staticmethod
     def of(
         study: Study, models: Mapping[str, POMDP], target: Target, spans: bool
-    ) -> "ModelClasses":
+    ) -> Task[FiniteClasses]:
         if target.table is None:
             raise InputError(
                 f"Candidate models need the probabilities of {target.name!r} as a table of the "
                 "observation, since a model has no other columns."
             )
-        if study.steps < study.dataset.steps:
+        if study.steps < study.longest:
             raise InputError(
                 f"Candidate models need whole futures, and few episodes pass {study.steps:,} "
                 f"steps. Pass horizon={study.steps} or less."
             )
-        behavior = study.shared("propensity table", lambda: _propensity_table(study))
+        behavior = yield from study.shared("propensity table", lambda: _propensity_table(study))
         members, covered = [], study.steps
         for name, model in models.items():
             try:
@@ -80,8 +80,9 @@ class ModelClasses(FiniteClasses):
     def numbers_per_row(self) -> int:
         return len(self.values) + 1
 
-    def on(self, shard: Shard, scope: Scope) -> tuple[list[Values], Iterator[Weights]]:
-        values = np.empty((len(self.values), len(shard.cell)))
+    def on(self, view: View) -> tuple[list[Values], Iterator[Weights]]:
+        shard, scope = view
+        values = np.empty((len(self.values), shard.starts[-1]))
         for own, member in zip(values, self.values, strict=True):
             for futures in sweep_futures(member.setting, shard, member.codes, metric=scope.metric):
                 own[shard.rows(futures.step)] = futures.posteriors @ member.value[futures.step]
@@ -148,12 +149,10 @@ def _completed(model: POMDP, codes: CellCodes, by_cell: Floats) -> Floats:
     return table / totals
 
 
-def _propensity_table(study: Study) -> Floats:
+def _propensity_table(study: Study) -> Task[Floats]:
     """[1 or steps, cells]; NaN for a cell that a step lacks."""
-    shape = study.steps, study.vocabulary.cells
-    least, most = np.full(shape, np.inf), np.zeros(shape)
-    for low, high in study.store.map(_propensity_range, shape):
-        least, most = np.minimum(least, low), np.maximum(most, high)
+    ranges = np.array((yield from study.sum(_propensity_range, study.vocabulary.cells)))
+    least, most = ranges[:, 0].min(0), ranges[:, 1].max(0)
     if (most.max(0) <= least.min(0) * (1 + PROPENSITY_TOLERANCE)).all():
         return most.max(0, keepdims=True)
     if (most > least * (1 + PROPENSITY_TOLERANCE)).any():
@@ -166,12 +165,11 @@ def _propensity_table(study: Study) -> Floats:
     return np.where(most > 0, most, np.nan)
 
 
-def _propensity_range(
-    shard: Shard, scratch: Scratch, shape: tuple[int, int]
-) -> tuple[Floats, Floats]:
+def _propensity_range(view: View, cells: int) -> list[tuple[Floats, Floats]]:
+    shard, shape = view.shard, (view.scope.steps, cells)
     least, most = np.full(shape, np.inf), np.zeros(shape)
-    for step in range(shard.steps):
-        cells, propensity = shard.cell[shard.rows(step)], shard.propensity(shard.rows(step))
-        np.minimum.at(least[step], cells, propensity)
-        np.maximum.at(most[step], cells, propensity)
-    return least, most
+    rows = slice(shard.starts[-1])
+    places = shard.places()[0], shard.cell[rows]
+    np.minimum.at(least, places, shard.propensity(rows))
+    np.maximum.at(most, places, shard.propensity(rows))
+    return [(least, most)]

@@ -1,12 +1,14 @@
 //! The loss table of finite classes.
 
+mod blocks;
+
+use fdvf_core::kernels::block::{Block, total_width};
 use fdvf_core::loss::table::{self as kernel, PANEL, Rows, Values};
-use fdvf_core::moments::block::{Block, total_width};
 use numpy::{PyArray3, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray3};
 use pyo3::prelude::*;
 
 use crate::arrays::{optional_slice, run_kernel};
-use crate::moments::blocks::{BlockArrays, borrow};
+use blocks::{BlockArrays, borrow};
 
 type Column<'py> = PyReadonlyArray1<'py, f64>;
 type Table<'py> = Bound<'py, PyArray3<f64>>;
@@ -67,5 +69,8 @@ fn residual_sums<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("PANEL", PANEL)?;
+    module.add_function(wrap_pyfunction!(blocks::times, module)?)?;
+    module.add_function(wrap_pyfunction!(blocks::totals, module)?)?;
+    module.add_function(wrap_pyfunction!(blocks::cross, module)?)?;
     module.add_function(wrap_pyfunction!(residual_sums, module)?)
 }

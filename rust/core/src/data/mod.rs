@@ -8,3 +8,5 @@ pub mod chunked;
 pub mod episodes;
 pub mod intern;
 mod pairs;
+pub mod targets;
+pub mod tile;

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::octet::{Octets, Vector};
+use crate::simd::octet::{Octets, Vector};
 
 /// Each row of a log is a token, which has a likelihood in each state and picks a transition.
 /// States are padded, with probability zero, to 8 or to a multiple of 16.

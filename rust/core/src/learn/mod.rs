@@ -4,6 +4,4 @@ pub mod chain;
 pub mod expect;
 pub mod filter;
 pub mod moves;
-pub mod octet;
-pub mod returns;
 pub mod tokens;

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 
 use super::chain::{Chain, vectors, vectors_mut};
-use super::octet::{Octets, WIDTH};
+use crate::simd::octet::{Octets, WIDTH};
 
 const GROUP: usize = 4;
 /// Up to this many states, sorting costs more than it saves.

@@ -5,7 +5,7 @@
 
 use std::array::from_fn;
 
-use crate::moments::block::{Block, predict, project, total_width};
+use crate::kernels::block::{Block, predict, project, total_width};
 use crate::simd::vectorised;
 
 /// Value functions handled side by side: one vector's worth, so that their tables stay in cache.

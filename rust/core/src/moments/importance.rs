@@ -1,233 +1,328 @@
-//! Cumulative importance weights, and the sums that the importance-sampling family takes of them.
+//! Cumulative importance weights W, and the sums that the importance-sampling family takes of them.
 
-use super::lanes::{add, dot, sum};
-use super::lookup::{AHEAD, Lookup, TILE, runs, runs_mut};
-use super::step::{Censoring, Probability, Step, left_out_mean};
-use crate::shard::{Code, Codes, Layout};
-use crate::simd::{Quad, Simd, transpose, vectorised};
-use crate::{with_codes, with_simd};
+use std::array::from_fn;
+use std::ops::Range;
+
+use crate::data::targets::{Lanes, Target, back_up, weighted};
+use crate::data::tile::{Episodes, Rows, Tile};
+use crate::kernels::aligned::{Aligned, AlignedVec};
+use crate::kernels::lanes::{add, dot, pack, sum, unpack, update, update_rows};
+use crate::kernels::lookup::{TILE as RUN, gather};
+use crate::kernels::respond::respond;
+use crate::simd::vectorised;
+use crate::with_lanes;
 
 /// Weights share one scale per step, renewed when their sum passes this or its inverse.
 const SCALE_LIMIT: f64 = 1e40;
 
-/// Per cell, from the fitted-Q table of a step: v(o), q(o,a), and Σμy and Σμ with their prior.
-pub type Fitted = [f64; 4];
-
-pub enum Target<'a> {
-    /// One table for all steps, or one for each, end to end.
-    ByCell {
-        tables: &'a [f64],
-        cells: usize,
-    },
-    ByRow(&'a [f64]),
+/// What the weights weigh.
+#[derive(Clone, Copy)]
+pub enum Terms<'a> {
+    Rewards,
+    /// An episode's whole return, at its end.
+    Returns,
+    Residuals(Model<'a>),
 }
 
-pub struct Episodes<'a> {
-    pub layout: Layout<'a>,
-    pub cell: Codes<'a>,
-    pub reward: &'a [f64],
-    /// As in `Step`.
-    pub propensity: Option<&'a [f64]>,
-    pub censored: Option<&'a [bool]>,
-    pub target: Target<'a>,
-    pub discount: f64,
-    /// Per step, as in `Censoring`.
-    pub inflation: &'a [f64],
-}
-
-/// The tables that turn rewards into doubly robust residuals.
+/// The tables of fitted Q-evaluation. All have a last axis of lanes.
+#[derive(Clone, Copy)]
 pub struct Model<'a> {
-    pub tables: &'a [Fitted],
-    pub cells: usize,
+    /// v(o) and q(o,a), each [steps, cells].
+    pub values: &'a [f64],
+    pub q: &'a [f64],
+    /// [steps, cells, 4], for a response of μ(y − q) alone.
+    pub controls: &'a [f64],
     pub imputed: &'a [f64],
 }
 
-/// A request for each episode's Σₕ exp(log_factor[h]) · Wₕ · (termₕ − centre[h]).
+/// The log of the step's scale. Then, in units of that scale: ΣW, ΣW² and ΣW·term over its rows,
+/// and ΣW and ΣW² over the episodes that end there.
+pub const SUMS: usize = 6;
+
+/// Adds each episode's Σₕ factorₕ·Wₕ·(termₕ − centreₕ) to `out` [lanes, episodes]. An episode that
+/// has ended keeps its weight, with terms of 0. A residual leaves its own row out of q.
 pub struct Influence<'a> {
+    /// [steps, lanes], as is the centre.
     pub log_factor: &'a [f64],
     pub centre: &'a [f64],
     pub out: &'a mut [f64],
 }
 
-/// The log of the step's scale; then, in units of that scale, ΣW, ΣW² and ΣW·term over the rows,
-/// and ΣW and ΣW² over the episodes that end there.
-pub type StepSums = [f64; 6];
+pub enum Output<'a> {
+    /// [steps, `SUMS`, lanes], with the episodes' own weights.
+    Sums(&'a mut [f64]),
+    Influence(Influence<'a>),
+}
 
-impl Episodes<'_> {
-    fn step(&self, step: usize, imputed: f64) -> Step<'_, 1> {
-        let rows = self.layout.rows(step);
-        let probability = match self.target {
-            Target::ByCell { tables, cells } => {
-                let start = if tables.len() == cells {
+pub fn weigh(
+    episodes: &Episodes,
+    members: Range<usize>,
+    targets: &[Target],
+    terms: Terms,
+    mut output: Output,
+) {
+    let tile = episodes.tile(members, 0..0);
+    with_lanes!(targets.len(), L => {
+        let groups = Lanes::<L>::groups(targets, &episodes.shard, 0..episodes.shard.layout.steps());
+        for (group, ratios) in groups.iter().enumerate() {
+            Walk { tile: &tile, ratios, terms, lanes: targets.len(), group }.run(&mut output);
+        }
+    })
+}
+
+struct Walk<'a, const L: usize> {
+    tile: &'a Tile<'a>,
+    ratios: &'a Lanes<'a, L>,
+    terms: Terms<'a>,
+    lanes: usize,
+    group: usize,
+}
+
+impl<const L: usize> Walk<'_, L> {
+    fn at(&self, table: &[f64], row: usize) -> [f64; L] {
+        from_fn(|lane| table[row * self.lanes + (self.group * L + lane).min(self.lanes - 1)])
+    }
+
+    fn of_step(&self, table: &[f64], step: usize) -> AlignedVec {
+        let size = table.len() / self.tile.episodes.horizon.steps();
+        pack::<L>(
+            table
+                .get(step * size..(step + 1) * size)
+                .unwrap_or_default(),
+            self.lanes,
+            self.group,
+        )
+    }
+
+    fn run(&self, output: &mut Output) {
+        let (tile, count, horizon) = (self.tile, self.tile.alive(0), self.tile.episodes.horizon);
+        let summing = matches!(output, Output::Sums(_));
+        let (mut weights, mut influence) = (
+            AlignedVec::zeros(count * L),
+            AlignedVec::zeros(if summing { 0 } else { count * L }),
+        );
+        let (weights, influence) = (weights.runs_mut::<L>(), influence.runs_mut::<L>());
+        weights.fill([1.0; L]);
+        if let (true, Some(own)) = (summing, tile.at(0).weight) {
+            update_rows(weights, own, |_, own| own);
+        }
+        let mut returns = vec![
+            0.0;
+            if matches!(self.terms, Terms::Returns) {
+                count
+            } else {
+                0
+            }
+        ];
+        let closing = match output {
+            Output::Influence(influence)
+                if !returns.is_empty() || influence.centre.iter().any(|c| *c != 0.0) =>
+            {
+                self.closing(influence)
+            }
+            _ => Vec::new(),
+        };
+        let (mut room, mut log_scale) = (Aligned([[[0.0; L]; RUN]; 3]), [0.0_f64; L]);
+        for step in (0..horizon.steps()).take_while(|&step| tile.alive(step) > 0) {
+            let (all, mut sums) = (tile.at(step), [[0.0; L]; SUMS]);
+            let tables = match self.terms {
+                Terms::Residuals(model) => [
+                    self.of_step(model.values, step + 1),
+                    self.of_step(if summing { model.q } else { model.controls }, step),
+                ],
+                _ => [0, 0].map(AlignedVec::zeros),
+            };
+            let worth = horizon.discount.powi(step as i32);
+            returns
+                .iter_mut()
+                .zip(all.reward)
+                .for_each(|(total, reward)| *total += worth * reward);
+            for rows in tile.runs(step, RUN) {
+                let [ratios, terms, spare] =
+                    room.0.each_mut().map(|room| &mut room[..rows.count()]);
+                let own = &mut weights[rows.within.clone()];
+                self.ratios.ratios(&rows, ratios);
+                update(own, ratios, |weight, ratio| weight * ratio);
+                self.fill_terms(&rows, &tables, summing, [ratios, terms, spare]);
+                add(&mut sums[1], sum(own));
+                match output {
+                    Output::Sums(_) => {
+                        add(&mut sums[2], dot(own, own));
+                        add(&mut sums[3], dot(own, terms));
+                    }
+                    Output::Influence(request) if returns.is_empty() => {
+                        let factor = self.scaled(self.at(request.log_factor, step), log_scale);
+                        add_terms(
+                            factor,
+                            self.at(request.centre, step),
+                            own,
+                            terms,
+                            &mut influence[rows.within],
+                        );
+                    }
+                    Output::Influence(_) => {}
+                }
+            }
+            let (going_on, ending) = weights[..all.count()].split_at_mut(all.continuing);
+            for (row, weight) in (all.continuing..).zip(ending.iter_mut()) {
+                if all.is_cut(row) {
+                    *weight = [0.0; L];
+                }
+            }
+            let mut terms = vec![
+                [0.0; L];
+                if returns.is_empty() && closing.is_empty() {
                     0
                 } else {
-                    step * cells
-                };
-                Probability::ByCell(tables[start..][..cells].as_chunks().0)
+                    ending.len()
+                }
+            ];
+            update_rows(
+                &mut terms,
+                returns.get(all.continuing..).unwrap_or_default(),
+                |_, total| total,
+            );
+            match output {
+                Output::Sums(out) => {
+                    (sums[0], sums[4], sums[5]) = (log_scale, sum(ending), dot(ending, ending));
+                    if !returns.is_empty() {
+                        sums[3] = dot(ending, &terms);
+                    }
+                    unpack(
+                        &sums,
+                        &mut out[step * SUMS * self.lanes..],
+                        self.lanes,
+                        self.group,
+                    );
+                }
+                Output::Influence(_) => {
+                    if let Some(&(log_factor, centre)) = closing.get(step) {
+                        add_terms(
+                            self.scaled(log_factor, log_scale),
+                            centre,
+                            ending,
+                            &terms,
+                            &mut influence[all.continuing..],
+                        );
+                    }
+                }
             }
-            Target::ByRow(column) => Probability::ByRow([&column[rows.clone()]]),
-        };
-        Step {
-            cell: self.cell.slice(rows.clone()),
-            reward: &self.reward[rows.clone()],
-            propensity: self.propensity.map(|column| &column[rows]),
-            probability,
-            continuing: self.layout.alive(step + 1),
-            discount: self.discount,
-            censoring: Censoring {
-                censored: self.censored,
-                inflation: self.inflation[step],
-                imputed: [imputed],
-            },
-        }
-    }
-}
-
-type Tile = [[f64; 1]; TILE];
-
-impl Model<'_> {
-    /// Fills `[y − q, y − q without the own row]` for the rows of step `h` that start at `first`.
-    fn residuals(
-        &self,
-        episodes: &Episodes,
-        h: usize,
-        first: usize,
-        ratios: &Tile,
-        [residuals, left_out]: [&mut Tile; 2],
-    ) {
-        let step = episodes.step(h, self.imputed[h]);
-        let length = TILE.min(step.episodes() - first);
-        let (table, next_table) = self.tables[h * self.cells..].split_at(self.cells);
-        residuals.fill([0.0]);
-        with_codes!(episodes.cell, codes => {
-            let next = codes[episodes.layout.rows(h + 1)].get(first..).unwrap_or_default();
-            let next = &next[..length.min(next.len())];
-            let table = Lookup::reading(next, next_table);
-            for (row, y) in (0..next.len()).zip(residuals.iter_mut()) {
-                *y = [table.one(row)[0]];
-            }
-        });
-        step.back_up(first, &mut residuals[..length]);
-        with_codes!(step.cell.slice(first..first + length), cells => with_simd!(simd => {
-            let mut padded = [0; TILE];
-            padded.iter_mut().zip(cells).for_each(|(wide, cell)| *wide = cell.index() as u32);
-            let table = Lookup::reading(&padded[..length.next_multiple_of(4)], table);
-            let outputs = runs_mut::<4, 1>(residuals).iter_mut().zip(runs_mut(left_out));
-            for ((group, ratios), (residual, left_out)) in (0..length.div_ceil(4)).zip(runs(ratios)).zip(outputs) {
-                let [a, b, c, d] = table.four(group);
-                let rows = [simd.load(a), simd.load(b), simd.load(c), simd.load(d)];
-                let ([_, q, total, mass], y) = (transpose(rows), simd.load(residual));
-                *left_out = (y - left_out_mean(simd, total, mass, simd.load(ratios), y)).array();
-                *residual = (y - q).array();
-            }
-        }))
-    }
-}
-
-/// Multiplies the weights by the ratios, and returns ΣW, ΣW² and ΣW·term.
-#[inline(always)]
-fn advance<S: Simd>(simd: S, weights: &mut [f64], ratios: &[f64], terms: &[f64]) -> [f64; 3] {
-    let (whole, mut sums) = (weights.len() / 4 * 4, [simd.splat(0.0); 3]);
-    let inputs = ratios.as_chunks().0.iter().zip(terms.as_chunks().0);
-    for (four, (ratios, terms)) in weights.as_chunks_mut().0.iter_mut().zip(inputs) {
-        simd.prefetch(terms, AHEAD);
-        let weight = simd.load(four) * simd.load(ratios);
-        *four = weight.array();
-        sums = [
-            sums[0] + weight,
-            sums[1] + weight * weight,
-            sums[2] + weight * simd.load(terms),
-        ];
-    }
-    let [mut mass, mut squares, mut total] =
-        [sums[0].array(), sums[1].array(), sums[2].array()].map(|[a, b, c, d]| (a + b) + (c + d));
-    for (row, weight) in weights.iter_mut().enumerate().skip(whole) {
-        *weight *= ratios[row];
-        mass += *weight;
-        squares += *weight * *weight;
-        total += *weight * terms[row];
-    }
-    [mass, squares, total]
-}
-
-#[inline(always)]
-fn add_terms(factor: f64, centre: f64, weights: &[f64], terms: &[f64], out: &mut [f64]) {
-    for ((sum, weight), term) in out.iter_mut().zip(weights).zip(terms) {
-        *sum += factor * weight * (term - centre);
-    }
-}
-
-/// Walks all steps. The term is the reward, or with a `model` the residual y − q, whose q leaves
-/// the episode's own row out in the influence. Each episode's last log-weight goes to
-/// `log_weights`: minus infinity if it was cut off.
-pub fn accumulate(
-    episodes: &Episodes,
-    model: Option<&Model>,
-    influence: Influence,
-    log_weights: &mut [f64],
-    sums: &mut [StepSums],
-) {
-    let layout = episodes.layout;
-    let weights = log_weights;
-    weights.fill(1.0);
-    let [mut ratios, mut residuals, mut left_out] = [[[0.0; 1]; TILE]; 3];
-    let mut log_scale = 0.0;
-    for (h, step_sums) in sums.iter_mut().enumerate().take(layout.steps()) {
-        let step = episodes.step(h, 0.0);
-        let (factor, centre) = (
-            (influence.log_factor[h] + log_scale).exp(),
-            influence.centre[h],
-        );
-        let mut totals = [0.0; 3];
-        for (index, tile) in weights[..step.episodes()].chunks_mut(TILE).enumerate() {
-            let first = index * TILE;
-            step.ratios(first, &mut ratios[..tile.len()]);
-            let (mut terms, mut honest) = (&step.reward[first..], &step.reward[first..]);
-            if let Some(model) = model {
-                model.residuals(episodes, h, first, &ratios, [&mut residuals, &mut left_out]);
-                (terms, honest) = (residuals.as_flattened(), left_out.as_flattened());
-            }
-            let part = with_simd!(simd => advance(simd, tile, ratios.as_flattened(), terms));
-            add(&mut totals, part);
-            // Where no weight is left, the factor may be infinite.
-            if part[0] > 0.0 {
-                vectorised(
-                    #[inline(always)]
-                    || add_terms(factor, centre, tile, honest, &mut influence.out[first..]),
-                );
+            let rest = if ending.is_empty() {
+                sums[1]
+            } else {
+                sum(going_on)
+            };
+            for lane in 0..L {
+                log_scale[lane] += horizon.inflation[step].ln();
+                if rest[lane] > 0.0 && !(1.0 / SCALE_LIMIT..SCALE_LIMIT).contains(&rest[lane]) {
+                    going_on
+                        .iter_mut()
+                        .for_each(|weight| weight[lane] /= rest[lane]);
+                    log_scale[lane] += rest[lane].ln();
+                }
             }
         }
-        let (going_on, ending) = weights[..step.episodes()].split_at_mut(step.continuing);
-        if let Some(flags) = episodes.censored {
-            for (weight, _) in ending
-                .iter_mut()
-                .zip(&flags[step.continuing..])
-                .filter(|(_, cut)| **cut)
+        if let Output::Influence(request) = output {
+            for (lane, out) in request
+                .out
+                .chunks_exact_mut(count)
+                .skip(self.group * L)
+                .take(L)
+                .enumerate()
             {
-                *weight = 0.0;
+                out.iter_mut()
+                    .zip(&*influence)
+                    .for_each(|(out, own)| *out += own[lane]);
             }
         }
-        let ([mass, squares, total], last) = (totals, ending.as_chunks::<1>().0);
-        *step_sums = [
-            log_scale,
-            mass,
-            squares,
-            total,
-            sum(last)[0],
-            dot(last, last)[0],
-        ];
-        ending
-            .iter_mut()
-            .for_each(|weight| *weight = weight.ln() + log_scale);
-        log_scale += step.censoring.inflation.ln();
-        let rest = if ending.is_empty() {
-            mass
-        } else {
-            sum::<1>(going_on.as_chunks().0)[0]
-        };
-        if rest > 0.0 && !(1.0 / SCALE_LIMIT..SCALE_LIMIT).contains(&rest) {
-            going_on.iter_mut().for_each(|weight| *weight /= rest);
-            log_scale += rest.ln();
-        }
     }
+
+    /// Where no weight is left the factor may be infinite, and must still give 0.
+    fn scaled(&self, log_factor: [f64; L], log_scale: [f64; L]) -> [f64; L] {
+        from_fn(|lane| (log_factor[lane] + log_scale[lane]).exp().min(f64::MAX))
+    }
+
+    /// For an episode that ends at each step: the log factor and the centre of all its later terms.
+    fn closing(&self, request: &Influence) -> Vec<([f64; L], [f64; L])> {
+        let steps = self.tile.episodes.horizon.steps();
+        let own = |step| {
+            (
+                self.at(request.log_factor, step),
+                self.at(request.centre, step),
+            )
+        };
+        if matches!(self.terms, Terms::Returns) {
+            return vec![own(steps - 1); steps];
+        }
+        let mut closing = vec![([f64::NEG_INFINITY; L], [0.0; L]); steps];
+        for step in (1..steps).rev() {
+            let ((later, later_centre), (factor, centre)) = (closing[step], own(step));
+            let top: [f64; L] = from_fn(|l| later[l].max(factor[l]));
+            let mixed = from_fn(|l| {
+                (later[l] - top[l]).exp() * later_centre[l] + (factor[l] - top[l]).exp() * centre[l]
+            });
+            closing[step - 1] = (top, mixed);
+        }
+        closing.truncate(steps - 1);
+        closing
+    }
+
+    fn fill_terms(
+        &self,
+        rows: &Rows,
+        [next, table]: &[AlignedVec; 2],
+        summing: bool,
+        [ratios, terms, spare]: [&mut [[f64; L]]; 3],
+    ) {
+        let Terms::Residuals(model) = self.terms else {
+            return update_rows(terms, rows.reward, |_, reward| reward);
+        };
+        terms.fill([0.0; L]);
+        if rows.continuing > 0 {
+            let first = rows.within.start;
+            gather(
+                self.tile
+                    .at(rows.step + 1)
+                    .cell
+                    .slice(first..first + rows.continuing),
+                next.runs(),
+                terms,
+            );
+        }
+        back_up(
+            self.tile.episodes.horizon,
+            rows,
+            self.at(model.imputed, rows.step),
+            terms,
+        );
+        if summing {
+            spare.fill([0.0; L]);
+            gather(rows.cell, table.runs(), spare);
+            return update(terms, spare, |y, q| y - q);
+        }
+        let (own, ones) = (weighted(rows.weight, ratios, spare), [[1.0; L]; RUN]);
+        respond(
+            rows.cell,
+            table.runs::<L>().as_chunks().0,
+            [&ones[..rows.count()], own],
+            terms,
+        );
+    }
+}
+
+fn add_terms<const L: usize>(
+    factor: [f64; L],
+    centre: [f64; L],
+    weights: &[[f64; L]],
+    terms: &[[f64; L]],
+    out: &mut [[f64; L]],
+) {
+    vectorised(
+        #[inline(always)]
+        || {
+            for ((sum, weight), term) in out.iter_mut().zip(weights).zip(terms) {
+                *sum = from_fn(|l| sum[l] + factor[l] * weight[l] * (term[l] - centre[l]));
+            }
+        },
+    )
 }

@@ -1,17 +1,10 @@
-//! Sums over the rows of a shard: all that the estimators need of the data.
+//! Sums over the rows of a shard: all that the solves need of the data. They merge by addition.
 
-pub mod aligned;
-pub mod block;
-pub mod cross;
-mod dense;
-mod dense_cross;
-pub mod fold;
+pub mod accumulate;
+pub mod aim;
+pub mod gram;
 pub mod importance;
-mod lanes;
-pub mod links;
-mod lookup;
-pub mod step;
-pub mod summary;
-pub mod sweep;
-#[cfg(test)]
-mod tests;
+pub mod pool;
+pub mod shape;
+pub mod streamed;
+pub mod tally;

@@ -19,12 +19,12 @@ impl Simd for Avx2 {
     type Quad = Register;
 
     fn detect() -> Option<Self> {
-        is_x86_feature_detected!("avx2").then_some(Self(()))
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
     }
 
     #[inline(always)]
     fn run<T>(self, kernel: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx2")]
+        #[target_feature(enable = "avx2,fma")]
         fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
             kernel()
         }
@@ -89,6 +89,11 @@ impl Quad for Register {
         let mut values = [0.0; 4];
         unsafe { _mm256_storeu_pd(values.as_mut_ptr(), self.0) };
         values
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, total: Self) -> Self {
+        Self(unsafe { _mm256_fmadd_pd(self.0, factor.0, total.0) })
     }
 
     #[inline(always)]

@@ -68,6 +68,11 @@ impl Quad for Array {
     }
 
     #[inline(always)]
+    fn mul_add(self, factor: Self, total: Self) -> Self {
+        Self(from_fn(|k| self.0[k].mul_add(factor.0[k], total.0[k])))
+    }
+
+    #[inline(always)]
     fn max(self, other: Self) -> Self {
         let (a, b) = (self.0, other.0);
         Self(from_fn(|k| if a[k] > b[k] { a[k] } else { b[k] }))

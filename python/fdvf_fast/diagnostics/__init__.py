@@ -1,0 +1,1 @@
+"""Typed findings about a fit, and the warnings that they become."""

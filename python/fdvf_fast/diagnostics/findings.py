@@ -1,0 +1,290 @@
+"""What a check can find, and the warning that each finding becomes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+from fdvf_fast.errors import Notice
+
+_AUTO = 'Use method="auto".'
+_MORE = "Log more episodes, shorten the horizon, or evaluate a policy nearer the logging one."
+_TRIED = "Check the propensities, and keep the target to actions that the logging policy takes."
+_EPISODES = "Log more episodes, or merge rare observations."
+
+
+class Wording(NamedTuple):
+    code: str
+    message: str
+    remedy: str
+    """What helps whatever the method. It never names one, so advice cannot go round in a circle."""
+    if_named: str = ""
+    """What to do instead if the method was not `auto`."""
+    unreliable: bool = True
+
+
+class Kind(Enum):
+    """The fields in a message are the facts of its finding."""
+
+    HIDDEN_STATE = Wording(
+        "hidden_state",
+        "Earlier steps predict the outcome beyond what the observation tells (z = {score:.1f}), so "
+        "the observation is not a state and this value may be biased.",
+        _MORE,
+        _AUTO,
+    )
+    ACTIONS_PREDICT = Wording(
+        "hidden_state",
+        "Earlier actions predict the outcome beyond what the features tell (z = {score:.1f}), so "
+        "this value is biased.",
+        _MORE,
+        _AUTO,
+    )
+    SPARSE_CELLS = Wording(
+        "sparse_cells",
+        "The target makes {unseen:.2g} decisions an episode whose observation and action the fit "
+        "had no rows for; they were given an average outcome.",
+        _EPISODES,
+        _AUTO,
+    )
+    WINDOW_TOO_SHORT = Wording(
+        "window_too_short",
+        "The history predicts the residuals up to {ratio:.1f} times better than chance would, so "
+        "the future's features miss part of the hidden state, and the value may be biased.",
+        "If rewards are booked late, as a total at the end is, move each to the step that earned "
+        "it.",
+        _AUTO,
+    )
+    UNSTABLE = Wording(
+        "unstable_recursion",
+        "The weights' second moment reaches {moment:.3g}: the history and the future tell too "
+        "little of the hidden state, and errors compound over the steps.",
+        _MORE,
+        _AUTO,
+    )
+    GROWING = Wording(
+        "unstable_recursion",
+        "The fitted backup grows without bound: the history and the future tell too little of the "
+        "hidden state, and errors compound.",
+        _MORE,
+        _AUTO,
+    )
+    FAILED = Wording(
+        "failed",
+        "The fit exploded, far beyond any return that the logged rewards allow, so it gives no "
+        "value.",
+        _MORE,
+        _AUTO,
+    )
+    CROWDED_STEPS = Wording(
+        "too_many_features",
+        "{steps} steps have fewer than {least} episodes for each feature.",
+        _EPISODES,
+        _AUTO,
+    )
+    MANY_STEPS = Wording(
+        "too_many_features",
+        "About {steps:,.0f} steps are each fitted to at most {episodes:,} episodes, so their small "
+        "biases can add up to more than the interval allows for.",
+        _MORE,
+        _AUTO,
+    )
+    CROWDED_POOL = Wording(
+        "too_many_features",
+        "{rows:,.0f} pooled rows are too few for {features:,} features.",
+        _EPISODES,
+        _AUTO,
+    )
+    DIRECTIONS_DROPPED = Wording(
+        "directions_dropped",
+        "The fitted backup grew without bound, so the weakest {dropped} of its {identified} "
+        "directions of hidden state were left to plain regression, which can bias the value.",
+        _MORE,
+        _AUTO,
+    )
+    DRIFT = Wording(
+        "not_stationary",
+        "Early and late steps disagree (z = {score:.1f}), but pooling takes the process and both "
+        "policies to be the same at every step.",
+        "Mark episodes that were cut off with truncated=, or put what changes into the "
+        "observation.",
+        'Mark episodes that were cut off with truncated=, or use method="auto".',
+    )
+    FINAL_OUTCOME = Wording(
+        "not_stationary",
+        "The rewards of the last steps differ from those before, and pooling leaves them out.",
+        "Pass a horizon that the longest episodes reach.",
+        _AUTO,
+    )
+    RATIOS_OFF_ONE = Wording(
+        "ratios_off_one",
+        "The target's probability over the propensity should average 1, and averages {mean:.3g}"
+        "{where}: the log lacks actions that the target takes, or the propensities are wrong.",
+        _TRIED,
+    )
+    FEW_EFFECTIVE = Wording(
+        "low_effective_sample",
+        "The weights rest on {size:.3g} effective episodes of {episodes:,}.",
+        _MORE,
+        _AUTO,
+    )
+    WEIGHTS_OFF_ONE = Wording(
+        "weights_off_one",
+        "The weights average {mean:.3g} and should average 1, so the log lacks episodes that "
+        "matter to the target, or the propensities are wrong.",
+        _TRIED,
+        'Check the propensities, and use method="auto".',
+    )
+    WEIGHTS_OVERFLOW = Wording(
+        "weights_overflow",
+        "The weights are too large to add up, so the value given for {label} is that of w{label}.",
+        "Weights should average 1: check the propensities.",
+    )
+    OUTLIVES_LOG = Wording(
+        "outlives_log",
+        "Only {episodes:,} logged episodes last more than {step:,} steps, but about {chance:.0%} "
+        "of the target's would, so its later rewards are not seen.",
+        "Pass horizon={step}.",
+    )
+    TARGET_SEES_MORE = Wording(
+        "target_sees_more",
+        "The target's probabilities differ between rows of one step, observation and action, which "
+        "biases this estimate.",
+        "Add what it reads to observation=, or set Logs(memory=m) for earlier steps.",
+    )
+    LOGGING_MEMORY = Wording(
+        "logging_memory",
+        "This estimate is biased if the logging policy remembers earlier steps, as its "
+        "propensities suggest. It holds if they only follow the hidden state.",
+        "Set Logs(memory=m), or add what it remembers to the observation.",
+        _AUTO,
+    )
+    NOT_IDENTIFIED = Wording(
+        "not_identified",
+        "No weight on the history features reproduces the futures that the target meets, so the "
+        "log does not settle this value.",
+        _MORE,
+        _AUTO,
+    )
+    SOLVER_STOPPED = Wording(
+        "not_converged",
+        "The solver stopped after {rounds} rounds, short of the least loss.",
+        "Pass a larger ridge, or use fewer features.",
+    )
+    EM_STOPPED = Wording(
+        "not_converged",
+        "EM was still improving after {cycles} accelerated cycles.",
+        "Try another seed, and compare the values.",
+    )
+    NO_STANDARD_ERROR = Wording(
+        "no_standard_error",
+        "A fitted model's own value has no standard error: most of its error comes from the model "
+        "being wrong, which its own noise does not show.",
+        "",
+        _AUTO,
+    )
+    NO_CANDIDATE_FITS = Wording(
+        "no_candidate_fits",
+        "Even the best candidate, {winner!r}, has residuals that the log rules out (z = "
+        "{score:.1f}). The ranking stands, but its value may be far off.",
+        "",
+        'Add candidates, or use method="auto" for the value.',
+    )
+    ASSUMES_CLASSES = Wording(
+        "assumes_classes",
+        "The interval assumes that one of the value functions is right, and that the weights can "
+        "tell it from the others.",
+        "",
+        'Compare with method="auto".',
+        unreliable=False,
+    )
+    DELAYED_EFFECTS = Wording(
+        "delayed_effects",
+        "Actions have late or lasting effects that this estimate misses, so it may be too {way} by "
+        "about {size:.3g}.",
+        "Add what builds up, such as the dose so far, to the observation; or evaluate a policy "
+        "nearer the logging one.",
+    )
+    STEPS_POOLED = Wording(
+        "steps_pooled",
+        "The steps were pooled, which assumes that neither the system nor the logging policy "
+        "changes over an episode.",
+        "If they do, add what changes to the observation.",
+        unreliable=False,
+    )
+    NO_STABLE_METHOD = Wording(
+        "no_stable_method",
+        "No method is stable on this log. {name} was used, though {reason}.",
+        _MORE,
+    )
+    UNCHECKED = Wording("unchecked", "No stable method could check {name}, and {reason}.", _MORE)
+    METHODS_DISAGREE = Wording(
+        "methods_disagree", "Methods that allow for a hidden state disagree, and {reason}.", _MORE
+    )
+    SMALL_SAMPLE = Wording(
+        "small_sample",
+        "With {units}, intervals can cover less often than they claim.",
+        "Read the interval as a rough guide, or log more.",
+        unreliable=False,
+    )
+    TINY_SAMPLE = SMALL_SAMPLE._replace(unreliable=True)
+    THIN_TAIL = Wording(
+        "thin_tail",
+        "Only {episodes} episodes pass {steps:,} steps, too few to reweigh, so their later rewards "
+        "count as logged; they add up to {size:.3g} an episode of the log.",
+        "If those episodes are strays, remove them or pass horizon={steps}.",
+        unreliable=False,
+    )
+    HEAVY_THIN_TAIL = THIN_TAIL._replace(unreliable=True)
+    CENSORED = Wording(
+        "censored",
+        "{episodes:,} episodes were cut off. The estimate assumes that when an episode was cut off "
+        "has nothing to do with how it was going.",
+        "If late starters differ from early ones, keep only episodes with a full horizon.",
+        unreliable=False,
+    )
+    HORIZON_PAST_LOG = Wording(
+        "horizon_past_log",
+        "Every episode has {steps} and is taken to have ended there, so horizon={horizon} adds "
+        "nothing.",
+        "If the episodes went on, mark them with truncated=.",
+        unreliable=False,
+    )
+    OVERFLOW = Wording(
+        "overflow",
+        "The estimate overflowed.",
+        "Scale the rewards down, and check the propensities.",
+    )
+    NO_VARIATION = Wording(
+        "no_variation",
+        "Every episode gives the same answer, so the log cannot show how wrong it may be: an "
+        "outcome that was never logged could change it.",
+        "Check the reward column, and that some episodes follow the target.",
+    )
+    HEAVY_TAIL = Wording(
+        "heavy_tail",
+        "One or two episodes make most of the variance, so the standard error is a guess.",
+        "Look for outlying rewards or tiny propensities, or log more episodes.",
+    )
+
+    def __call__(self, **facts: Any) -> "Finding":
+        return Finding(self, facts)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def unreliable(self) -> bool:
+        return bool(self.kind.value.unreliable)
+
+    def notice(self, named: bool) -> Notice:
+        code, message, remedy, if_named, unreliable = self.kind.value
+        remedy = if_named if named and if_named else remedy
+        return Notice(code, message.format(**self.facts), remedy.format(**self.facts), unreliable)
+
+
+def kinds(findings: Iterable[Finding]) -> set[Kind]:
+    return {finding.kind for finding in findings}

@@ -1,0 +1,87 @@
+"""How many episodes reach each step, and with what weight."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.store.shard import Shard
+
+
+@dataclass(frozen=True)
+class Census:
+    """Of one segment, or of the whole log. Each count has an entry for each step."""
+
+    segment: int | None
+    alive: Integers
+    censored: Integers
+    """The episodes cut off right after the step, though the horizon lies beyond it."""
+    mass: Floats
+    censored_mass: Floats
+    squares: Floats
+    """Of the weights of the episodes alive."""
+    clusters: NDArray[np.uint64] | None = None
+    """Their hashes, ascending."""
+
+    @staticmethod
+    def of_dataset(dataset: Dataset) -> "Census":
+        """Of a log without weights or clusters."""
+        mass, cut = dataset.alive.astype(float), dataset.censored.astype(float)
+        return Census(None, dataset.alive, dataset.censored, mass, cut, mass)
+
+    @staticmethod
+    def of_shard(shard: Shard, segment: int | None) -> "Census":
+        last = shard.lengths(np.arange(shard.episodes)) - 1
+        weight = np.ones(shard.episodes) if shard.weight is None else shard.weight
+        cut = np.zeros(shard.episodes) if shard.censored is None else shard.censored
+
+        def ending(values: NDArray[Any]) -> Floats:
+            return np.bincount(last, values, shard.steps).astype(float)
+
+        mass, squares = (np.cumsum(ending(part)[::-1])[::-1].copy() for part in (weight, weight**2))
+        clusters = None if shard.cluster_hash is None else np.unique(shard.cluster_hash)
+        censored = ending(cut).astype(np.int64)
+        alive = np.diff(shard.starts)
+        return Census(segment, alive, censored, mass, ending(cut * weight), squares, clusters)
+
+    def __add__(self, other: "Census") -> "Census":
+        steps = max(len(self.alive), len(other.alive))
+        counts: dict[str, Any] = {
+            name: sum(np.pad(part, (0, steps - len(part))) for part in (own, getattr(other, name)))
+            for name, own in self._counts().items()
+        }
+        clusters = self.clusters
+        if clusters is not None and other.clusters is not None:
+            both = np.sort(np.append(clusters, other.clusters), kind="stable")
+            clusters = both[np.append(True, both[1:] != both[:-1])]
+        return replace(self, clusters=clusters, **counts)
+
+    def first_steps(self, steps: int | None) -> "Census":
+        if steps is None or steps > len(self.alive):
+            return self
+        counts = {name: own[:steps].copy() for name, own in self._counts().items()}
+        counts["censored"][-1] = counts["censored_mass"][-1] = 0
+        return replace(self, **counts)
+
+    def _counts(self) -> dict[str, Any]:
+        names = "alive", "censored", "mass", "censored_mass", "squares"
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def units(self) -> int:
+        """The independent ones: clusters, or else episodes."""
+        return int(self.alive[0]) if self.clusters is None else len(self.clusters)
+
+    @cached_property
+    def effective(self) -> Floats:
+        """How many unweighted episodes would be as informative."""
+        return self.mass**2 / np.maximum(self.squares, 1e-300)
+
+    @property
+    def ended(self) -> Integers:
+        """The episodes that stop at each step without being cut off."""
+        return self.alive - np.append(self.alive[1:], 0) - self.censored

@@ -1,0 +1,216 @@
+"""The third pass: every episode's influence on every estimate, and one covariance over them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task
+from fdvf_fast.store.store import merged
+
+# Episodes whose influences are held at a time.
+_BATCH = 1 << 14
+MOST_CLUSTERS = 1 << 16
+"""More clusters share this many buckets. That keeps the standard error right to about 0.3%."""
+
+
+class Columns(NamedTuple):
+    """Arrays [columns, episodes]. An estimate's error is, to first order, that of a column's
+    mean."""
+
+    joint: Floats
+    tests: Floats | None = None
+    """Columns of which only the mean and its error are wanted."""
+    readings: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """`kernel(view, (first, end))` gives the columns of a shard's episodes."""
+
+    kernel: Callable[[View, tuple[int, int]], Columns]
+    centre: Floats
+    """About the mean of each joint column."""
+    tests: int = 0
+    against: Integers | None = None
+    """For each joint column, the one that it will be compared with."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The means of some columns, and the covariance of those means.
+
+    A mix is a weight for each joint column. Exploded influences give infinite or NaN entries, in
+    their own rows and columns only.
+    """
+
+    mean: Floats
+    covariance: Floats
+    freedom: Floats
+    """The degrees of freedom of each variance: few if a few episodes make most of it."""
+    gap_freedom: Floats
+    """Those of each column less the one that it is compared with."""
+    units: int
+    places: dict[Influence, Integers] = field(repr=False)
+    tests: dict[Influence, tuple[Floats, Floats]] = field(repr=False)
+    """The means of an influence's tests, and their standard errors."""
+    readings: dict[Influence, Any] = field(repr=False)
+
+    def mix(self, influence: Influence, column: int) -> Floats:
+        return (np.arange(len(self.mean)) == self.places[influence][column]).astype(float)
+
+    def mean_of(self, mix: Floats) -> float:
+        return float(mix[mix != 0] @ self.mean[mix != 0])
+
+    def covariance_of(self, mixes: Floats) -> Floats:
+        """Of the rows of `mixes`."""
+        used = np.flatnonzero(mixes.any(0))
+        mixes, covariance = mixes[:, used], self.covariance[np.ix_(used, used)]
+        sound = np.isfinite(covariance.diagonal())
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = mixes[:, sound] @ covariance[np.ix_(sound, sound)] @ mixes[:, sound].T
+        spoilt = np.count_nonzero(mixes[:, ~sound], axis=1) > 0
+        return np.where(spoilt | spoilt[:, None], np.nan, found)
+
+    def stderr(self, mix: Floats) -> float:
+        return float(np.sqrt(np.maximum(self.covariance_of(mix[None]).item(), 0)))
+
+    def freedom_of(self, mix: Floats, *, gaps: bool = False) -> float:
+        """Each column counts by its part in the error."""
+        used = np.flatnonzero(mix)
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = np.abs(mix[used]) * np.sqrt(self.covariance.diagonal()[used])
+        freedom = (self.gap_freedom if gaps else self.freedom)[used]
+        if not 0 < parts.sum() < np.inf:
+            return float(freedom.min(initial=max(self.units - 1, 1)))
+        return float(1 / np.average(1 / freedom, weights=parts))
+
+
+@dataclass
+class _Powers:
+    """Sums over units of d = w·(column − centre), where w is the unit's weight."""
+
+    weights: Floats
+    """Σw and Σw²."""
+    sums: Floats
+    """Σd and Σw·d."""
+    products: Floats
+    """Σd·dᵀ of the joint columns, as are the next two."""
+    fourth: Floats
+    gap_fourth: Floats
+    squares: Floats
+    """Σd² of the tests."""
+
+    @staticmethod
+    def of(gaps: Floats, weights: Floats, against: Integers) -> "_Powers":
+        joint, tests = gaps[: len(against)], gaps[len(against) :]
+        compared = np.flatnonzero(against != np.arange(len(against)))
+        gap_fourth = np.zeros(len(against))
+        gap_fourth[compared] = _fourth(joint[compared] - joint[against[compared]])
+        return _Powers(
+            np.array([weights.sum(), weights @ weights]),
+            np.array([gaps.sum(1), gaps @ weights]),
+            joint @ joint.T,
+            _fourth(joint),
+            gap_fourth,
+            np.einsum("ij,ij->i", tests, tests),
+        )
+
+    def __add__(self, other: "_Powers") -> "_Powers":
+        with np.errstate(all="ignore"):
+            return _Powers(*(own + getattr(other, name) for name, own in vars(self).items()))
+
+
+def _fourth(gaps: Floats) -> Floats:
+    squares = gaps * gaps
+    return np.einsum("ij,ij->i", squares, squares)
+
+
+def spread_of(study: Study, influences: Sequence[Influence]) -> Task[Spread]:
+    influences = list(dict.fromkeys(influences))
+    if not influences:
+        none = np.zeros(0)
+        return Spread(none, np.zeros((0, 0)), none, none, study.census.units, {}, {}, {})
+    sizes = np.array([len(part.centre) for part in influences], np.int64)
+    places = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
+    pairs = list(zip(influences, places, strict=True))
+    against = np.concatenate(
+        [own if part.against is None else own[part.against] for part, own in pairs]
+    )
+    tests = [part.tests for part in influences]
+    centre = np.concatenate([*(part.centre for part in influences), np.zeros(sum(tests))])
+    centre = np.where(np.isfinite(centre), centre, 0.0)
+    clusters = study.census.clusters
+    if clusters is not None and len(clusters) > MOST_CLUSTERS:
+        clusters = np.arange(1, MOST_CLUSTERS + 1, dtype=np.uint64) * np.uint64(2**48) - np.uint64(
+            1
+        )
+    kernels = [part.kernel for part in influences]
+    found, readings = yield from study.sum(_add_influences, kernels, centre, against, clusters)
+    with np.errstate(all="ignore"):
+        units = study.episodes if clusters is None else int(np.count_nonzero(found[-1]))
+        powers = found if clusters is None else _Powers.of(found[:-1], found[-1], against)
+        shift = powers.sums[0] / powers.weights[0]
+        # With u = d − w·shift, the covariance of the means is Σu·uᵀ over (Σw)².
+        pull, joint = powers.sums[1] - shift * powers.weights[1] / 2, len(against)
+        scale = np.divide(units, units - 1.0) / powers.weights[0] ** 2
+        moved = np.outer(shift[:joint], pull[:joint])
+        covariance = (powers.products - moved - moved.T) * scale
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
+        errors = np.sqrt(np.maximum(powers.squares - 2 * (shift * pull)[joint:], 0) * scale)
+        squares = powers.products.diagonal()
+        gap_squares = squares + squares[against] - 2 * powers.products[np.arange(joint), against]
+        freedom = _freedom(powers.fourth, squares, units)
+        gap_freedom = _freedom(powers.gap_fourth, gap_squares, units)
+    edges = np.cumsum(tests)[:-1]
+    by_test = zip(np.split(shift[joint:], edges), np.split(errors, edges), strict=True)
+    return Spread(
+        (centre + shift)[:joint],
+        covariance,
+        freedom,
+        gap_freedom,
+        units,
+        dict(pairs),
+        dict(zip(influences, by_test, strict=True)),
+        dict(zip(influences, readings, strict=True)),
+    )
+
+
+def _freedom(fourth: Floats, squares: Floats, units: int) -> Floats:
+    """Satterthwaite: a variance estimated from n terms of kurtosis k has 2n/(k − 1) of them."""
+    return np.fmin(2 / np.maximum(fourth / squares**2 - 1 / units, 1e-300), max(units - 1, 1))
+
+
+def _add_influences(
+    view: View,
+    kernels: Sequence[Callable[[View, tuple[int, int]], Columns]],
+    centre: Floats,
+    against: Integers,
+    clusters: NDArray[np.uint64] | None,
+) -> tuple[Any, tuple[Any, ...]]:
+    """The powers or, with clusters, each one's Σd and Σw; and the readings."""
+    shard = view.shard
+
+    def batch(first: int) -> tuple[Any, tuple[Any, ...]]:
+        members = slice(first, min(first + _BATCH, shard.episodes))
+        found = [kernel(view, (members.start, members.stop)) for kernel in kernels]
+        tests = [part.tests for part in found if part.tests is not None]
+        gaps = np.concatenate([*(part.joint for part in found), *tests])
+        gaps -= centre[:, None]
+        weights = np.ones(gaps.shape[1]) if shard.weight is None else shard.weight[members]
+        if shard.weight is not None:
+            gaps *= weights
+        readings = tuple(part.readings for part in found)
+        if clusters is None or shard.cluster_hash is None:
+            return _Powers.of(gaps, weights, against), readings
+        unit = clusters.searchsorted(shard.cluster_hash[members])
+        return np.array(
+            [np.bincount(unit, row, len(clusters)) for row in (*gaps, weights)]
+        ), readings
+
+    with np.errstate(all="ignore"):
+        return merged(map(batch, range(0, shard.episodes, _BATCH)))

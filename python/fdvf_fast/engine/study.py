@@ -1,0 +1,184 @@
+"""One question put to a dataset: a segment, a metric, a discount and the steps that count."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.tasks import Promise, Request, Task, run
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import HeldStore, merged
+
+Result = TypeVar("Result")
+
+# Steps that almost no episode reaches are folded into one, if there are more than this many.
+LONGEST_THIN_TAIL = 100
+THIN_SHARE = 1e-3
+THIN_EPISODES = 30
+# A sample has at least about so many episodes, however long they are.
+FEWEST_SAMPLED = 50
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a pass needs to know of its study."""
+
+    segment: int | None
+    metric: int
+    discount: float
+    inflation: Floats
+    """Per step, the episodes that had a next step for each one whose next step was logged."""
+    cut: int | None = None
+    """The horizon, if the shards go on past it."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.inflation)
+
+    def view(self, shard: Shard) -> "View":
+        return View(shard if self.cut is None else shard.first_steps(self.cut), self)
+
+
+class View(NamedTuple):
+    """A shard as the kernels take it. They fold any rewards past the last step into that step."""
+
+    shard: Shard
+    scope: Scope
+
+
+class Study:
+    """`alive` counts the episodes at each step, and `mass` is their weight."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        census: Census,
+        metric: int,
+        discount: float,
+        seed: int,
+        cut: int | None = None,
+        whole: "Study | None" = None,
+    ) -> None:
+        self.dataset, self.store, self.vocabulary = dataset, dataset.store, dataset.vocabulary
+        self.targets = dataset.targets
+        self.census = census = census.first_steps(cut)
+        self.discount, self.seed = discount, seed
+        self.whole = whole or self
+        """The study of all segments, whose fitted features this one shares."""
+        self.episodes, self.longest = int(census.alive[0]), len(census.alive)
+        self.steps = _steps_before_thin_tail(census.alive)
+        self.alive, self.mass = census.alive[: self.steps], census.mass[: self.steps]
+        continuing = np.append(self.mass[1:], 0)
+        lost = census.censored_mass[: self.steps] / np.where(continuing > 0, continuing, np.inf)
+        self.scope = Scope(census.segment, metric, discount, 1 + lost, cut)
+        self._shared: dict[Hashable, Promise[Any]] = {}
+
+    @property
+    def inflation(self) -> Floats:
+        return self.scope.inflation
+
+    @property
+    def rows(self) -> int:
+        return int(self.alive.sum())
+
+    @property
+    def reach(self) -> Floats:
+        """The share of the episodes that reach each step."""
+        return self.mass / self.mass[0]
+
+    def shared(self, name: Hashable, make: Callable[[], Task[Result]]) -> Task[Result]:
+        """The result of the task that `make` starts, worked out once for all methods."""
+        if name not in self._shared:
+            self._shared[name] = Promise(make())
+        return self._shared[name].wait()
+
+    def sum(self, function: Callable[..., Result], *args: Any) -> Task[Result]:
+        """The merged `function(view, *args)` of each shard."""
+        return self.sum_blocks(partial(_each_view, function), *args)
+
+    def sum_blocks(self, function: Callable[..., Result], *args: Any) -> Task[Result]:
+        """The merged `function(views, *args)` of each block, for sums too large to start often."""
+        request = Request(self.store, partial(_on_block, self.scope, function, args))
+        yield [request]
+        return cast(Result, request.result)
+
+    def sample(self, rows: int) -> "Task[Sample]":
+        """About so many rows, of whole episodes that are chosen by their hashes."""
+        return self.shared(("sample", rows), partial(self._sample, rows))
+
+    def _sample(self, rows: int) -> "Task[Sample]":
+        share = max(rows / self.rows, FEWEST_SAMPLED / self.episodes)
+        parts = yield from self.sum(_draw, min(int(share * 2**64), 2**64 - 1))
+        return Sample(self, Shard.joined(parts))
+
+    def require_whole_horizon(self) -> None:
+        """Fits by step cannot see past a step at which the longest episodes were cut off."""
+        cut = self.census.censored[self.steps - 1]
+        unseen = cut > 0
+        if self.steps < self.longest:
+            # A folded tail is thin only if its few episodes do not stand for many that were cut.
+            share = (self.census.alive[self.steps] + cut) / self.episodes
+            unseen = self.discount**self.steps * share * self.inflation.prod() > 10 * THIN_SHARE
+        if unseen:
+            raise InputError(
+                f"The longest episodes were cut off after {self.steps} steps, so the log says "
+                f"too little of later ones. Pass horizon={self.steps} or less, or pool the steps "
+                "with method=FDVF(Lags(), stationary=True) and a horizon or a discount."
+            )
+
+
+class Sample(Study):
+    """Some of a study's episodes, in memory, with that study's steps."""
+
+    def __init__(self, study: Study, shard: Shard) -> None:
+        dataset = replace(study.dataset, store=HeldStore(shard))
+        census = Census.of_shard(shard, None)
+        super().__init__(dataset, census, study.scope.metric, study.discount, study.seed)
+        self.steps = min(study.steps, self.longest)
+        self.alive, self.mass = census.alive[: self.steps], census.mass[: self.steps]
+        self.scope = replace(self.scope, inflation=study.inflation[: self.steps])
+        self.shard, self.view = shard, View(shard, self.scope)
+        self.starts = shard.starts[: self.steps + 1]
+        self.is_whole = self.episodes == study.episodes
+
+    def part(self, rows: int) -> "Sample":
+        return self if rows >= self.rows else run(self.sample(rows))
+
+    @property
+    def cell(self) -> Any:
+        return self.shard.cell[: self.starts[-1]]
+
+    @property
+    def reward(self) -> Floats:
+        return self.shard.rewards[self.scope.metric][: self.starts[-1]]
+
+    def places(self) -> tuple[Integers, Integers]:
+        """Each row's step and episode."""
+        return replace(self.shard, starts=self.starts).places()
+
+
+def _steps_before_thin_tail(alive: Integers) -> int:
+    thick = int(np.count_nonzero(alive >= min(THIN_EPISODES, THIN_SHARE * alive[0])))
+    return thick if len(alive) - thick > LONGEST_THIN_TAIL else len(alive)
+
+
+def _on_block(
+    scope: Scope, function: Callable[..., Any], args: Any, shards: Sequence[Shard]
+) -> Any:
+    views = [scope.view(shard) for shard in shards if scope.segment in (None, shard.segment)]
+    return function(views, *args) if views else None
+
+
+def _each_view(function: Callable[..., Any], views: Sequence[View], *args: Any) -> Any:
+    return merged(function(view, *args) for view in views)
+
+
+def _draw(view: View, highest: int) -> list[Shard]:
+    chosen = np.flatnonzero(view.shard.episode_hash <= np.uint64(highest))
+    return [view.shard.take(chosen)] if len(chosen) else []

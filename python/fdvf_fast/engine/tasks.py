@@ -1,0 +1,103 @@
+"""Methods as generators that yield what they need of the rows, so that all share each pass."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar, cast
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Job, Store
+
+Result = TypeVar("Result")
+Other = TypeVar("Other")
+
+
+@dataclass(eq=False)
+class Request:
+    store: Store
+    job: Job[Any]
+    done: bool = False
+    result: Any = field(default=None, repr=False)
+
+
+Task: TypeAlias = Generator[Sequence[Request], None, Result]
+
+
+def ready(result: Result) -> Task[Result]:
+    """A task that needs no rows."""
+    yield from ()
+    return result
+
+
+class Promise(Generic[Result]):
+    """A task that several others can wait for."""
+
+    def __init__(self, task: Task[Result]) -> None:
+        self._task: Task[Result] | None = task
+        self._waiting: Sequence[Request] = ()
+        self._result: Result | None = None
+        self._error: InputError | None = None
+
+    def pending(self) -> Sequence[Request]:
+        """Goes on as far as it can, and tells what it then needs."""
+        while self._task is not None and all(request.done for request in self._waiting):
+            try:
+                self._waiting = next(self._task)
+            except StopIteration as end:
+                self._task, self._waiting, self._result = None, (), end.value
+            except InputError as error:
+                self._task, self._waiting, self._error = None, (), error
+        return self._waiting
+
+    def wait(self) -> Task[Result]:
+        while waiting := self.pending():
+            yield waiting
+        if self._error is not None:
+            raise self._error
+        return cast(Result, self._result)
+
+
+def together(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
+    promises = [Promise(task) for task in tasks]
+    while waiting := [request for promise in promises for request in promise.pending()]:
+        yield waiting
+    results = []
+    for promise in promises:
+        results.append((yield from promise.wait()))
+    return results
+
+
+def both(first: Task[Result], second: Task[Other]) -> Task[tuple[Result, Other]]:
+    one, other = yield from together(cast(list[Task[Any]], [first, second]))
+    return one, other
+
+
+def early(*tasks: Task[Any]) -> Task[None]:
+    """Runs shared tasks in the same passes, ahead of their use."""
+    yield from together(tasks)
+
+
+def unless_refused(task: Task[Result]) -> Task[Result | None]:
+    try:
+        return (yield from task)
+    except InputError:
+        return None
+
+
+def run(task: Task[Result]) -> Result:
+    """One pass over each store for all that the task asks at a time."""
+    while True:
+        try:
+            waiting = [request for request in dict.fromkeys(next(task)) if not request.done]
+        except StopIteration as end:
+            return cast(Result, end.value)
+        for store in dict.fromkeys(request.store for request in waiting):
+            own = [request for request in waiting if request.store is store]
+            results = store.reduce(partial(_run_jobs, [request.job for request in own]))
+            for request, result in zip(own, results, strict=True):
+                request.result, request.done = result, True
+
+
+def _run_jobs(jobs: Sequence[Callable[..., Any]], shards: Sequence[Shard]) -> tuple[Any, ...]:
+    return tuple(job(shards) for job in jobs)

@@ -1,0 +1,104 @@
+"""Cumulative importance weights, summed per step on a log scale so that nothing overflows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats
+from fdvf_fast.engine.spread import Columns
+from fdvf_fast.engine.steps import Solution
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tasks import Task
+from fdvf_fast.logs.dataset import Target
+
+
+class Model(NamedTuple):
+    """The tables of `fqe`, by step and cell, which turn rewards into residuals."""
+
+    values: Floats
+    q: Floats
+    controls: Floats
+    imputed: Floats
+
+    @staticmethod
+    def of(study: Study, tables: Solution) -> "Model":
+        functions = tables.functions
+        controls = functions.controls.copy()
+        controls[:, 2::4] = 0
+        values = functions.values.take(study.vocabulary.cell_observation, axis=1)
+        return Model(values, tables.extras["q"], controls, functions.imputed)
+
+
+Terms: TypeAlias = Literal["rewards", "returns"] | Model
+"""What the weights weigh. An episode's return counts at its end."""
+
+
+@dataclass(frozen=True)
+class WeightSums:
+    """[steps, lanes], over all episodes. One that has ended keeps its last weight, with terms of
+    0."""
+
+    log_mass: Floats
+    log_squares: Floats
+    mean_term: Floats
+    """The weighted mean of the term; 0 where no weight is left."""
+
+    def __add__(self, other: "WeightSums") -> "WeightSums":
+        log_mass = np.logaddexp(self.log_mass, other.log_mass)
+        some = np.where(log_mass > -np.inf, log_mass, 0.0)
+        mean = sum(part.mean_term * np.exp(part.log_mass - some) for part in (self, other))
+        return WeightSums(
+            log_mass, np.logaddexp(self.log_squares, other.log_squares), np.asarray(mean)
+        )
+
+    @property
+    def effective_sample_size(self) -> Floats:
+        some = self.log_mass > -np.inf
+        return np.exp(2 * self.log_mass - np.where(some, self.log_squares, 0.0))
+
+
+def weight_sums(study: Study, targets: Sequence[Target], terms: Terms) -> Task[WeightSums]:
+    key = "weights", *targets, terms if isinstance(terms, str) else "residuals"
+    return study.shared(key, partial(study.sum, _sums, targets, terms))
+
+
+def _sums(view: View, targets: Sequence[Target], terms: Terms) -> WeightSums:
+    sums = engine.importance_sums(view, [target.on(view.shard) for target in targets], terms)
+    scale, mass, squares, total, ended, ended_squares = sums.transpose(1, 0, 2)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        log_mass = _with_ended(np.log(mass) + scale, np.log(ended) + scale)
+        log_squares = _with_ended(np.log(squares) + 2 * scale, np.log(ended_squares) + 2 * scale)
+        # A return is weighed against the mass of the last step.
+        whole = np.broadcast_to(log_mass[-1], total.shape) if terms == "returns" else log_mass
+        mean = np.sign(total) * np.exp(np.log(np.abs(total)) + scale - whole)
+    mean = np.where(whole > -np.inf, mean, 0.0)
+    if terms == "returns":
+        mean = mean.sum(0) * (np.arange(len(mean)) == len(mean) - 1)[:, None]
+    return WeightSums(log_mass, log_squares, mean)
+
+
+def _with_ended(alive: Floats, ending: Floats) -> Floats:
+    ended = np.logaddexp.accumulate(ending)
+    return np.logaddexp(alive, np.vstack([np.full(ended.shape[1], -np.inf), ended[:-1]]))
+
+
+def weighted_terms(
+    targets: Sequence[Target],
+    terms: Terms,
+    log_factor: Floats,
+    centre: Floats,
+    view: View,
+    members: tuple[int, int],
+) -> Columns:
+    """Each episode's Σₕ exp(log_factor)·W·(term − centre), plus the model's first value."""
+    shard, own = view.shard, [target.on(view.shard) for target in targets]
+    if isinstance(terms, str):
+        columns = np.zeros((len(targets), members[1] - members[0]))
+    else:
+        columns = np.ascontiguousarray(terms.values[0].T).take(shard.cell[slice(*members)], axis=1)
+    engine.importance_influence(view, members, own, terms, log_factor, centre, columns)
+    return Columns(columns)

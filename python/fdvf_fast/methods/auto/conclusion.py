@@ -1,0 +1,120 @@
+"""From one target's rungs to its fit, and whether that can be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import isclose
+
+import numpy as np
+
+from fdvf_fast.diagnostics import late_effects
+from fdvf_fast.diagnostics.findings import Finding, Kind, kinds
+from fdvf_fast.engine.spread import Spread
+from fdvf_fast.methods.auto import rules
+from fdvf_fast.methods.auto.ladder import Ladder
+from fdvf_fast.methods.auto.rung import DOUBTS, Fault, Rung
+from fdvf_fast.methods.fit import Fit
+
+TESTS = ("state_test_z", "history_test_z", "residual_test_z")
+
+
+def settled(
+    spread: Spread, foot: Rung, top: Rung, *, one_step: bool, sees_more: bool
+) -> list[Rung] | None:
+    """The two ends with one of them set aside, if no rung between them could do better."""
+    quiet, noisy = spread.stderr(foot.mix), spread.stderr(top.mix)
+    if one_step or (not top.fault and noisy <= rules.CHEAP_SAFETY * quiet):
+        return [replace(foot, fault=Fault.NEEDLESS), replace(top, fault=None)]
+    if sees_more and not top.fault:
+        return [replace(foot, fault=Fault.SEES_MORE), top]
+    if not (foot.fault or foot.doubt) and isclose(
+        foot.fit.value, top.fit.value, rel_tol=rules.ROUNDING
+    ):
+        return [foot, replace(top, fault=Fault.EXACT)]
+    return None
+
+
+def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
+    """The blend, with the readings and findings of the rung that has most of its weight."""
+    ladder = Ladder(spread, rungs)
+    blend = ladder.descend()
+    leading = int(blend.weights.argmax())
+    leader, table = rungs[leading], ladder.table(blend)
+    tests = {
+        name: rung.fit.details[name] for rung in rungs for name in TESTS if name in rung.fit.details
+    }
+    choice = f"{leader.name} carries {blend.weights[leading]:.0%} of the answer. "
+    choice += table[leading]["verdict"]
+    fit = replace(
+        leader.fit,
+        value=ladder.value(blend.weights),
+        mix=blend.weights @ ladder.mixes,
+        findings=_kept_findings(ladder, leading)
+        + _distrust(ladder, leading)
+        + [Kind.STEPS_POOLED()] * leader.fit.pooled,
+        bias=blend.bias,
+        details={
+            **leader.fit.details,
+            **tests,
+            "ladder": table,
+            "leading_rung": leader.name,
+            "choice": choice,
+        },
+    )
+    if probing and not leader.fault:
+        fit = _probed(spread, ladder, leading, fit)
+    return replace(fit, details={**fit.details, "bias_allowance": fit.bias})
+
+
+def _kept_findings(ladder: Ladder, leading: int) -> list[Finding]:
+    rungs, leader = ladder.rungs, ladder.rungs[leading]
+    # The ladder has weighed a doubt if the leader was checked by a rung that is free of it.
+    checks = [] if np.isnan(ladder.gaps[leading]) else rungs[leading + 1 :]
+    doubts = [{DOUBTS.get(kind) for kind in kinds(rung.fit.findings)} for rung in checks]
+    weighed = {kind for kind, doubt in DOUBTS.items() if any(doubt not in own for own in doubts)}
+    if leader.fit.pooled:
+        # Pooled rungs share their empty cells, so none checks another for them.
+        weighed.discard(Kind.SPARSE_CELLS)
+    findings = [finding for finding in leader.fit.findings if finding.kind not in weighed]
+    ratios = [
+        finding
+        for rung in rungs
+        for finding in rung.fit.findings
+        if finding.kind is Kind.RATIOS_OFF_ONE
+    ]
+    return findings if Kind.RATIOS_OFF_ONE in kinds(findings) else findings + ratios[:1]
+
+
+def _distrust(ladder: Ladder, leading: int) -> list[Finding]:
+    leader = ladder.rungs[leading]
+    if leader.fault:
+        return [Kind.NO_STABLE_METHOD(name=leader.name, reason=leader.fault.value)]
+    checked = not np.isnan(ladder.gaps[leading]) and any(
+        not rung.fault for rung in ladder.rungs[leading + 1 :]
+    )
+    if leader.unbiased or checked:
+        return []
+    if leader.doubt:
+        return [Kind.UNCHECKED(name=leader.name, reason=leader.doubt.value)]
+    below = zip(ladder.rungs[1:leading], ladder.gaps[1:leading], strict=True)
+    refuted = [rung.doubt for rung, gap in below if rung.doubt and abs(gap) > rules.TRUSTED_GAP]
+    return [Kind.METHODS_DISAGREE(reason=doubt.value) for doubt in refuted[:1]]
+
+
+def _probed(spread: Spread, ladder: Ladder, leading: int, fit: Fit) -> Fit:
+    """A rung can be wrong near the logging policy and right at the target. A higher one that passes
+    the probe shows which."""
+    bound = np.inf
+    for index, rung in list(enumerate(ladder.rungs))[leading + 1 :]:
+        missed = 0.0 if rung.fit.probe is None else rung.fit.probe.gap
+        if fit.probe and not rung.fault and abs(missed) < abs(fit.probe.gap) / 2:
+            bound = float(np.hypot(*ladder.gap(ladder.single[leading], ladder.single[index])))
+            break
+    if fit.probe is None:
+        return fit
+    score, bias, findings = late_effects.judged(fit.probe, fit.value, fit.bias, spread.units, bound)
+    return replace(
+        fit,
+        bias=bias,
+        findings=[*fit.findings, *findings],
+        details={**fit.details, "probe_z": score},
+    )

@@ -1,0 +1,78 @@
+"""One estimate on `auto`'s ladder, with what is known against it."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from fdvf_fast.arrays import Floats
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.engine.spread import Spread
+from fdvf_fast.methods.auto import rules
+from fdvf_fast.methods.fit import Fit
+
+
+class Doubt(Enum):
+    """Evidence from outside the ladder that a rung is biased. Each value says it in words."""
+
+    NOT_A_STATE = "the observation is not a state"
+    EMPTY_CELLS = "many of its cells are empty"
+    OUTGROWN = "the log may need more states than its model has"
+    RESIDUALS = "earlier actions predict its residuals"
+    SMALL_LOG = "the log is small"
+
+
+class Fault(Enum):
+    """Why a rung is not used."""
+
+    EXPLODED = "its weights exploded"
+    CROWDED = "it has too many features for the episodes"
+    FEW_EFFECTIVE = "its weights rest on too few episodes"
+    WEIGHTS_OFF = "its weights do not average 1"
+    HEAVY_TAIL = "a few episodes make most of its variance"
+    NEEDLESS = "weighting is nearly as precise, and assumes less"
+    SEES_MORE = "the target sees more than the observation"
+    EXACT = "fqe leaves it no residual to correct"
+
+
+FAULTS = {
+    Kind.UNSTABLE: Fault.EXPLODED,
+    Kind.GROWING: Fault.EXPLODED,
+    Kind.CROWDED_STEPS: Fault.CROWDED,
+    Kind.MANY_STEPS: Fault.CROWDED,
+    Kind.CROWDED_POOL: Fault.CROWDED,
+    Kind.FEW_EFFECTIVE: Fault.FEW_EFFECTIVE,
+    Kind.WEIGHTS_OFF_ONE: Fault.WEIGHTS_OFF,
+}
+DOUBTS = {
+    Kind.HIDDEN_STATE: Doubt.NOT_A_STATE,
+    Kind.ACTIONS_PREDICT: Doubt.NOT_A_STATE,
+    Kind.SPARSE_CELLS: Doubt.EMPTY_CELLS,
+}
+
+
+@dataclass(frozen=True)
+class Rung:
+    name: str
+    fit: Fit
+    doubt: Doubt | None = None
+    fault: Fault | None = None
+
+    @staticmethod
+    def judged(name: str, fit: Fit, spread: Spread, doubt: Doubt | None = None) -> "Rung":
+        found = [finding.kind for finding in fit.findings]
+        fault = next((FAULTS[kind] for kind in found if kind in FAULTS), None)
+        enough = min(rules.LEAST_FREEDOM, spread.units / 4)
+        if not fault and not spread.freedom_of(np.asarray(fit.mix)) >= enough:
+            fault = Fault.HEAVY_TAIL
+        return Rung(
+            name, fit, next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt), fault
+        )
+
+    @property
+    def mix(self) -> Floats:
+        return np.asarray(self.fit.mix)
+
+    @property
+    def unbiased(self) -> bool:
+        return self.fit.probe is None

@@ -1,0 +1,123 @@
+//! The families of features, each from a Python object that names its `kind`.
+
+use fdvf_core::features::Features;
+use fdvf_core::features::beliefs::Beliefs;
+use fdvf_core::features::returns::Returns;
+use fdvf_core::features::stored::Stored;
+use fdvf_core::features::symbols::{Links, Position, Recoding};
+use fdvf_core::features::windows::{Numbered, Window};
+use fdvf_core::kernels::single::Transform;
+use fdvf_core::learn::chain::Chain;
+use fdvf_core::learn::tokens::Tokenizer;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::held::{Held, Object, field, last_axis, optional};
+
+impl<'py> Held<'py> {
+    pub fn family(&self, family: &Object<'py>) -> PyResult<Box<dyn Features + '_>> {
+        Ok(match field::<String>(family, "kind")?.as_str() {
+            "symbols" => Box::new(self.recoding(family, "table")?),
+            "links" => Box::new(Links {
+                leaving: self.recoding(family, "leaving")?,
+                arriving: self.recoding(family, "arriving")?,
+            }),
+            "position" => Box::new(Position {
+                last: field(family, "last")?,
+            }),
+            "returns" => Box::new(Returns {
+                centre: self.get(family, "centre")?,
+                scale: field(family, "scale")?,
+                decays: field(family, "decays")?,
+            }),
+            "windows" => Box::new(Numbered {
+                window: self.window(&family.getattr("window")?)?,
+                seen: self.get(family, "seen")?,
+                bounds: self.get(family, "bounds")?,
+            }),
+            "stored" => {
+                let columns: Vec<Object> = field(family, "columns")?;
+                let columns = columns
+                    .iter()
+                    .map(|column| self.slice(column))
+                    .collect::<PyResult<_>>()?;
+                Box::new(Stored {
+                    columns,
+                    centre: self.get(family, "centre")?,
+                    scale: self.get(family, "scale")?,
+                })
+            }
+            "beliefs" => Box::new(self.beliefs(family)?),
+            kind => {
+                return Err(PyValueError::new_err(format!(
+                    "no features of the kind {kind}"
+                )));
+            }
+        })
+    }
+
+    pub fn recoding(&self, owner: &Object<'py>, name: &str) -> PyResult<Recoding<'_>> {
+        let table = self.get(owner, name)?;
+        Ok(Recoding {
+            table,
+            folds: table.len() / last_axis(owner, name)?,
+        })
+    }
+
+    pub fn window(&self, window: &Object<'py>) -> PyResult<Window<'_>> {
+        Ok(Window {
+            ahead: field(window, "ahead")?,
+            length: field(window, "length")?,
+            rewards: field(window, "rewards")?,
+            observation: self.get(window, "observation")?,
+            whole: field(window, "whole")?,
+        })
+    }
+
+    pub fn transform(&self, owner: &Object<'py>, name: &str) -> PyResult<Transform<'_>> {
+        Ok(Transform {
+            matrix: self.get(owner, name)?,
+            outputs: last_axis(owner, name)?,
+        })
+    }
+
+    pub fn tokenizer(&self, tokenizer: &Object<'py>) -> PyResult<(Tokenizer<'_>, Recoding<'_>)> {
+        let alphabet = tokenizer.getattr("alphabet")?;
+        let own = Tokenizer {
+            outcomes: field(tokenizer, "outcomes")?,
+            action: self.get(&alphabet, "action")?,
+            edges: self.get(tokenizer, "edges")?,
+            edges_per_action: last_axis(tokenizer, "edges")?,
+            ending: field(tokenizer, "ending")?,
+            horizon: field(tokenizer, "horizon")?,
+        };
+        Ok((own, self.recoding(&alphabet, "table")?))
+    }
+
+    pub fn chain(&self, chain: &Object<'py>) -> PyResult<Chain<'_>> {
+        Ok(Chain {
+            initial: self.get(chain, "initial")?,
+            evidence: self.get(chain, "evidence")?,
+            move_of_token: self.get(chain, "move_of_token")?,
+            forward: self.get(chain, "forward")?,
+            backward: self.get(chain, "backward")?,
+        })
+    }
+
+    fn beliefs(&self, family: &Object<'py>) -> PyResult<Beliefs<'_>> {
+        let (tokenizer, alphabet) = self.tokenizer(&family.getattr("tokenizer")?)?;
+        let directions = match optional(family, "history")? {
+            Some(_) => Some([
+                self.transform(family, "history")?,
+                self.transform(family, "future")?,
+            ]),
+            None => None,
+        };
+        Ok(Beliefs {
+            alphabet,
+            tokenizer,
+            chain: self.chain(&family.getattr("chain")?)?,
+            directions,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Tally, moments, solves and influences.
+
+mod families;
+pub mod held;
+mod passes;
+mod requests;
+mod solves;
+
+use pyo3::prelude::*;
+
+macro_rules! add_functions {
+    ($module:expr, $($function:path),* $(,)?) => {
+        $($module.add_function(wrap_pyfunction!($function, $module)?)?;)*
+    };
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    add_functions!(
+        module,
+        passes::reward_moments,
+        passes::tally,
+        passes::sums_size,
+        passes::add_sums,
+        passes::add_round,
+        passes::importance_sums,
+        passes::importance_influence,
+        passes::step_influence,
+        passes::pooled_influence,
+        passes::rows,
+        passes::features,
+        passes::window_hashes,
+        passes::tokens,
+        solves::solve_tabular,
+        solves::solve_steps,
+        solves::solve_pooled,
+        solves::read_sums,
+        solves::fewest_combinations,
+    );
+    module.add_class::<solves::Whitener>()
+}

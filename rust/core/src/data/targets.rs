@@ -1,0 +1,167 @@
+//! Target policies, and what they make of a step's rows: the ratio μ, and y = r + γV′.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use super::tile::{Horizon, Propensity, Rows, Shard};
+use crate::kernels::aligned::AlignedVec;
+use crate::kernels::lanes::update_rows;
+use crate::kernels::lookup::gather;
+
+/// A policy, as its probability of the action in each row.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// [1 or steps, cells]
+    Table {
+        table: &'a [f64],
+        cells: usize,
+    },
+    Column(&'a [f64]),
+    /// The logging policy, whatever it is.
+    Logging,
+}
+
+impl<'a> Target<'a> {
+    pub fn table(&self, step: usize) -> Option<&'a [f64]> {
+        let Target::Table { table, cells } = *self else {
+            return None;
+        };
+        Some(if table.len() == cells {
+            table
+        } else {
+            &table[step * cells..][..cells]
+        })
+    }
+}
+
+/// `L` targets side by side. The last fills the spare lanes.
+pub struct Lanes<'a, const L: usize> {
+    targets: [Target<'a>; L],
+    /// [1 or steps, cells], over the propensity if that goes by cell.
+    tables: AlignedVec,
+    cells: usize,
+    steps: Range<usize>,
+}
+
+impl<'a, const L: usize> Lanes<'a, L> {
+    /// Groups of `L`, for use at `steps`.
+    pub fn groups(targets: &[Target<'a>], shard: &Shard, steps: Range<usize>) -> Vec<Self> {
+        let group = |some: &[Target<'a>]| {
+            Self::new(
+                from_fn(|lane| some[lane.min(some.len() - 1)]),
+                shard,
+                steps.clone(),
+            )
+        };
+        targets.chunks(L).map(group).collect()
+    }
+
+    fn new(targets: [Target<'a>; L], shard: &Shard, mut steps: Range<usize>) -> Self {
+        let cells = targets
+            .iter()
+            .find_map(|target| target.table(0))
+            .map_or(0, <[f64]>::len);
+        let varies =
+            |target: &Target| matches!(target, Target::Table { table, .. } if table.len() > cells);
+        if !targets.iter().any(varies) {
+            steps = 0..1;
+        }
+        let mut tables = AlignedVec::zeros(steps.len() * cells * L);
+        for (step, table) in steps
+            .clone()
+            .zip(tables.runs_mut::<L>().chunks_mut(cells.max(1)))
+        {
+            let own = targets.map(|target| target.table(step));
+            for (cell, entry) in table.iter_mut().enumerate() {
+                let propensity = match shard.propensity {
+                    Propensity::ByCell(propensities) => propensities[cell],
+                    Propensity::ByRow(_) => 1.0,
+                };
+                *entry = own.map(|table| table.map_or(1.0, |table| table[cell] / propensity));
+            }
+        }
+        Self {
+            targets,
+            tables,
+            cells,
+            steps,
+        }
+    }
+
+    /// Fills `out` with μ.
+    pub fn ratios(&self, rows: &Rows, out: &mut [[f64; L]]) {
+        let by_cell = matches!(rows.propensity, Propensity::ByCell(_));
+        if self.cells > 0 {
+            let step = if self.steps.len() == 1 {
+                0
+            } else {
+                rows.step - self.steps.start
+            };
+            out.fill([0.0; L]);
+            gather(
+                rows.cell,
+                &self.tables.runs()[step * self.cells..][..self.cells],
+                out,
+            );
+            if let Propensity::ByRow(propensities) = rows.propensity {
+                update_rows(out, propensities, |probability, propensity| {
+                    probability / propensity
+                });
+            }
+        }
+        for (lane, target) in self.targets.iter().enumerate() {
+            match *target {
+                Target::Logging if !(by_cell && self.cells > 0) => {
+                    out.iter_mut().for_each(|ratio| ratio[lane] = 1.0)
+                }
+                Target::Column(all) => {
+                    for (row, (ratio, probability)) in
+                        out.iter_mut().zip(&all[rows.place.clone()]).enumerate()
+                    {
+                        ratio[lane] = probability / rows.propensity_of(row);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Each row's μ times its episode's weight, which is `ratios` itself if there are none.
+#[inline]
+pub fn weighted<'a, const L: usize>(
+    weights: Option<&[f64]>,
+    ratios: &'a [[f64; L]],
+    room: &'a mut [[f64; L]],
+) -> &'a [[f64; L]] {
+    let Some(weights) = weights else {
+        return ratios;
+    };
+    room.copy_from_slice(ratios);
+    update_rows(room, weights, |ratio, weight| ratio * weight);
+    room
+}
+
+/// Turns next values, which are zero where there is no next step, into y = r + γV′. An episode
+/// that was cut off gets the `imputed` mean, and those that go on make up for it.
+#[inline]
+pub fn back_up<const L: usize>(
+    horizon: Horizon,
+    rows: &Rows,
+    imputed: [f64; L],
+    values: &mut [[f64; L]],
+) {
+    let inflation = horizon.inflation[rows.step];
+    if inflation != 1.0 {
+        for (row, value) in values.iter_mut().enumerate() {
+            if row < rows.continuing {
+                *value = from_fn(|l| imputed[l] + inflation * (value[l] - imputed[l]));
+            } else if rows.is_cut(row) {
+                *value = imputed;
+            }
+        }
+    }
+    update_rows(values, rows.reward, |value, reward| {
+        reward + horizon.discount * value
+    });
+}

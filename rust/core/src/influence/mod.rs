@@ -1,0 +1,7 @@
+//! Each episode's influence on an estimate, and on the tests of it. Outputs are [columns, episodes].
+
+pub mod pooled;
+pub mod steps;
+
+/// Episodes in a tile.
+const TILE: usize = 1024;
