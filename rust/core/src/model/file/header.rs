@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::tokens::{Tokens, as_number, quoted};
-use super::{ANY, MAX_LABELS, MAX_PAIRS, Parsed, SUM_TOLERANCE};
+use super::{ANY, MAX_LABELS, MAX_PAIRS, Parsed, sums_to_one};
 
 /// The states, the actions or the observations of a file.
 #[derive(Clone)]
@@ -63,7 +63,8 @@ impl<'a> Labels<'a> {
     /// Takes a name, a number from 0, or `*`.
     pub fn index(&self, tokens: &mut Tokens<'_>) -> Parsed<u32> {
         let (kind, count) = (self.kind, self.count);
-        match tokens.take() {
+        let length = tokens.word().map(|word| self.index_length(word));
+        match length.map(|length| tokens.take_start(length)) {
             Some("*") => Ok(ANY),
             Some(token) if token != ":" => (self.codes.get(token).copied())
                 .or_else(|| token.parse().ok().filter(|&code| code < count as u32))
@@ -75,6 +76,28 @@ impl<'a> Labels<'a> {
                 }),
             found => Err(tokens.unexpected(&format!("an index of the {kind}s"), found)),
         }
+    }
+
+    /// How much of a word is the index. A declared name is taken whole, whatever it holds.
+    fn index_length(&self, word: &str) -> usize {
+        if self.codes.contains_key(word) {
+            return word.len();
+        }
+        if word.starts_with('*') {
+            return 1;
+        }
+        let is_index = |start: &str| {
+            self.codes.contains_key(start) || start.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        let signs = word.match_indices(['*', '+', '-']).map(|(at, _)| at);
+        let fills = ["uniform", "identity", "reset"].map(|fill| word.strip_suffix(fill));
+        // After a name, `-1` could be the rest of a misspelt one, as in `room-1`.
+        let ends = signs.take(1).filter(|&at| {
+            !word[at..].starts_with('-') || word.starts_with(|c: char| c.is_ascii_digit())
+        });
+        let mut ends = ends.chain(fills.into_iter().flatten().map(str::len));
+        let end = ends.find(|&at| at > 0 && is_index(&word[..at]));
+        end.unwrap_or(word.len())
     }
 
     pub fn describe(&self, code: usize) -> String {
@@ -221,7 +244,7 @@ fn read_start_probabilities(tokens: &mut Tokens<'_>, states: usize) -> Parsed<Ve
         return Err(tokens.error(&format!("the start probability {weight:?} is negative")));
     }
     let total: f64 = weights.iter().sum();
-    if (total - 1.0).abs() > SUM_TOLERANCE {
+    if !sums_to_one(total, weights.iter().copied()) {
         return Err(tokens.error(&format!("the start probabilities sum to {total:.6}, not 1")));
     }
     Ok(weights)

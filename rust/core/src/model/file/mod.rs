@@ -20,6 +20,8 @@ pub const MAX_PAIRS: usize = 10_000_000;
 pub const MAX_ENTRIES: usize = 30_000_000;
 /// Published files round their probabilities, so that rows miss 1 by up to 1e-5.
 const SUM_TOLERANCE: f64 = 2e-5;
+/// How far rounding to six decimals moves each probability.
+const ROUNDING: f64 = 5e-7;
 /// The index `*`.
 const ANY: u32 = u32::MAX;
 
@@ -31,6 +33,11 @@ pub fn read(text: &str) -> Parsed<FileModel> {
     let header = header::read(&mut tokens)?;
     let statements = statements::read(&mut tokens, &header)?;
     assemble::assemble(&header, &statements)
+}
+
+fn sums_to_one(total: f64, probabilities: impl Iterator<Item = f64>) -> bool {
+    let rounded = probabilities.filter(|&probability| probability > 0.0);
+    (total - 1.0).abs() <= SUM_TOLERANCE + ROUNDING * rounded.count() as f64
 }
 
 fn check_entries(entries: usize, table: &dyn std::fmt::Display) -> Parsed<()> {

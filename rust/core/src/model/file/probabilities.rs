@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::header::Header;
-use super::{ANY, Parsed, SUM_TOLERANCE, check_entries};
+use super::{ANY, Parsed, check_entries, sums_to_one};
 use crate::model::tables::Sparse;
 
 /// What a statement writes over a whole row.
@@ -124,7 +124,7 @@ impl Probabilities {
                 ));
             }
             let total = row.iter().fold(0.0, |total, (.., value)| total + value);
-            if (total - 1.0).abs() > SUM_TOLERANCE {
+            if !sums_to_one(total, row.iter().map(|entry| entry.2)) {
                 let places = row.iter().map(|&(_, place, _)| place);
                 let last = places.chain(fill.map(|&(place, _)| place)).max();
                 return Err(format!(
