@@ -3,4 +3,5 @@ from . import learn as learn
 from . import loss as loss
 from . import model as model
 from . import moments as moments
+from . import text as text
 from . import theory as theory

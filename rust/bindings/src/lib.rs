@@ -6,6 +6,7 @@ mod learn;
 mod loss;
 mod model;
 mod moments;
+mod text;
 mod theory;
 
 use pyo3::prelude::*;
@@ -14,12 +15,13 @@ type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let parts: [(&str, Register); 6] = [
+    let parts: [(&str, Register); 7] = [
         ("data", data::register),
         ("learn", learn::register),
         ("loss", loss::register),
         ("model", model::register),
         ("moments", moments::register),
+        ("text", text::register),
         ("theory", theory::register),
     ];
     for (name, register) in parts {

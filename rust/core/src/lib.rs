@@ -7,4 +7,5 @@ pub mod model;
 pub mod moments;
 pub mod shard;
 pub mod simd;
+pub mod text;
 pub mod theory;

@@ -1,0 +1,5 @@
+//! Text files, before polars reads them.
+
+pub mod encoding;
+mod records;
+pub mod table;
