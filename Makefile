@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST := target/oldest
 BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --quiet
 
-.PHONY: build test demo lint wheel install-test
+.PHONY: build test test-oldest demo lint wheel install-test
 
 $(BIN)/maturin:
 	$(PYTHON) -m venv $(VENV)
@@ -20,6 +21,17 @@ build: $(BIN)/maturin
 test: $(VENV)/.dev build
 	cargo test --release --quiet
 	$(BIN)/pytest -q
+
+# Each lower bound in pyproject.toml becomes the version that is installed.
+test-oldest: $(BIN)/maturin
+	rm -rf $(OLDEST)
+	$(PYTHON) -m venv $(OLDEST)
+	sed -nE '/^dependencies/,/^\[tool/s/[^"]*"([A-Za-z._-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \
+		>$(OLDEST)/bounds.txt
+	$(BIN)/maturin build --release --quiet --out $(OLDEST)/wheel
+	$(OLDEST)/bin/pip install --quiet --only-binary :all: --constraint $(OLDEST)/bounds.txt \
+		"$$(ls $(OLDEST)/wheel/*.whl)[dev]"
+	$(OLDEST)/bin/pytest -q
 
 demo: build
 	$(BIN)/python examples/demo.py

@@ -103,7 +103,12 @@ class Chain:
 
 def reachable(moves: Sparse, sources: Flags) -> Flags:
     """The states that some number of moves, zero included, leads to from the sources."""
+    # Before 1.15, SciPy's graph routines take 32-bit indices only.
+    narrow = moves.data, moves.indices.astype(np.int32), moves.indptr.astype(np.int32)
     distance = scipy.sparse.csgraph.dijkstra(
-        moves, indices=np.flatnonzero(sources), unweighted=True, min_only=True
+        scipy.sparse.csr_array(narrow, shape=moves.shape),
+        indices=np.flatnonzero(sources),
+        unweighted=True,
+        min_only=True,
     )
     return np.asarray(np.isfinite(distance))
