@@ -25,11 +25,11 @@ BAD = [
     (with_value("propensity", 1.5), "'propensity', is 1.5 in episode 73"),
     (with_value("propensity", -0.7), r"is -0.7 in episode 73.*\.exp\(\)"),
     (with_value("propensity", np.nan), "'propensity', is nan in episode 73"),
-    (with_value("observation", None), "'observation', is null in episode 73"),
-    (with_value("observation", np.nan), "'observation', is nan in episode 73"),
+    (with_value("observation", None), "not cover the observation observation=null.*episode 73"),
+    (with_value("observation", np.nan), "observation=null.*episode 73"),
     (with_value("observation", 7), "not cover the observation observation=7.*episode 73"),
     (with_value("observation", -1), "not cover the observation observation=-1.*episode 73"),
-    (with_value("action", None), "'action', is null in episode 73"),
+    (with_value("action", None), "'action', is null in episode 73.*available="),
     (with_value("action", 2), "not cover action 2.*episode 73"),
     (with_value("step", None), "'step', is null in episode 73"),
     (with_value("step", np.nan), "'step', is nan in episode 73"),
@@ -43,9 +43,9 @@ BAD = [
     (LOG.drop("reward"), "no column 'reward'.*reward="),
     (LOG.drop("propensity"), "no column 'propensity'.*behavior="),
     (LOG.drop("step"), "no column 'step'.*step=None"),
-    (LOG.with_columns(reward=pl.concat_list("reward")), "'reward'.*must be a number"),
-    (LOG.with_columns(step=pl.lit("03/04/2024")), "'03/04/2024'.*to_datetime"),
-    (LOG.with_columns(step=pl.concat_list("step")), "cannot order rows"),
+    (LOG.with_columns(reward=pl.concat_list("reward", 0)), "'reward'.*must be a number"),
+    (LOG.with_columns(step=pl.lit("Easter")), "'Easter'.*to_datetime"),
+    (LOG.with_columns(step=pl.struct("step")), "cannot order rows"),
     (LOG.with_columns(action=pl.Series([object()] * LOG.height)), "Python objects"),
 ]
 
@@ -127,12 +127,12 @@ def test_bad_files_are_refused(tmp_path):
     LOG.drop("reward").write_parquet(tmp_path / "short.parquet")
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "good.parquet").read_bytes()[:200])
     (tmp_path / "empty.csv").touch()
-    (tmp_path / "log.xlsx").touch()
+    (tmp_path / "log.sav").touch()
     for names, message in [
         (["nothing.parquet"], "No file was found"),
         (["cut.parquet"], "Could not read .*cut.parquet"),
         (["empty.csv"], "empty"),
-        (["log.xlsx"], "does not say"),
+        (["log.sav"], "does not say"),
         (["good.parquet", "empty.csv"], "several formats"),
         (["good.parquet", "good.parquet"], "twice"),
         (["good.parquet", "short.parquet"], "short.parquet has no column 'reward'"),
@@ -140,4 +140,4 @@ def test_bad_files_are_refused(tmp_path):
         with pytest.raises(ff.InputError, match=message):
             read([tmp_path / name for name in names])
     with pytest.raises(ff.InputError, match="Expected a path"):
-        read({"episode": [1]})
+        read({1, 2})

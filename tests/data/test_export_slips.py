@@ -36,10 +36,9 @@ def test_ranked_text_steps_are_in_the_order_of_their_numbers(dtype, shuffle):
     assert value(ff.Logs(log, step=col("step").rank("dense"))) == CLEAN
 
 
-def test_ranked_dates_need_their_format():
+def test_ranked_dates_are_in_the_order_of_time():
     log = TIMED.with_columns(col("step").dt.strftime("%d/%m/%Y"))
-    with pytest.raises(ff.InputError, match=r"'29/09/2024'.*to_datetime"):
-        value(ff.Logs(log, step=col("step").rank("dense")))
+    assert value(ff.Logs(log, step=col("step").rank("dense"))) == CLEAN
 
 
 @pytest.mark.parametrize("episode", ["episode", ["shop", "episode"]])

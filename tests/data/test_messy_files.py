@@ -1,7 +1,9 @@
-"""A log and a policy as people save them give the clean result, or name the option to set."""
+"""A log and a policy as people save them give the clean result, with or without options."""
 
 import gzip
+import io
 import re
+import zipfile
 
 import polars as pl
 import pytest
@@ -9,6 +11,7 @@ from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, rea
 
 import fdvf_fast as ff
 from fdvf_fast.logs.load import load
+from fdvf_fast.sources.formats.packing import zstd
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 8)
 EXPECTED = numbers_of(plain_episodes(LOG))
@@ -36,6 +39,14 @@ def empty_row(text):
     return "," * text[: text.index("\n")].count(",") + "\n"
 
 
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+SUFFIXES = {"zip": ".zip", "zstd": ".zst", "gzip": ".gz"}
 HARMLESS = {
     "byte-order mark": lambda text: "\ufeff" + text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),
@@ -50,6 +61,20 @@ HARMLESS = {
     "an index column": lambda text: "," + text.rstrip().replace("\n", "\n5,"),
     "1.0 for 1": integers(r"\1.0"),
     "007 for 7": integers(r"00\1"),
+    "CRCRLF": lambda text: text.replace("\n", "\r\r\n"),
+    "mixed line ends": lambda text: text.replace("\n", "\r\n", 3),
+    "an end mark": lambda text: text + "\x1a",
+    "pipes": lambda text: text.replace(",", "|"),
+    "spaces before quotes": lambda text: re.sub(r"([^,\n]+)", r' "\1" ', text),
+    "quoted decimal commas": lambda text: re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', text),
+    "percentages": lambda text: text.replace(",0.25\n", ",25%\n"),
+    "details above": lambda text: "Action,export\nStep,2\n,\n" + text,
+    "groups above": lambda text: "Keys,,Values" + empty_row(text)[2:] + text,
+    "UTF-16": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "UTF-16, big end first": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "a title in cp1252": lambda text: ("Données\r" + text.replace("\n", "\r")).encode("cp1252"),
+    "zip": lambda text: zipped({"May/t.csv": text, "__MACOSX/May/._t.csv": "\0\5"}),
+    "zstd": lambda text: zstd.compress(european(text).encode()),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
@@ -57,7 +82,7 @@ HARMLESS = {
 @pytest.mark.parametrize("which", TEXTS)
 @pytest.mark.parametrize("change", HARMLESS)
 def test_harmless_differences_change_nothing(tmp_path, which, change):
-    name = "table.csv.gz" if change == "gzip" else "table.csv"
+    name = "table.csv" + SUFFIXES.get(change, "")
     assert read_with(tmp_path, which, HARMLESS[change](TEXTS[which]), name) == EXPECTED
 
 
@@ -65,7 +90,7 @@ def european(text):
     return text.replace(",", ";").replace(".", ",")
 
 
-AMBIGUOUS = {
+DESCRIBED = {
     "semicolons": (lambda text: text.replace(",", ";"), {"separator": ";"}),
     "tabs": (lambda text: text.replace(",", "\t"), {"separator": "\t"}),
     "decimal commas": (european, {"separator": ";", "decimal_comma": True}),
@@ -86,15 +111,35 @@ AMBIGUOUS = {
 
 
 @pytest.mark.parametrize("which", TEXTS)
-@pytest.mark.parametrize("change", AMBIGUOUS)
-def test_the_message_names_the_option_that_reads_the_file(tmp_path, which, change):
-    rewrite, needed = AMBIGUOUS[change]
-    options = {}
-    for option, value in needed.items():
-        with pytest.raises(ff.InputError, match=option):
-            read_with(tmp_path, which, rewrite(TEXTS[which]), **options)
-        options[option] = value
+@pytest.mark.parametrize("change", DESCRIBED)
+def test_options_are_not_needed_and_still_work(tmp_path, which, change):
+    rewrite, options = DESCRIBED[change]
+    assert read_with(tmp_path, which, rewrite(TEXTS[which])) == EXPECTED
     assert read_with(tmp_path, which, rewrite(TEXTS[which]), **options) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "options"),
+    [
+        (lambda text: "# a, b\n" + text.replace("\n", '\n# "\n', 2), {"comment_prefix": "#"}),
+        (lambda text: text.replace("\n", "\n\nunits\n", 1), {"skip_rows_after_header": 2}),
+        (lambda text: text + "Total,1\n", {"n_rows": LOG.height}),
+        (lambda text: '"a\nb"\n\n' + text, {"skip_rows": 2}),
+        (lambda text: text.partition("\n")[2], {"has_header": False, "new_columns": LOG.columns}),
+        (lambda text: text.replace("e", "X", 3), {"new_columns": LOG.columns}),
+        (lambda text: text.replace("\n", "~"), {"eol_char": "~"}),
+        (lambda text: text.replace(",", " "), {"separator": " "}),
+        (lambda text: text.replace("\n", ",'a,\"b'\n"), {"quote_char": "'"}),
+        (lambda text: text.encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        (lambda text: text.encode().replace(b"\n", b",\xff\n"), {"encoding": "utf8-lossy"}),
+        (lambda text: text.replace("5\n", "5,x\n"), {"truncate_ragged_lines": True}),
+        (european, {"decimal_comma": True, "schema_overrides": {"reward": pl.Float64}}),
+        (str, {"schema": LOG.schema}),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
+)
+def test_the_other_options_of_polars_reader_work(tmp_path, rewrite, options):
+    assert read_with(tmp_path, "log", rewrite(TEXTS["log"]), **options) == EXPECTED
 
 
 @pytest.mark.parametrize("which", TEXTS)
@@ -106,11 +151,12 @@ def test_a_tsv_file_needs_no_option(tmp_path, which):
 @pytest.mark.parametrize(
     ("rewrite", "message"),
     [
-        (lambda text: text.encode("utf-16"), "UTF-8"),
+        (lambda text: text.encode("utf-16-le"), "utf-16-le"),
         (lambda text: text + text, "'(reward|step|probability)'"),
         (lambda text: text + "Total" + empty_row(text), "null"),
-        (lambda text: text[: text.rindex(",")], "null"),
-        (lambda text: text.replace(",0.25\n", ",25%\n"), "'25%'"),
+        (lambda text: text[: text.rindex(",")], r"Line \d+ of .*table.csv has \d cells"),
+        (lambda text: text.replace(",0.25\n", ",1/4\n"), "'1/4'"),
+        (lambda text: gzip.compress(text.encode())[:-12], "Could not read .*table.csv"),
         (lambda text: text.replace("\n", ",action\n"), "more than one column"),
         (lambda text: text[: text.index("\n") + 1], "empty"),
     ],
@@ -141,6 +187,11 @@ def labels_of(tmp_path, labels, **options):
         (["9" * 20, "9" * 19 + "8"], ["9" * 19 + "8", "9" * 20]),
         (["TRUE", "false"], [False, True]),
         (["NA", "EU", " EU"], ["EU", "NA"]),
+        (["yes", "no"], ["no", "yes"]),
+        (["10%", "5%"], ["10%", "5%"]),
+        (["1,5", "2"], [1.5, 2.0]),
+        (["1,5", "1,2,3"], ["1,2,3", "1,5"]),
+        (["e\u0301", "\u00e9"], ["\u00e9"]),
     ],
 )
 def test_a_column_is_typed_by_all_its_values(tmp_path, written, labels):
@@ -148,13 +199,100 @@ def test_a_column_is_typed_by_all_its_values(tmp_path, written, labels):
     assert found == labels and type(found[0]) is type(labels[0])
 
 
-def test_a_missing_number_is_not_a_label_unless_declared(tmp_path):
-    with pytest.raises(ff.InputError, match="null in the episode in row 2"):
-        labels_of(tmp_path, ["1", "NA"])
+def test_a_missing_number_is_null_unless_declared(tmp_path):
+    assert labels_of(tmp_path, ["1", "NA", ""]) == [None, 1]
     assert labels_of(tmp_path, ["1", "NA"], schema_overrides={"observation": pl.String}) == [
         "1",
         "NA",
     ]
+
+
+def rewards_of(tmp_path, cells, propensity="1", separator=";", reward="reward", **options):
+    rows = [["observation", "action", "reward", "propensity"]]
+    rows += [["0", "0", f'"{cell}"', f'"{propensity}"'] for cell in cells]
+    (path := tmp_path / "log.csv").write_text("\n".join(map(separator.join, rows)), "utf-8")
+    logs = ff.Logs(path, episode=None, reward=reward, read_options=options)
+    return [row[2] for (row,) in read(logs, [[1]])]
+
+
+@pytest.mark.parametrize(
+    ("cells", "propensity", "numbers"),
+    [
+        (["1,234", "0,125"], "1", [0.125, 1.234]),
+        (["1,234", "12,345.5"], "1", [1234, 12345.5]),
+        (["1.234", "1.234.567,0"], "1", [1234, 1234567]),
+        (["1,234", "7"], "0,5", [1.234, 7]),
+        (["1,234", "7"], "0.5", [7, 1234]),
+        (["1.234", "7"], "0,5", [7, 1234]),
+        (["1.234", "7"], "0.5", [1.234, 7]),
+        (["0.5", "1,5"], "1", [0.5, 1.5]),
+        (["1\u00a0234,5", "1'000", "1,5E-3"], "1", [0.0015, 1000, 1234.5]),
+        (["12,34,567.5"], "1", [1234567.5]),
+        (["($1,234.50)", "-$2", "$ (3)", " $-  ", "$4 "], "1", [-1234.5, -3, -2, 0, 4]),
+        (["\u22122,5 €", "3,5-", "1.000,00 €"], "1", [-3.5, -2.5, 1000]),
+        (["2.5-", "3"], "1", [-2.5, 3]),
+        (["7%", "-0.1 %"], "50%", [-0.001, 0.07]),
+        (["yes", "N", "WAHR"], "1", [0, 1, 1]),
+    ],
+)
+@pytest.mark.parametrize("separator", ",;")
+def test_numbers_as_a_spreadsheet_shows_them(tmp_path, cells, propensity, numbers, separator):
+    assert rewards_of(tmp_path, cells, propensity, separator) == numbers
+
+
+def test_a_late_cell_decides_the_mark(tmp_path):
+    assert rewards_of(tmp_path, ["1,234"] * 2000 + ["2,000.5"])[0] == 1234
+
+
+@pytest.mark.parametrize(("cell", "numbers"), [("1,234", [1.234, 1234]), ("1.234", [1234, 1.234])])
+def test_a_number_with_two_readings_needs_the_option(tmp_path, cell, numbers):
+    with pytest.raises(ff.InputError, match=f"'{cell}'.*decimal_comma"):
+        rewards_of(tmp_path, [cell])
+    assert [
+        rewards_of(tmp_path, [cell], decimal_comma=is_so)[0] for is_so in (True, False)
+    ] == numbers
+
+
+@pytest.mark.parametrize("odd", ["€2", "1,2,3", "(5", "-(5)", "5 kg", "-", "1 2"])
+def test_an_amount_that_is_no_number_is_named(tmp_path, odd):
+    with pytest.raises(ff.InputError, match="one currency" if "€" in odd else re.escape(repr(odd))):
+        rewards_of(tmp_path, ["$0,5", odd])
+
+
+def test_an_expression_gets_amounts_unless_it_parses_them(tmp_path):
+    assert rewards_of(tmp_path, ["$1,5", ""], reward=col("reward").fill_null(0) * 2) == [0, 3]
+    own = col("reward").cast(pl.String).str.strip_chars("%").cast(pl.Float64) / 100
+    assert rewards_of(tmp_path, ["50%"], reward=own) == [0.5]
+
+
+def test_a_comma_between_labels_is_no_decimal_mark(tmp_path):
+    (path := tmp_path / "log.tsv").write_text("observation\taction\treward\n1,2\t0\t0.5\n")
+    with load(ff.Logs(path, episode=None, propensity=1)) as log:
+        assert log.vocabulary.observations.item() == "1,2"
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [
+        *((word, "cp1252") for word in ("café", "£5", "20°", "µg", "größer", "don’t", "€")),
+        ("перезвонить", "cp1251"),
+        ("電話をかけてください", "cp932"),
+        ("打电话", "gbk"),
+        ("전화", "cp949"),
+    ],
+)
+def test_labels_in_windows_encodings(tmp_path, monkeypatch, label, encoding):
+    monkeypatch.setattr("fdvf_fast.sources.formats.packing.CHUNK_BYTES", 1000)
+    text = "observation,action,reward\n" + "a,0,1\n" * 500 + f"{label},0,1\n" * 200
+    (path := tmp_path / "log.csv").write_text(text, encoding)
+    with load(ff.Logs(path, episode=None, propensity=1)) as log:
+        assert log.vocabulary.observations.to_series().to_list() == sorted(["a", label])
+
+
+def test_one_damaged_character_does_not_garble_the_rest(tmp_path):
+    text = "observation,action,reward\ncafé,0,1\nthé,0,1\n".encode() + b"caf\xc3,0,1\n"
+    with pytest.raises(ff.InputError, match=r"Line 4 of .*table.csv is not UTF-8"):
+        read_with(tmp_path, "log", text)
 
 
 def test_a_point_is_not_read_where_the_comma_is_the_decimal_mark(tmp_path):

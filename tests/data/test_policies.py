@@ -138,7 +138,9 @@ BAD = [
     (lambda: TARGET[0], "shape"),
     (lambda: TARGET[:2], "observation=2.*episode"),
     (lambda: BY_STEP[:3], "horizon=3"),
-    (lambda: {"a": 1}, "A policy is"),
+    (lambda: {0: [0.5, 0.5]}, "A policy is"),
+    (lambda: {"a": 1}, "no column 'action'"),
+    (lambda: TARGET.T, "transpose"),
     (lambda: col("observation") > 0, "bare expression"),
     (lambda: ff.Policy(), "exactly one"),
     (lambda: ff.Policy(TARGET, action=col("a")), "exactly one"),
@@ -241,3 +243,94 @@ def test_counts_give_each_steps_frequencies(columns, monkeypatch):
     ]
     assert sorted(found) == sorted(expected.rows())
     assert codes_of(log, behavior=ff.Counts(*columns)) == {"estimated_propensities"}
+
+
+WORDS = col("action").replace_strict({0: "wait", 1: "call back"})
+WIDE = pl.DataFrame({"observation": range(3), "wait": TARGET[:, 0], "call back": TARGET[:, 1]})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        WIDE,
+        WIDE.rename({"wait": "Wait ", "call back": "CALL_BACK"}),
+        WIDE.with_columns(note=pl.lit("x"), total=1.0, share=0.5),
+        WIDE.to_pandas().set_index("observation"),
+        WIDE.to_dict(as_series=False),
+    ],
+    ids=range(5),
+)
+def test_a_table_may_have_a_column_for_each_action(table):
+    assert numbers_of(read(LOG.with_columns(WORDS), table)) == numbers_of(EXPECTED)
+
+
+def test_a_wide_table_may_have_steps_gaps_and_numbered_actions(tmp_path):
+    wide = as_table(BY_STEP).pivot("action", index=["step", "observation"], values="probability")
+    wide.write_csv(tmp_path / "wide.csv")
+    for log in (LOG, LOG.cast({"action": pl.Boolean}), LOG.cast({"action": pl.Float32})):
+        assert read(log, tmp_path / "wide.csv") == plain_episodes(LOG, BY_STEP)
+    (tmp_path / "gaps.csv").write_text("Policy\nobservation,0,1\n0,1,\n1,,100%\n2,,1\n")
+    assert read(LOG, tmp_path / "gaps.csv") == plain_episodes(LOG, np.eye(2)[[0, 1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (WIDE.rename({"observation": "state"}), "no column 'observation'"),
+        (WIDE.with_columns(col("wait") / 2), "sum to 0.55, not 1, for observation=0"),
+        (WIDE.with_columns(wait=pl.lit("some")), "'some' in column 'wait'"),
+        (WIDE.rename({"wait": "a", "call back": "b"}), "actions are 'call back', 'wait'"),
+        (pl.concat([WIDE, WIDE]), "two rows for observation=0"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_wide_table_is_refused(table, message):
+    with pytest.raises(ff.InputError, match=message):
+        read(LOG.with_columns(WORDS), table)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        WIDE.rename({"wait": "pause"}),
+        TABLE.with_columns(WORDS.replace("wait", "pause")),
+        ff.Policy(action=pl.lit("pause")),
+    ],
+    ids=range(3),
+)
+def test_an_action_that_the_log_never_has_is_named(policy):
+    estimate = ff.evaluate(LOG.with_columns(WORDS), policy, "pdis")
+    assert not estimate.reliable
+    assert "never has the action 'pause', only 'call back', 'wait'" in str(estimate.warnings)
+
+
+def test_an_observation_that_the_log_never_has_is_named():
+    with pytest.raises(ff.InputError, match=r"observation=2 \(it has observation=7, which the log"):
+        read(LOG, TABLE.with_columns(col("observation").replace(2, 7)))
+
+
+def test_an_array_with_an_entry_for_each_row_is_refused():
+    log = make_log([4] * 100)
+    by_row = np.eye(2)[log["observation"].to_numpy() % 2]
+    rounds = ff.Logs(log, episode=None)
+    cases = [
+        (log, by_row),
+        (log, by_row[:-9]),
+        (log, by_row.reshape(100, 4, 2)),
+        (rounds, by_row[:, :, None]),
+        (rounds, np.dstack([by_row, 1 - by_row, 0 * by_row])),
+        (rounds, np.full((400, 2, 1), 0.5)),
+    ]
+    for logs, array in cases:
+        with pytest.raises(ff.InputError, match="logged_probability"):
+            read(logs, array)
+    with pytest.raises(ff.InputError, match=r"behavior policy .* array\[:3\]"):
+        read(log, behavior=by_row)
+    assert read(log, np.full((400, 2), 0.5)) == read(log, UNIFORM)
+    assert read(log, np.vstack([TARGET, by_row[:50]])) == plain_episodes(log)
+
+
+def test_a_row_of_action_labels_is_not_taken_for_the_header(tmp_path):
+    log = make_log([2] * 20, behavior=np.full((1, 3), 1 / 3))
+    (tmp_path / "t.csv").write_text("step,action,probability\n0,2,1\n1,2,1\n")
+    assert read(log, tmp_path / "t.csv") == plain_episodes(log, np.eye(3)[[2]])

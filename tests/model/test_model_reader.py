@@ -123,6 +123,10 @@ def test_a_file_without_observations_shows_its_state(read):
         b"# caf\xe9\n" + DOORS.encode(),
         DOORS.replace(" : ", ":").replace(" ", "\t"),
         DOORS.replace("* -1", "* : - 1"),
+        DOORS.replace("* -1", "*-1"),
+        DOORS.replace("0.3 0.7", "0.3+0.7").replace("* -1\n", "*-1"),
+        DOORS.replace("O: open uniform", "O:1uniform").replace("T: peek identity", "T:0identity"),
+        DOORS.encode("utf-16"),
         DOORS.replace("T: peek identity", "T: * : * : * 9.7 T: peek identity"),
     ],
 )
@@ -197,6 +201,9 @@ def test_generated_files_match_dense_overwriting(read, seed):
         ("0.3 0.7", "0.3", "line 13: expected number 4 of 4 for the 'O:' on line 10, found 'O'"),
         ("0.3 0.7", "0.3 0.7 0", "line 12: expected 'T:', 'O:' or 'R:', found '0'"),
         ("0.3 0.7", "0,3 0,7", "line 12: .* found '0,3'"),
+        ("1e1", "1-1", "line 15: expected 'T:', 'O:' or 'R:', found '-1'"),
+        ("0.3 0.7", "0.3.7", "line 12: .* found '0.3.7'"),
+        ("open : left", "open : left-1", "line 15: unknown state 'left-1'"),
         ("1e1", "nan", "line 15: .* found 'nan'"),
         ("1e1", "1e999", "line 15: .* found '1e999'"),
         ("T: peek identity", "", "'T:' row of action 'peek' and state 'left' sums to 0.*no line"),
@@ -285,3 +292,29 @@ def test_declared_sizes_are_refused_before_they_take_memory(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, *paths], text=True)
     for line, cause in zip(output.splitlines(), huge.values(), strict=True):
         assert cause in line
+
+
+def test_touching_tokens_and_names_with_signs(read):
+    head = "states: a-1 a+1 actions: 2observations: 1 T:*identity O:*uniform "
+    model = read(head + "R:0:a-1:*:0-2 R:0:a+1:*:*5e-1R:1:0-1-2R:1:1:1+3")
+    assert model.value([[1, 0]] * 2, 1) == (-2 + 0.5) / 2
+    assert model.value([[0, 1]] * 2, 1) == (-1 + 3) / 2
+
+
+def test_long_rows_may_be_rounded_to_six_decimals(read):
+    def model(chance):
+        row = f"{chance} " * 300
+        return read(f"states: 300 actions: 1 start: {row} T: 0 : * {row} R: 0 : * : 7 300")
+
+    assert model(0.003333).value(np.ones((300, 1)), 2) == pytest.approx(2, rel=1e-12)
+    with pytest.raises(ff.InputError, match=r"sum to 0\.9996"):
+        model(0.003332)
+    row = np.full(300, 0.003333)
+    arrays = ff.POMDP(row, np.tile(row, (1, 300, 1)), np.ones((300, 1)), [[1.0]])
+    assert arrays.value([[1]], 2) == pytest.approx(2, rel=1e-12)
+
+
+def test_a_wide_table_names_the_model_s_actions(read, tmp_path):
+    (tmp_path / "wide.csv").write_text("observation;Peek;open\n;1;\ndim;0,25;0,75\nbright;;1\n")
+    model = read(DOORS)
+    assert model.value(tmp_path / "wide.csv", 3) == model.value([[1, 0], [0.25, 0.75], [0, 1]], 3)

@@ -98,14 +98,54 @@ def test_rules_read_the_log_s_columns(run):
     assert found == {"best": value(target=[[0, 1, 0]] * 4), "own": mixed, "mix": mixed}
 
 
-def test_errors_name_the_flags_that_mend_them(run):
-    log().write_csv("semi.csv", separator=";", decimal_comma=True)
-    pl.read_csv(SUPPORT).write_csv("tabs.csv", separator="\t")
-    line = f"evaluate semi.csv --target tabs.csv {WPDIS}"
-    for remedy in "--separator ';'", "--decimal-comma", r"--policy-separator '\t'":
-        assert remedy in run(line, 1)
-        line += " " + remedy
-    assert run(line)["value"] == value()
+def test_a_spreadsheet_s_files_need_no_flag(run, folder):
+    text = "März\n\n" + log().write_csv(separator=";", decimal_comma=True)
+    (folder / "semi.csv").write_text(text, "cp1252")
+    wide = pl.read_csv(SUPPORT).pivot("action", index="observation", values="probability")
+    wide.write_excel("wide.xlsx")
+    assert run(f"evaluate semi.csv --target wide.xlsx {WPDIS}")["value"] == value()
+    flags = "--separator ';' --decimal-comma --skip-lines 2 --policy-separator ,"
+    assert run(f"evaluate semi.csv --target a.csv {WPDIS} {flags}")["value"] == value()
+
+
+def test_a_column_s_name_is_no_pattern(run):
+    log().rename({"reward": "*"}).with_columns(pl.lit(1).alias("^a.*$")).write_csv("odd.csv")
+    found = run(f"evaluate odd.csv --reward * --target-action ^a.*$ {WPDIS}")
+    assert (found["reward"], found["value"]) == ("*", value(target=[[0, 1, 0]] * 4))
+
+
+LAST = pl.col("step") == 5
+DOUBTS = {
+    "--missing-reward 0": (
+        lambda: log().with_columns(pl.when(LAST).then("reward")).write_csv(),
+        pl.col("reward") * LAST,
+    ),
+    "--read-option quote_char=None": (
+        lambda: log().with_columns(note=pl.lit("@big")).write_csv().replace("@", '"', 1),
+        "reward",
+    ),
+    "--read-option decimal_comma=False": (
+        lambda: log().with_columns(reward=pl.lit("1,250"), propensity=1).write_csv(),
+        pl.lit(1250),
+    ),
+    "--decimal-comma": (
+        lambda: log().with_columns(reward=pl.lit("1,250"), propensity=1).write_csv(),
+        pl.lit(1.25),
+    ),
+}
+
+
+@pytest.mark.parametrize("remedy", DOUBTS)
+def test_errors_name_the_flags_that_mend_them(run, folder, remedy):
+    text, reward = DOUBTS[remedy]
+    (folder / "odd.csv").write_text(text())
+    line = f"evaluate odd.csv --target a.csv --behavior a.csv {WPDIS}"
+    assert remedy in run(line, 1)
+    expected = value(ff.Logs(log(), reward=reward), behavior=SUPPORT)
+    assert run(f"{line} {remedy}")["value"] == expected
+
+
+def test_a_missing_column_is_answered_with_flags(run):
     log().drop("episode").write_csv("bare.csv")
     assert "with --episode, or set --no-episode" in run("evaluate bare.csv --target a.csv", 1)
 
@@ -184,7 +224,10 @@ def test_times_order_the_rows(run):
     assert run(f"{line} --time clock")["value"] == value()
     assert run(f"{line} --step day --date-format %d/%m/%Y")["value"] == value()
     assert "pass --time 'clock'." in run(f"{line} --step clock", 1)
-    assert 'pass --date-format "%d/%m/%Y' in run(f"{line} --step day", 1)
+    assert run(f"{line} --step day")["value"] == value()
+    unclear = pl.format("{}/{}/2024", pl.col("step") % 2 + 1, pl.col("step") // 2 + 1)
+    log().with_columns(step=unclear).write_csv("timed.csv")
+    assert 'Pass --date-format "%d/%m/%Y" or --date-format "%m/%d/%Y".' in run(line, 1)
 
 
 @pytest.mark.parametrize("command", ["", "evaluate", "compare", "simulate", "coverage"])

@@ -62,7 +62,7 @@ def _estimate(flags: Namespace) -> Comparison:
         inputs.logs_of(flags),
         targets,
         methods,
-        rewards=flags.reward,
+        rewards=inputs.rewards_of(flags),
         behavior=inputs.behavior_of(flags),
         horizon=flags.horizon,
         discount=flags.discount,
@@ -153,7 +153,7 @@ def _check_output(
         read = (
             file for source in sources + inputs.policy_files(flags) for file in find_files([source])
         )
-        if any(os.path.samefile(destination, file) for file in read):
+        if any(os.path.samefile(destination, file.path) for file in read):
             raise UsageError(f"{path} is one of the inputs, and would be overwritten.")
     return suffix
 

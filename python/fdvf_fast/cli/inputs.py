@@ -14,6 +14,7 @@ from fdvf_fast.logs.logs import Logs
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.sources.headers import literal
 from fdvf_fast.sources.text import typed_values
 
 _WITH_FEATURES = ("fdvf", "minimax", "weighted_minimax")
@@ -27,13 +28,32 @@ def logs_of(flags: Namespace) -> Logs:
         step=_step(flags),
         observation=flags.observation or "observation",
         action=flags.action,
-        reward=(flags.reward or ["reward"])[0],
-        propensity=flags.propensity if logarithm is None else pl.col(logarithm).exp(),
+        reward=next(iter(rewards_of(flags).values())),
+        propensity=flags.propensity if logarithm is None else _column(logarithm).exp(),
         available=flags.available,
         truncated=flags.truncated,
         memory=flags.memory,
         read_options=_read_options(flags, ""),
     )
+
+
+def rewards_of(flags: Namespace) -> dict[str, str | pl.Expr]:
+    given = flags.reward or ["reward"]
+    if len(set(given)) < len(given):
+        raise UsageError("--reward names a column twice.")
+    if flags.missing_reward is None:
+        return {name: name for name in given}
+    return {name: _filled(_column(name), flags.missing_reward) for name in given}
+
+
+def _filled(column: pl.Expr, value: float) -> pl.Expr:
+    # NaN counts as missing too, and `fill_nan` would refuse a column of booleans or text.
+    is_nan = column.cast(pl.Float64, strict=False).is_nan()
+    return pl.when(column.is_null() | is_nan).then(value).otherwise(column)
+
+
+def _column(name: str) -> pl.Expr:
+    return pl.col(literal(name))
 
 
 def table_of(path: str, flags: Namespace) -> Policy:
@@ -86,8 +106,8 @@ def _step(flags: Namespace) -> str | pl.Expr | None:
     if flags.no_step:
         return None
     if flags.date_format is not None:
-        return pl.col(flags.time or flags.step).cast(pl.String).str.to_datetime(flags.date_format)
-    return flags.step if flags.time is None else pl.col(flags.time).rank("dense")
+        return _column(flags.time or flags.step).cast(pl.String).str.to_datetime(flags.date_format)
+    return flags.step if flags.time is None else _column(flags.time).rank("dense")
 
 
 def _read_options(flags: Namespace, prefix: str) -> dict[str, Any]:
@@ -106,18 +126,18 @@ def _short_name(kind: str, source: str) -> str:
     if kind != "table":
         return source
     path = Path(source)
-    return Path(path.stem).stem if path.suffix in (".gz", ".zst") else path.stem or source
+    return Path(path.stem).stem if path.suffix in (".gz", ".zst", ".zip") else path.stem or source
 
 
 def _policy(kind: str, source: str, flags: Namespace) -> Policy:
     if kind == "table":
         return table_of(source, flags)
     if kind == "action":
-        return Policy(action=pl.col(source))
+        return Policy(action=_column(source))
     if kind == "logged_probability":
-        return Policy(logged_probability=pl.col(source))
+        return Policy(logged_probability=_column(source))
     actions, signs, columns = zip(*(pair.rpartition(":") for pair in names(source)), strict=True)
     labels = typed_values(pl.Series("action", actions))
     if not all(signs) or labels.is_duplicated().any():
         raise UsageError(f"Expected one ACTION:COLUMN for each action, not {source!r}.")
-    return Policy(probabilities=dict(zip(labels, map(pl.col, columns), strict=True)))
+    return Policy(probabilities=dict(zip(labels, map(_column, columns), strict=True)))

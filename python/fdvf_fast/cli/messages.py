@@ -17,7 +17,7 @@ _REWRITES = [
     (r"\bpropensity=pl\.col\(('[^']*')\)\.exp\(\)", r"--log-propensity \1"),
     (r"""\bstep=pl\.col\(('[^']*')\)\.rank\("dense"\)""", r"--time \1"),
     (r"""\bstep=pl\.col\('[^']*'\)\.str\.to_datetime\(("[^"]*")\)""", r"--date-format \1"),
-    (r', or pass the frame from pl\.read_csv\(path, encoding="[^"]*"\) with its own encoding', ""),
+    (r"\breward=pl\.col\('[^']*'\)(\.fill_nan\(0\))?\.fill_null\(0\)", "--missing-reward 0"),
     (r"\bmethod=FDVF\(Lags\(\), stationary=True\)", "--method fdvf --stationary"),
     (r"\bstationary=True", "--stationary"),
     (r'\bmethod="(\w+)" or "(\w+)"', r"--method \1 or \2"),
@@ -45,7 +45,7 @@ def in_flags(message: str, flags: Namespace) -> str:
 
 
 def _flag(prefix: str, key: str, value: str) -> str:
-    written = shlex.quote(value[1:-1]) if value.startswith('"') else value
-    if key not in READER_SHORTCUTS:
+    written = shlex.quote(value[1:-1].replace('\\"', '"')) if value.startswith('"') else value
+    if key not in READER_SHORTCUTS or value == "False":
         return f"{prefix}read-option {key}={written}"
     return prefix + key.replace("_", "-") + f" {written}" * (value != "True")

@@ -91,7 +91,7 @@ def _estimating(command: argparse.ArgumentParser, several: bool) -> None:
         "logs",
         nargs="+",
         metavar="LOGS",
-        help="files, folders or globs: CSV, Parquet, NDJSON, Arrow",
+        help="files, folders or globs: CSV, Parquet, JSON, Arrow, .xlsx, .zip",
     )
     add("--report", metavar="FILE", help="also write an HTML report")
     add("--title", default="Policy evaluation", help="the report's title")
@@ -108,7 +108,7 @@ def _policies(command: argparse.ArgumentParser, several: bool) -> None:
     about = "Repeat these for each policy. " * several + "NAME= is optional."
     add = command.add_argument_group("target policies" if several else "target policy", about)
     for flag, kind, form, meaning in [
-        ("--target", "table", "FILE", "a table: the observation columns, the action, probability"),
+        ("--target", "table", "FILE", "a table of the probability of each action, by observation"),
         ("--target-action", "action", "COLUMN", "the log's column of the action that it takes"),
         (
             "--target-probability",
@@ -162,6 +162,7 @@ def _columns(command: argparse.ArgumentParser, several: bool) -> None:
     add("--observation", **_LIST, metavar="COLUMNS", help="what the policies see")
     add("--action", default="action", metavar="COLUMN", help="the action taken")
     add("--reward", **_LIST, metavar="COLUMN" + "S" * several, help="what is summed")
+    add("--missing-reward", type=float, metavar="X", help="what an empty reward stands for")
     either = group.add_mutually_exclusive_group().add_argument
     either(
         "--propensity",
@@ -186,7 +187,8 @@ def _columns(command: argparse.ArgumentParser, several: bool) -> None:
 
 
 def _reading(command: argparse.ArgumentParser, prefix: str, what: str) -> None:
-    add = command.add_argument_group(f"reading {what}").add_argument
+    about = "These are needed only for a file that can be read in two ways."
+    add = command.add_argument_group(f"reading {what}", about).add_argument
     add(f"--{prefix}separator", type=_unescaped, metavar="CHAR", help="such as ';' or '\\t'")
     add(f"--{prefix}decimal-comma", action="store_true", default=None, help="numbers like 0,5")
     add(f"--{prefix}skip-lines", type=int, metavar="N", help="lines above the header")
@@ -261,9 +263,10 @@ def _option(text: str) -> tuple[str, Any]:
     if not sign:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
     try:
-        parsed = json.loads({"True": "true", "False": "false"}.get(value, value))
+        parsed = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
     except ValueError:
         parsed = _unescaped(value)
     key = key.replace("-", "_")
-    # A marker such as -999 is matched as text.
-    return key, value if key == "null_values" and isinstance(parsed, int | float) else parsed
+    # A marker such as -999 or None is matched as text, and a sheet may be called 2024.
+    is_text = key in ("null_values", "sheet_name") and not isinstance(parsed, str | list | dict)
+    return key, value if is_text else parsed

@@ -16,10 +16,18 @@ from fdvf_fast.logs.episodes import Block, ScatteredError, episode_hashes, episo
 from fdvf_fast.logs.plan import POSITION, Plan
 from fdvf_fast.logs.steps import Origins, check_steps
 from fdvf_fast.policies.rules import Rule
-from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_narrow, is_text
-from fdvf_fast.sources.faults import DECIMAL_COMMA, shown
+from fdvf_fast.sources.columns import (
+    EPISODE,
+    Column,
+    at_sorted_rows,
+    chunks,
+    is_narrow,
+    is_text,
+    nan_as_null,
+)
+from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import Indices, intern_narrow
-from fdvf_fast.sources.text import parse_numbers
+from fdvf_fast.sources.text import FLAG_WORDS, MISSING, parse_numbers
 from fdvf_fast.store.shard import Shard
 
 CELL = "__fdvf_cell"
@@ -63,9 +71,9 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
     cells = rows.coded([*rows.observation, *rows.choice])
     coded = {CELL: cells}
     for key, column in plan.labels.items():
-        coded[key] = rows.coded([rows.labels(column, "label")])
+        coded[key] = rows.coded([rows.labels(column)])
     if plan.counted is not None:
-        strata = [rows.labels(column, "counted value") for column in plan.counted]
+        strata = [rows.labels(column) for column in plan.counted]
         strata = [
             labels.alias(str(index)) for index, labels in enumerate(strata or rows.observation)
         ]
@@ -118,17 +126,14 @@ class _Rows:
         self.arrangement = _native.data.Arrangement(self._bounds)
 
         parts = *plan.observation, plan.action
-        seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
+        seen = {part.name: nan_as_null(part.evaluate(self._frame, plan.header)) for part in parts}
         positions = pl.Series(self._positions()) if plan.memory else pl.Series()
         for name, (remembered, lag) in plan.lags.items():
             earlier = pl.when(pl.lit(positions) >= lag).then(pl.lit(seen[remembered]).shift(lag))
             seen[name] = pl.select(earlier).to_series()
         self._add_readable(seen)
         seen = {name: self._cut(values).alias(name) for name, values in seen.items()}
-        for column in plan.observation:
-            self._check_labels(seen[column.name], column, "observation")
         self._action = seen[plan.action.name]
-        self._check_labels(self._action, plan.action, "action")
         self.observation = [seen[name] for name in plan.observation_names]
         self.choice = [self._action.alias(ACTION)]
         self._available = None
@@ -137,6 +142,8 @@ class _Rows:
                 self._values(plan.available), plan.available, "available="
             )
             self.choice.append(self._available.alias(AVAILABLE))
+        if self._action.has_nulls():
+            self._check_actions()
 
     def _positions(self) -> np.ndarray:
         return np.arange(self._whole[-1]) - np.repeat(self._whole[:-1], self._lengths)
@@ -167,19 +174,18 @@ class _Rows:
         row = int(wrong.arg_true()[0])
         raise InputError(
             f"The {part}, {column.title}, is {shown(values[row])} {self._place(row)}. "
-            f"It must be {need}.{_remedy(values[row], column, part, self._plan.decimal_comma)}"
+            f"It must be {need}.{_remedy(values[row], column, part)}"
         )
 
-    def _check_labels(self, values: pl.Series, column: Column, part: str) -> None:
-        known = values.fill_nan(None) if values.dtype.is_float() else values
-        if known.has_nulls():
-            self._refuse(known.is_null(), values, column, part, "a label")
+    def _check_actions(self) -> None:
+        wrong = self._action.is_null()
+        wrong = wrong if self._available is None else wrong & self._available
+        if wrong.any():
+            need = "a label, except at steps with no choice, which are marked by available="
+            self._refuse(wrong, self._action, self._plan.action, "action", need)
 
-    def labels(self, column: Column, part: str) -> pl.Series:
-        values = self._values(column)
-        if not (isinstance(column.source, str) and column.source in self._plan.lags):
-            self._check_labels(values, column, part)
-        return values
+    def labels(self, column: Column) -> pl.Series:
+        return nan_as_null(self._values(column))
 
     def coded(self, columns: list[pl.Series]) -> _Coded:
         codes, first_rows = intern_narrow(columns, self._count)
@@ -195,7 +201,7 @@ class _Rows:
         if values.dtype == pl.Float64:
             return values
         if is_text(values.dtype):
-            return parse_numbers(values.cast(pl.String), self._plan.decimal_comma)
+            return parse_numbers(values.cast(pl.String), FLAG_WORDS)
         if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
             self._refuse(pl.Series([True]), values, column, part, f"a number, not {values.dtype}")
         return values.cast(pl.Float64)
@@ -288,14 +294,20 @@ class _Rows:
         return np.asarray(last & short)
 
 
-def _remedy(value: object, column: Column, part: str, decimal_comma: bool) -> str:
+def _remedy(value: object, column: Column, part: str) -> str:
     if value is None and not column.row_wise:
         return " An expression that looks at other steps may need .fill_null()."
-    if isinstance(value, str):
-        text, value = value, parse_numbers(pl.Series([value]), decimal_comma)[0]
-        if value is None and any(map(str.isdigit, text)):
-            plain = " Save numbers without units, percent signs or separators of thousands."
-            return plain + DECIMAL_COMMA * ("," in text and "." not in text and not decimal_comma)
+    if isinstance(value, str) and value.strip() not in ("", *MISSING):
+        text, value = value, parse_numbers(pl.Series([value]))[0]
+        if value is None:
+            return " Write it as a plain number, such as 1234.5." * any(map(str.isdigit, text))
+    if part == "reward" and (value is None or isinstance(value, str) or value != value):
+        fill = ".fill_nan(0)" * isinstance(value, float) + ".fill_null(0)"
+        return (
+            " If a missing reward means that nothing was earned, as before a final outcome, pass "
+            f"reward=pl.col({column.name!r}){fill}. If it is not known, leave out the episode, or "
+            "end it before that step and mark it by truncated=."
+        )
     if part != "propensity" or not isinstance(value, int | float):
         return ""
     if value <= 0:

@@ -11,7 +11,15 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.sources.columns import EPISODE, Column, integer_keys, is_narrow, is_text, physical
+from fdvf_fast.sources.columns import (
+    EPISODE,
+    Column,
+    integer_keys,
+    is_narrow,
+    is_text,
+    nan_as_null,
+    physical,
+)
 from fdvf_fast.sources.faults import explained, listed, shown
 from fdvf_fast.sources.source import Frame, batches
 
@@ -69,7 +77,7 @@ def checked_batches(frame: Frame, plan: Plan, first_row: int = 0) -> Iterator[pl
         labels = batch.get_column(EPISODE)
         parts = labels.struct.unnest().get_columns() if len(plan.episode) > 1 else [labels]
         for column, part in zip(plan.episode, parts, strict=False):
-            known = part.fill_nan(None) if part.dtype.is_float() else part
+            known = nan_as_null(part)
             if known.has_nulls():
                 row = int(known.is_null().arg_true()[0])
                 raise InputError(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TypeAlias
 
 import polars as pl
@@ -12,16 +13,20 @@ from fdvf_fast.logs.build import CELL, COUNTED
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.episodes import refuse_respelled
 from fdvf_fast.logs.ingest import ingest
-from fdvf_fast.logs.logs import Logs
-from fdvf_fast.logs.plan import Plan, RewardsLike, make_plan, scan_log
+from fdvf_fast.logs.logs import Logs, named_columns
+from fdvf_fast.logs.plan import Plan, RewardsLike, make_plan
 from fdvf_fast.logs.reading import Summary, apply_codes
-from fdvf_fast.logs.steps import check_origins
+from fdvf_fast.logs.scan import scan_log
+from fdvf_fast.logs.steps import check_origins, date_format_of
 from fdvf_fast.logs.targets import CodedLog, apply_policies
 from fdvf_fast.logs.vocabulary import in_order, make_cells, sorted_labels
+from fdvf_fast.policies.arrays import refuse_rows_of_the_log
 from fdvf_fast.policies.policy import Counts, Policy, PolicyLike, as_policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.policies.tables import MAX_ENTRIES
-from fdvf_fast.sources.source import SourceLike, open_source
+from fdvf_fast.sources.faults import POLARS_ERRORS, explained
+from fdvf_fast.sources.headers import Expected
+from fdvf_fast.sources.opening import SourceLike, open_source
 
 __all__ = ["BehaviorLike", "LogsLike", "PolicyLike", "RewardsLike", "load"]
 
@@ -52,9 +57,14 @@ def load(
         raise InputError("The targets must be a dict from names to policies.")
     policies = {name: as_policy(policy) for name, policy in targets.items()}
     logging = behavior if behavior is None or isinstance(behavior, Counts) else as_policy(behavior)
-    source = open_source(logs.source, logs.read_options, "The log")
     report = _rising(progress)
-    with ExitStack() as stack:
+    with ExitStack() as files, ExitStack() as stack, ExitStack() as reading:
+        # Whatever else polars makes of unusual types is bad input too.
+        reading.enter_context(explained("read the log and the policies", POLARS_ERRORS))
+        expected = Expected(named_columns(logs))
+        source = files.enter_context(
+            open_source(logs.source, logs.read_options, "The log", expected)
+        )
         for by_step in (True, False):
             stack.close()
             plan = make_plan(
@@ -69,10 +79,14 @@ def load(
                 by_step=by_step,
             )
             frame = scan_log(source, plan)
+            plan = replace(plan, date_format=date_format_of(frame, plan.step))
+            if executor is not None and not plan.episode and source.disorder([]):
+                # Workers share out the rows by number, and each would number them differently.
+                frame = frame.lazy().collect()
             store, summary = stack.enter_context(ingest(frame, plan, executor, report))
             if not summary.rows_read:
                 raise InputError(f"{source.owner} is empty.")
-            if len(source.files) > 1 and plan.episode:
+            if source.file_count > 1 and plan.episode:
                 refuse_respelled(frame, plan, int(summary.alive[0]))
             notices = check_origins(summary.origins, summary.alive, plan)
             final = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
@@ -80,9 +94,14 @@ def load(
                 break
         store.each(apply_codes, {key: (rows, in_order(rows)) for key, rows in final.items()})
         cells = make_cells(final[CELL], plan.action.name)
+        titled = {f"Policy {name!r}": policy for name, policy in policies.items()}
+        for title, policy in (*titled.items(), ("The behavior policy", logging)):
+            if isinstance(policy, Policy):
+                refuse_rows_of_the_log(policy, title, cells, summary.rows_read, summary.alive)
         origin = summary.origins.lowest if summary.origins else 0
         log = CodedLog(frame, plan, store, cells, summary.alive, origin, final.get(COUNTED))
         checked, findings = apply_policies(log, policies, logging)
+        reading.close()
         yield Dataset(
             store=store,
             vocabulary=cells.vocabulary,

@@ -1,14 +1,15 @@
 """The description of a log: where it is, and which column plays which part."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.source import SourceLike, check_source
+from fdvf_fast.sources.columns import Column
+from fdvf_fast.sources.opening import SourceLike, check_source
 
 ColumnLike: TypeAlias = str | pl.Expr
 
@@ -21,12 +22,12 @@ class Logs:
     time, in step order; only `episode` sees the log as it is stored.
 
     Args:
-        source: A path, folder, glob or list of paths (Parquet, CSV, NDJSON or Arrow IPC), or a
-            polars frame, lazy frame or pandas frame.
+        source: A path, folder, glob or list of paths (Parquet, CSV, JSON, Arrow, .xlsx or .zip);
+            a polars or pandas frame; a dict of arrays; or anything that exports an Arrow stream.
         episode: What identifies an episode: one column or several. None makes each row one.
         step: What orders an episode's rows. Integers must be consecutive. None means row order.
-        observation: What the policies see: one column or several.
-        action: The action taken.
+        observation: What the policies see: one column or several. Null is a label too.
+        action: The action taken. It may be null where there was no choice.
         reward: The reward that followed it.
         propensity: The probability that the logging policy gave the action taken, or one number
             for all rows. It is not read when `behavior=` is given.
@@ -35,7 +36,7 @@ class Logs:
         memory: How many earlier steps the policies remember. Each observation column and the
             action column `x` add `x_lag1` to `x_lag{memory}` to the observation; these are null
             before the start of the episode.
-        read_options: Keywords for polars' reader, such as `{"separator": ";"}`.
+        read_options: Keywords for polars' reader, for a file that can be read in two ways.
     """
 
     source: SourceLike = field(repr=False)
@@ -64,6 +65,13 @@ class Logs:
             raise InputError(f"propensity={self.propensity!r} is outside (0, 1].")
         if not is_count(self.memory, least=0):
             raise InputError(f"memory={self.memory!r} is not a whole number of steps, 0 or more.")
+
+
+def named_columns(logs: Logs) -> set[str]:
+    """The columns that its parts read."""
+    parts = (getattr(logs, part.name) for part in fields(logs) if part.name != "source")
+    given = (as_list(part) for part in parts if isinstance(part, str | pl.Expr | list | tuple))
+    return {name for own in given for column in own for name in Column.of(column).reads or ()}
 
 
 def as_list(columns: ColumnLike | Sequence[ColumnLike]) -> list[ColumnLike]:

@@ -8,12 +8,12 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, check_column, is_count
+from fdvf_fast.logs.times import DateFormat
 from fdvf_fast.policies.policy import Counts, Policy
 from fdvf_fast.policies.rules import Rule
-from fdvf_fast.sources.columns import EPISODE, Column
+from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained
-from fdvf_fast.sources.headers import require_column
-from fdvf_fast.sources.source import FILE, Frame, Source
+from fdvf_fast.sources.source import Source, Uses
 
 RewardsLike: TypeAlias = Sequence[str] | Mapping[str, ColumnLike]
 
@@ -21,15 +21,6 @@ SHARD_EPISODES = 1 << 16
 SHARD_ROWS = 1 << 21
 POSITION = "step"
 """What rules call the position in the episode, where the log has no column of that name."""
-
-_REMEDIES = {
-    "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
-    "step": "Name the right one with step=, or set step=None to use the order of the rows.",
-    "propensity": (
-        "Name the right one with propensity=, pass the logging policy as behavior=, or estimate "
-        "it with behavior=ff.Counts()."
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -57,10 +48,11 @@ class Plan:
     tabled: frozenset[str]
     """What a rule may read and still be a table."""
     horizon: int | None
-    decimal_comma: bool
     counts_quickly: bool
     shard_episodes: int
     shard_rows: int
+    date_format: DateFormat | None = None
+    """For steps that are dates written as text. It is settled once the log can be scanned."""
 
     @property
     def observation_names(self) -> list[str]:
@@ -89,7 +81,11 @@ class Plan:
             for part, columns in parts.items()
             for column in columns
             if isinstance(column, Column)
-        ] + [("", column) for rule in rules for column in rule.columns]
+        ] + [
+            ("" if rule.kind == "action" else "probability", column)
+            for rule in rules
+            for column in rule.columns
+        ]
 
     @property
     def row_wise(self) -> bool:
@@ -181,7 +177,6 @@ def make_plan(
         added=added,
         tabled=frozenset(known),
         horizon=None if horizon is None else int(horizon),
-        decimal_comma=source.decimal_comma,
         counts_quickly=source.counts_quickly,
         shard_episodes=SHARD_EPISODES,
         shard_rows=SHARD_ROWS,
@@ -192,42 +187,6 @@ def step_names(step: Column | None, added: frozenset[str]) -> set[str]:
     """The names under which a rule may read the step."""
     stored = {step.source} if step and isinstance(step.source, str) else set()
     return stored | ({POSITION} & added)
-
-
-def scan_log(source: Source, plan: Plan) -> Frame:
-    """The columns that the plan reads, and the episode's label as `EPISODE`."""
-    uses: dict[str, set[str]] = {}
-    labels: set[str] = set()
-    for part, column in plan.columns():
-        for name in source.header if column.reads is None else column.reads:
-            if name in plan.added and part not in ("episode", "step", "observation", "action"):
-                continue
-            if not source.has(name):
-                remedy = _REMEDIES.get(part, f"Name the right one with {part}=." if part else "")
-                require_column(name, source.header, source.owner, remedy)
-            uses.setdefault(name, set()).add(part if isinstance(column.source, str) else "")
-            if part == "episode" or (part in ("observation", "action") and column.is_stored):
-                labels.add(name)
-    if not uses:
-        uses[source.header[0]] = set()
-    frame = source.scan(
-        list(uses),
-        labels=labels,
-        numbers=[name for name in uses if uses[name] <= {"reward", "propensity"}],
-        number_files=bool(plan.episode) and plan.step is None and len(source.files) > 1,
-    )
-    if not plan.episode:
-        return frame.with_row_index(EPISODE)
-    parts = [
-        (pl.col(part.source) if isinstance(part.source, str) else part.source).alias(part.name)
-        for part in plan.episode
-    ]
-    with explained(f"evaluate {plan.episode[0].title} as the episode"):
-        frame = frame.with_columns(
-            (parts[0] if len(parts) == 1 else pl.struct(parts)).alias(EPISODE)
-        )
-    read = {name for name in uses if uses[name] != {"episode"}}
-    return frame.drop(set(uses) - read - {FILE})
 
 
 def _lags(columns: Sequence[Column], memory: int) -> dict[str, tuple[str, int]]:
@@ -245,7 +204,7 @@ def _expanded(columns: ColumnLike | Sequence[ColumnLike], source: Source) -> tup
     for column in as_list(columns):
         if isinstance(column, pl.Expr) and column.meta.has_multiple_outputs():
             with explained(f"evaluate {column}"):
-                whole = source.scan(source.header).lazy()
+                whole = source.scan(source.header, Uses()).lazy()
                 names = whole.select(column).collect_schema().names()
             if not names or not column.meta.is_column_selection():
                 raise InputError(f"{column} must name columns, or give exactly one.")
@@ -258,12 +217,14 @@ def _expanded(columns: ColumnLike | Sequence[ColumnLike], source: Source) -> tup
 def _rewards(logs: Logs, rewards: RewardsLike | None) -> dict[str, Column]:
     if rewards is None:
         column = Column.of(logs.reward)
-        return {column.name if isinstance(column.source, str) else "reward": column}
+        name = logs.reward if isinstance(logs.reward, str) else column.name
+        return {name if isinstance(column.source, str) else "reward": column}
     if isinstance(rewards, Mapping):
         check_column("rewards", list(rewards.values()), several=True)
         return {str(name): Column.of(column) for name, column in rewards.items()}
     check_column("rewards", rewards, several=True)
-    columns = [Column.of(column) for column in as_list(rewards)]
-    if len({column.name for column in columns}) < len(columns):
+    given = as_list(rewards)
+    names = [own if isinstance(own, str) else Column.of(own).name for own in given]
+    if len(set(names)) < len(names):
         raise InputError("rewards= names a metric twice. Use a dict to give each its own name.")
-    return {column.name: column for column in columns}
+    return dict(zip(names, map(Column.of, given), strict=True))

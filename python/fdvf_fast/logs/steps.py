@@ -11,14 +11,14 @@ from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError, Notice
 from fdvf_fast.logs.episodes import Block, ScatteredError, episode_name
 from fdvf_fast.logs.plan import Plan
+from fdvf_fast.logs.times import DateFormat, find_date_format
 from fdvf_fast.sources.columns import EPISODE, Column, chunks, is_narrow, is_text, physical
-from fdvf_fast.sources.faults import DECIMAL_COMMA, shown
-from fdvf_fast.sources.source import FILE
+from fdvf_fast.sources.faults import shown
+from fdvf_fast.sources.source import FILE, Frame
 from fdvf_fast.sources.text import parse_numbers
 
 STEP = "__fdvf_step"
 _SIGNED = pl.Int8 | pl.Int16 | pl.Int32 | pl.Int64
-_YEAR_FIRST = r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ T]|$)"
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,31 @@ class Origins:
         return Origins(low.lowest, at_lowest, low.example, low.later or high.later)
 
 
+def date_format_of(frame: Frame, step: Column | None) -> DateFormat | None:
+    """How the log writes its steps, if they are dates in text."""
+    step = step and (_ranked_column(step) or step)
+    if step is None or not step.row_wise:
+        return None
+    schema = frame.collect_schema()
+    if not step.accepts(schema):
+        return None
+    dtype = pl.LazyFrame(schema=schema).select(step.expression).collect_schema().dtypes()[0]
+    return find_date_format(frame, step) if _is_spelled(dtype) else None
+
+
+def _ranked_column(step: Column) -> Column | None:
+    """The column that the step only ranks."""
+    for name in step.reads or ():
+        ranks = pl.col(name).rank("dense"), pl.col(name).rank("ordinal")
+        if any(map(step.expression.meta.eq, ranks)):
+            return Column.of(name)
+    return None
+
+
 def given_steps(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
     """A column that is only ranked is parsed first: as text, "12" would come before "4"."""
-    for name in step.reads or ():
-        if isinstance(step.source, pl.Expr) and is_text(frame[name].dtype):
-            ranks = pl.col(name).rank("dense"), pl.col(name).rank("ordinal")
-            if any(map(step.source.meta.eq, ranks)):
-                frame = frame.with_columns(step_keys(frame, Column.of(name), plan).alias(name))
+    if (ranked := _ranked_column(step)) and is_text(frame[ranked.name].dtype):
+        frame = frame.with_columns(step_keys(frame, ranked, plan).alias(ranked.name))
     return step.evaluate(frame, plan.header)
 
 
@@ -55,14 +73,12 @@ def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
     """The steps as numbers or times, with no gaps."""
     given = frame.get_column(STEP) if STEP in frame else given_steps(frame, step, plan)
     steps, remedy = given, ""
-    if _is_spelled(given) and not given.has_nulls():
-        steps = _parsed(given.cast(pl.String).str.strip_chars(), plan.decimal_comma)
+    if _is_spelled(given.dtype) and not given.has_nulls():
+        steps = _parsed(given.cast(pl.String).str.strip_chars(), plan.date_format)
         remedy = (
-            " A step is a number, or a time with the year first. For another format, pass "
+            " Steps are numbers, or dates and times written alike. For an unusual format, pass "
             f'step=pl.col({step.name!r}).str.to_datetime("%d/%m/%Y %H:%M") with your own.'
         )
-        if not plan.decimal_comma and given.cast(pl.String).str.contains(r"^\d+,\d+$").any():
-            remedy = DECIMAL_COMMA
     if steps.dtype.is_decimal():
         steps = steps.cast(pl.Float64)
     if steps.dtype.is_float():
@@ -81,24 +97,18 @@ def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
     return steps
 
 
-def _is_spelled(steps: pl.Series) -> bool:
+def _is_spelled(dtype: pl.DataType) -> bool:
     """An Enum declares its own order, unless its categories are numbers."""
-    if isinstance(steps.dtype, pl.Enum):
-        return not parse_numbers(steps.dtype.categories).has_nulls()
-    return is_text(steps.dtype)
+    if isinstance(dtype, pl.Enum):
+        return not parse_numbers(dtype.categories, {}).has_nulls()
+    return is_text(dtype)
 
 
-def _parsed(text: pl.Series, decimal_comma: bool) -> pl.Series:
+def _parsed(text: pl.Series, date_format: DateFormat | None) -> pl.Series:
+    if date_format is not None:
+        return date_format.times(text.str.replace(" UTC$", "Z"))
     integers = text.cast(pl.Int64, strict=False)
-    if not integers.has_nulls():
-        return integers
-    if not text.head(1).str.contains(_YEAR_FIRST).all():
-        return parse_numbers(text, decimal_comma)
-    text = text.set(~text.str.contains(_YEAR_FIRST), None).str.replace(" UTC$", "Z")
-    try:
-        return text.str.to_datetime(time_unit="ns", time_zone="UTC", strict=False)
-    except pl.exceptions.ComputeError:
-        return text.clear(len(text))
+    return parse_numbers(text, {}) if integers.has_nulls() else integers
 
 
 def sortable(steps: pl.Series) -> Integers:

@@ -95,7 +95,12 @@ def _terminal_flags(terminal: object, states: int) -> Flags:
 def _initial(start: Floats, ends: Flags) -> Floats:
     if start.min() < 0:
         raise InputError(f"initial[{start.argmin()}] is {start.min()}, a negative probability")
-    check_sums(start.sum(keepdims=True), np.array([False]), lambda _: "initial")
+    check_sums(
+        start.sum(keepdims=True),
+        int(np.count_nonzero(start)),
+        np.array([False]),
+        lambda _: "initial",
+    )
     if start[ends].any():
         state = np.flatnonzero(ends & (start > 0))[0]
         raise InputError(f"initial[{state}] is {start[state]}, but state {state} is terminal")
@@ -192,7 +197,8 @@ def _distributions(
                 f"the {name} row of {describe(rows[entry])}{when} holds the negative"
                 f" probability {table.data[entry]} in column {table.indices[entry]}"
             )
-        check_sums(totals, unused, lambda row: f"the {name} row of {describe(row)}{when}")
+        terms = np.diff(table.indptr).astype(np.int64)
+        check_sums(totals, terms, unused, lambda row: f"the {name} row of {describe(row)}{when}")
         result = with_values(table, table.data / np.where(unused, np.inf, totals)[rows])
         result.eliminate_zeros()
         return result

@@ -5,12 +5,11 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from fdvf_fast.arrays import Flags, Floats
+from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.tables import Tables
+from fdvf_fast.policies.policy import sums_to_one
 
-SUM_TOLERANCE = 1e-6
-"""Wide enough for probabilities that have been through float32."""
 MAX_HORIZON = 10_000_000
 
 
@@ -58,7 +57,9 @@ def finite_array(name: str, values: object) -> Floats:
     return array
 
 
-def check_sums(totals: Floats, exempt: Flags, describe: Callable[[int], str]) -> None:
-    wrong = np.flatnonzero((np.abs(totals - 1) > SUM_TOLERANCE) & ~exempt)
+def check_sums(
+    totals: Floats, terms: int | Integers, exempt: Flags, describe: Callable[[int], str]
+) -> None:
+    wrong = np.flatnonzero(~sums_to_one(totals, terms) & ~exempt)
     if len(wrong):
         raise InputError(f"{describe(int(wrong[0]))} sums to {totals[wrong[0]]:.9g}, not 1")

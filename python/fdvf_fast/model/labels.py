@@ -12,6 +12,14 @@ def model_codes(
     labels: pl.Series, kind: str, count: int, names: tuple[str, ...] | None, owner: str
 ) -> NDArray[np.uint32]:
     """A label is a code below `count`, or one of the `names` that a file gave."""
+    if names is not None and "" in names and labels.has_nulls():
+        # The blank before the first action is an empty cell in a file.
+        blank = names.index("")
+        labels = (
+            labels.fill_null(blank)
+            if labels.dtype.is_numeric()
+            else labels.cast(pl.String).fill_null("")
+        )
     distinct = labels.unique(maintain_order=True)
     numbers = distinct if distinct.dtype.is_integer() else comparable(distinct, pl.Series([0]))[0]
     codes = numbers.cast(pl.Int64, strict=False)

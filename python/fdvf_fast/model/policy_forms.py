@@ -15,7 +15,8 @@ from fdvf_fast.model.labels import model_codes
 from fdvf_fast.policies.frame import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.policies.policy import Policy, as_policy
 from fdvf_fast.policies.rules import Rule
-from fdvf_fast.sources.source import open_source
+from fdvf_fast.sources.faults import POLARS_ERRORS, explained
+from fdvf_fast.sources.frames import PolarsSource
 
 if TYPE_CHECKING:
     from fdvf_fast.model.pomdp import POMDP
@@ -28,9 +29,10 @@ def policy_array(model: POMDP, given: Any, horizon: int | None, name: str) -> Fl
     policy = as_policy(given)
     if policy._array is not None:
         return policy._array
-    if rule := Rule.of(policy, name):
-        return _from_rule(model, rule, horizon)
-    return _from_frame(model, policy, horizon, name)
+    with explained(f"read {name}", POLARS_ERRORS):
+        if rule := Rule.of(policy, name):
+            return _from_rule(model, rule, horizon)
+        return _from_frame(model, policy, horizon, name)
 
 
 def _zeros(model: POMDP, by_step: bool, horizon: int | None, name: str) -> Floats:
@@ -45,10 +47,11 @@ def _zeros(model: POMDP, by_step: bool, horizon: int | None, name: str) -> Float
 def _from_frame(model: POMDP, policy: Policy, horizon: int | None, name: str) -> Floats:
     # The frame is read as it would be for a log that the model simulates.
     log = pl.DataFrame(schema=dict.fromkeys(["episode", "step", "observation", "action"], pl.Int64))
-    source = open_source(log, {}, "The model")
+    source = PolarsSource(log, "The model")
     unused: dict[str, Any] = {"horizon": None, "rewards": None, "numbers": {}, "labels": {}}
     plan = make_plan(Logs(log), source, {}, None, by_step=True, **unused)
-    frame = read_policy_frame(policy, name, plan)
+    actions = pl.Series([*map(str, range(model.n_actions)), *(model.action_names or ())])
+    frame = read_policy_frame(policy, name, plan, actions.unique(maintain_order=True))
     table = _zeros(model, POSITION in frame, horizon, name)
     step = frame[POSITION].to_numpy() if POSITION in frame else np.zeros(frame.height, np.int64)
     action = model_codes(frame[ACTION], "action", model.n_actions, model.action_names, name)

@@ -13,6 +13,7 @@ from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.tables import Rewards, Sparse, Tables
+from fdvf_fast.sources.formats.decoding import guess_encoding
 
 MAX_FILE_BYTES = 1 << 28
 
@@ -28,7 +29,9 @@ def read_pomdp(path: str | os.PathLike[str]) -> POMDP:
         size = Path(path).stat().st_size
         if size > MAX_FILE_BYTES:
             raise ValueError(f"the file has {size:,} bytes, above the limit of {MAX_FILE_BYTES:,}")
-        parsed = _native.model.read(Path(path).read_text("utf-8-sig", errors="backslashreplace"))
+        encoding = guess_encoding(Path(path).read_bytes())
+        text = Path(path).read_text(encoding, errors="backslashreplace")
+        parsed = _native.model.read(text.removeprefix("\ufeff"))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path}: {error}") from error
     discount = parsed["discount"]

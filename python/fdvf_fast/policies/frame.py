@@ -1,75 +1,70 @@
 """Reading and checking a policy that is given as a frame or a file."""
 
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
 import numpy as np
 import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
 from fdvf_fast.policies.policy import Policy, sums_to_one
-from fdvf_fast.sources.columns import is_text
-from fdvf_fast.sources.faults import DECIMAL_COMMA, described, explained, listed, shown
-from fdvf_fast.sources.headers import find_column, require_column
-from fdvf_fast.sources.labels import composed, intern
-from fdvf_fast.sources.source import Source, open_source
+from fdvf_fast.sources.columns import is_text, nan_as_null, unwrapped
+from fdvf_fast.sources.faults import described, explained, listed, shown
+from fdvf_fast.sources.headers import Expected, find_column, is_unnamed, plain, require_column
+from fdvf_fast.sources.labels import composed, intern, shared_codes
+from fdvf_fast.sources.opening import open_source
+from fdvf_fast.sources.source import Source, Uses
 from fdvf_fast.sources.text import parse_numbers
 
 POSITION = "__fdvf_position"
 ACTION = "__fdvf_action"
 PROBABILITY = "__fdvf_probability"
+_PROBABILITY = "a number in [0, 1]"
+_NEEDS = (
+    "It needs the observation columns, and either the action column and `probability`, or a "
+    "column for each action, named by its label."
+)
 
 
-def read_policy_frame(policy: Policy, title: str, plan: Plan) -> pl.DataFrame:
-    """The observation columns that it names, `ACTION`, `PROBABILITY`, and `POSITION` if given."""
-    source = open_source(policy._source, policy._read_options, title)
-    names = _find_columns(source, plan)
-    numbers = [names[key] for key in (PROBABILITY, POSITION) if key in names]
-    scan = source.scan(list(names.values()), labels=list(names.values()), numbers=numbers)
-    with explained(f"read {source.owner}"):
-        given = scan.lazy().collect()
-    if given.is_empty():
-        raise InputError(f"{source.owner} is empty.")
-    keys = given.drop(names[PROBABILITY])
+def read_policy_frame(policy: Policy, title: str, plan: Plan, actions: pl.Series) -> pl.DataFrame:
+    """The observation columns that it names, `ACTION`, `PROBABILITY`, and `POSITION` if given.
 
-    def refuse(wrong: pl.Series, key: str, need: str) -> None:
-        if wrong.any():
-            row = int(wrong.arg_true()[0])
-            value = given[names[key]][row]
-            comma = isinstance(value, str) and "," in value and not source.decimal_comma
-            raise InputError(
-                f"{source.owner} has {shown(value)} in column {names[key]!r}, in the row "
-                f"{described(keys, row)}. It must be {need}.{DECIMAL_COMMA * comma}"
-            )
-
-    frame = pl.DataFrame({key: given[name] for key, name in names.items()})
-    for key in names.keys() - {PROBABILITY, POSITION, *plan.lags}:
-        labels = frame[key].fill_nan(None) if frame[key].dtype.is_float() else frame[key]
-        refuse(labels.is_null(), key, "a label")
-    # A frame made with pandas or NumPy marks the start of an episode with NaN.
-    frame = frame.with_columns(
-        frame[name].fill_nan(None)
-        for name in plan.lags
-        if name in frame and frame[name].dtype.is_float()
+    `actions` are the known labels, by which the columns of a wide table are told from others.
+    """
+    spellings = _spellings(plan)
+    expected = Expected(
+        [name for key, options in spellings.items() if key != POSITION for name in options],
+        [] if actions.dtype.is_nested() else list(map(str, actions)),
     )
-    probability = _numbers(frame[PROBABILITY], source)
-    refuse(~probability.is_between(0, 1 + 1e-6).fill_null(False), PROBABILITY, "a number in [0, 1]")
-    if POSITION in frame:
-        position = _numbers(frame[POSITION], source)
-        whole = (position == position.floor()) & position.is_between(0, 2**32)
-        refuse(~whole.fill_null(False), POSITION, "a position in the episode, from 0")
-        frame = frame.with_columns(position.cast(pl.Int64))
-    frame = composed(frame.drop(ACTION)).with_columns(frame[ACTION], probability)
-    absent = [column.name for column in plan.observation if column.name not in names]
+    with open_source(policy._source, policy._read_options, title, expected) as source:
+        names = _find_columns(source, spellings)
+        unread = _unread(source, names)
+        wide = ACTION not in names and PROBABILITY not in names
+        labels = _action_labels(unread, actions) if wide else {}
+        if labels:
+            given, unread = _lengthened(source, names, labels, unread)
+            names |= {ACTION: given.columns[-2], PROBABILITY: given.columns[-1]}
+        absent = [column.name for column in plan.observation if column.name not in names]
+        # A table may ignore part of the observation, unless a column of it may be a misspelling.
+        for key in [ACTION, PROBABILITY, *(absent if unread else ())]:
+            if key not in names:
+                _refuse_missing(spellings[key][0], source, actions)
+        if not labels:
+            numbers = [names[key] for key in (PROBABILITY, POSITION) if key in names]
+            given = _collected(source, list(names.values()), numbers)
     ignored = f" It has no column {listed(absent)}." if absent else ""
-    if unread := _unread(source, names):
+    if unread:
         ignored += (
             f" Its columns {listed(unread)} are not read: they are not part of the observation, "
             "and the position in the episode must be called `step`."
         )
-    return _normalised(frame, keys, names[ACTION], source, ignored)
+    keys = given.drop(names[PROBABILITY])
+    return _normalised(_checked(given, names, source), keys, names[ACTION], source, ignored)
 
 
-def _find_columns(source: Source, plan: Plan) -> dict[str, str]:
-    """For each column of the result, the table's name for it."""
+def _spellings(plan: Plan) -> dict[str, list[str]]:
+    """For each column of the result, what a table may call it."""
     spellings = {name: [name] for name in plan.observation_names}
     spellings[ACTION] = [plan.action.name, "action"]
     if len(plan.observation) == 1:
@@ -77,33 +72,137 @@ def _find_columns(source: Source, plan: Plan) -> dict[str, str]:
     for name, (remembered, lag) in plan.lags.items():
         own = spellings[ACTION if remembered == plan.action.name else remembered]
         spellings[name] = [f"{spelling}_lag{lag}" for spelling in own]
-    spellings |= {PROBABILITY: ["probability"], POSITION: ["step"]}
+    return spellings | {PROBABILITY: ["probability"], POSITION: ["step"]}
+
+
+def _find_columns(source: Source, spellings: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """For each column of the result, the table's name for it."""
     names: dict[str, str] = {}
     for key, options in spellings.items():
         for name in options:
             if key not in names and name not in names.values() and source.has(name):
                 names[key] = name
-    absent = [column.name for column in plan.observation if column.name not in names]
-    # A table may ignore part of the observation, unless a column of it may be a misspelling.
-    for key in [ACTION, PROBABILITY, *(absent if _unread(source, names) else ())]:
-        if key not in names:
-            remedy = "It needs the observation columns, the action column and `probability`."
-            require_column(spellings[key][0], source.header, source.owner, remedy)
-            raise InputError(f"{source.owner} uses column {spellings[key][0]!r} twice. {remedy}")
     return names
 
 
-def _unread(source: Source, names: dict[str, str]) -> list[str]:
+def _unread(source: Source, names: Mapping[str, str]) -> list[str]:
     return [
         column
         for column in source.header
-        if column.strip() and find_column(column, list(names.values()), source.owner) is None
+        if not is_unnamed(column)
+        and find_column(column, list(names.values()), source.owner) is None
     ]
 
 
-def _numbers(values: pl.Series, source: Source) -> pl.Series:
+def _refuse_missing(name: str, source: Source, actions: pl.Series) -> NoReturn:
+    remedy = f"{_NEEDS} The actions are {listed(actions.drop_nulls())}."
+    require_column(name, source.header, source.owner, remedy)
+    raise InputError(f"{source.owner} uses column {name!r} twice. {_NEEDS}")
+
+
+def _collected(source: Source, names: Sequence[str], numbers: Sequence[str]) -> pl.DataFrame:
+    labels = [name for name in names if name not in numbers]
+    scan = source.scan(names, Uses(labels, numbers, numbers))
+    with explained(f"read {source.owner}"):
+        given = scan if isinstance(scan, pl.DataFrame) else scan.collect()
+    if given.is_empty():
+        raise InputError(f"{source.owner} is empty.")
+    plain_columns = (unwrapped(given, name) for name in names)
+    return given.with_columns(column for column in plain_columns if column is not None)
+
+
+def _action_labels(columns: Sequence[str], actions: pl.Series) -> dict[str, str]:
+    """The columns that are named after known actions, each with its action as text."""
+    if not columns or actions.dtype.is_nested():
+        return {}
+    if not is_text(actions.dtype):
+        headers = pl.Series("header", [column.strip() for column in columns])
+        # As text, so that a header such as "notes" is no fault.
+        known = actions if actions.dtype.is_numeric() else actions.cast(pl.String)
+        known = actions.cast(pl.Int8) if actions.dtype == pl.Boolean else known
+        ours, theirs = shared_codes(known.to_frame(), headers.to_frame())
+        return {
+            c: c.strip() for c, found in zip(columns, np.isin(theirs, ours), strict=True) if found
+        }
+    spelled: dict[str, list[str]] = {}
+    for label in actions.drop_nulls():
+        spelled.setdefault(plain(label), []).append(label)
+    alike = {column: spelled.get(plain(column), []) for column in columns}
+    return {column: own[0] if len(own) == 1 else column for column, own in alike.items() if own}
+
+
+def _lengthened(
+    source: Source, names: Mapping[str, str], labels: Mapping[str, str], others: Sequence[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """A wide table with its action and probability as the last two columns, and what is unread.
+
+    Other columns of probabilities are actions that were never logged, if the rows need them.
+    """
+    position = [names[POSITION]] if POSITION in names else []
+    given = _collected(source, [*names.values(), *others], [*position, *others])
+    # An empty cell leaves an action out.
+    cells = {name: _numbers(given[name]).set(_is_empty(given[name]), 0) for name in others}
+    totals = np.sum([cells[name].to_numpy() for name in labels], axis=0)
+    if not sums_to_one(totals, len(labels)).all():
+        sound = (name for name in others if cells[name].is_between(0, 1).fill_null(False).all())
+        extra = {name: name.strip() for name in sound if name not in labels}
+        more = np.sum([totals, *(cells[name].to_numpy() for name in extra)], axis=0)
+        if np.all(sums_to_one(more, len(labels) + len(extra)) | (more == 0)):
+            labels = {**labels, **extra}
+    keys = given.select(names.values())
+    for name in labels:
+        _refuse_cell(_is_no_probability(cells[name]), given[name], keys, source, _PROBABILITY)
+    rows = np.tile(np.arange(given.height), len(labels))
+    action = pl.Series("action", list(labels.values())).gather(np.arange(len(rows)) // given.height)
+    probability = pl.concat([cells[name].alias("probability") for name in labels])
+    long = pl.DataFrame([*(column.gather(rows) for column in keys), action, probability])
+    return long, [name for name in others if name not in labels]
+
+
+def _is_empty(values: pl.Series) -> pl.Series:
     if is_text(values.dtype):
-        return parse_numbers(values.cast(pl.String), source.decimal_comma).alias(values.name)
+        return values.cast(pl.String).str.strip_chars().fill_null("") == ""
+    return nan_as_null(values).is_null()
+
+
+def _is_no_probability(numbers: pl.Series) -> pl.Series:
+    return ~numbers.is_between(0, 1 + 1e-6).fill_null(False)
+
+
+def _refuse_cell(
+    wrong: pl.Series, values: pl.Series, keys: pl.DataFrame, source: Source, need: str
+) -> None:
+    if wrong.any():
+        row = int(wrong.arg_true()[0])
+        where = f", in the row {described(keys, row)}" if keys.width else ""
+        raise InputError(
+            f"{source.owner} has {shown(values[row])} in column {values.name!r}{where}. "
+            f"It must be {need}."
+        )
+
+
+def _checked(given: pl.DataFrame, names: Mapping[str, str], source: Source) -> pl.DataFrame:
+    """Under the result's names and types."""
+    keys = given.drop(names[PROBABILITY])
+
+    def refuse(wrong: pl.Series, key: str, need: str) -> None:
+        _refuse_cell(wrong, given[names[key]], keys, source, need)
+
+    frame = pl.DataFrame({key: nan_as_null(given[name]) for key, name in names.items()})
+    refuse(frame[ACTION].is_null(), ACTION, "a label")
+    probability = _numbers(frame[PROBABILITY])
+    refuse(_is_no_probability(probability), PROBABILITY, _PROBABILITY)
+    if POSITION in frame:
+        position = _numbers(frame[POSITION])
+        whole = (position == position.floor()) & position.is_between(0, 2**32)
+        refuse(~whole.fill_null(False), POSITION, "a position in the episode, from 0")
+        frame = frame.with_columns(position.cast(pl.Int64))
+    return composed(frame.drop(ACTION)).with_columns(frame[ACTION], probability)
+
+
+def _numbers(values: pl.Series) -> pl.Series:
+    if is_text(values.dtype):
+        return parse_numbers(values.cast(pl.String)).alias(values.name)
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         return values.cast(pl.Float64)
     return pl.Series(values.name, [None] * len(values), pl.Float64)

@@ -7,11 +7,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fdvf_fast.arrays import Flags, Floats
+from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.source import SourceLike, check_source, is_source
+from fdvf_fast.sources.opening import SourceLike, check_source, is_source
 
 TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike
+
+PER_ROW_REMEDY = (
+    "add each row's probability of its logged action to the log as a column, and pass "
+    "Policy(logged_probability=pl.col(name))"
+)
 
 
 class Policy:
@@ -21,7 +26,8 @@ class Policy:
         table: An array [observations, actions] or [steps, observations, actions] for labels that
             are integer codes; or a frame or file with the observation columns, the action column,
             `probability`, and optionally `step`, the position in the episode from 0. Actions that
-            it leaves out have probability 0.
+            it leaves out have probability 0. In place of the action and `probability`, it may
+            have a column of probabilities for each action, named by its label.
         action: An expression for the action that the policy takes.
         probabilities: For each action's label, an expression or number for its probability.
         logged_probability: An expression for the probability of the action in each row of the log.
@@ -111,7 +117,7 @@ def as_policy(policy: PolicyLike | Counts) -> Policy:
     return policy if isinstance(policy, Policy) else Policy(policy)
 
 
-def sums_to_one(totals: Floats, terms: int) -> Flags:
+def sums_to_one(totals: Floats, terms: int | Integers) -> Flags:
     """Allows for probabilities that were rounded to six decimals."""
     return np.asarray(np.abs(totals - 1) <= 1e-6 + 5e-7 * terms)
 
@@ -120,7 +126,7 @@ def _checked_array(table: Any) -> Floats:
     """[1 or steps, observations, actions]. A row of zeros is an observation that is not covered."""
     try:
         array = np.array(table, np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"A policy is an array, a frame, a file or a named rule, not {table!r:.80}."
         ) from error
@@ -141,9 +147,17 @@ def _checked_array(table: Any) -> Floats:
         step = f" at step {wrong[0][0]}" if array.ndim == 3 else ""
         raise InputError(
             f"The policy's probabilities for observation {wrong[0][-1]}{step} sum to "
-            f"{totals[tuple(wrong[0])]:.9g}, not 1."
+            f"{totals[tuple(wrong[0])]:.9g}, not 1.{_other_layout(array)}"
         )
     return array
+
+
+def _other_layout(array: Floats) -> str:
+    if not sums_to_one(array.sum(axis=-2), array.shape[-2]).all():
+        return ""
+    if array.ndim == 2:
+        return " Its columns do: if it is [actions, observations], transpose it."
+    return f" If it is [rows of the log, actions, positions], as in obp, {PER_ROW_REMEDY}."
 
 
 def _action_labels(probabilities: object) -> pl.Series:

@@ -9,7 +9,7 @@ import polars as pl
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.policies.policy import Policy, sums_to_one
-from fdvf_fast.sources.columns import Column
+from fdvf_fast.sources.columns import Column, nan_as_null
 from fdvf_fast.sources.faults import listed, shown
 from fdvf_fast.sources.labels import action_codes, intern
 
@@ -49,7 +49,7 @@ class Rule:
         """For the rules that name actions; `values` are those of `columns`."""
         if self.kind == "action":
             (taken,) = values
-            valid = (taken.fill_nan(None) if taken.dtype.is_float() else taken).is_not_null()
+            valid = nan_as_null(taken).is_not_null()
             codes, first_rows = intern([taken], len(taken))
             certain = np.ones((len(taken), 1))
             return Choices(taken[first_rows], codes[:, None], certain, valid.to_numpy())

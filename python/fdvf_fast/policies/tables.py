@@ -11,12 +11,13 @@ from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan, step_names
 from fdvf_fast.logs.vocabulary import Cells
+from fdvf_fast.policies.arrays import indices_below
 from fdvf_fast.policies.frame import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import EPISODE
-from fdvf_fast.sources.faults import shown
-from fdvf_fast.sources.labels import action_codes, comparable, composed, shared_codes
+from fdvf_fast.sources.faults import described, listed, shown
+from fdvf_fast.sources.labels import action_codes, composed, shared_codes
 
 MAX_ENTRIES = 1 << 26
 """The most steps × cells in one table."""
@@ -30,6 +31,8 @@ class Distributions:
     """A column for each logged action, then one for all others. The last row is empty."""
     row: Integers
     """[1 or steps, observations]: the row of `matrix`; -1 where the policy says nothing."""
+    unlogged: str
+    """For messages: the actions that it takes and the log never has, beside the log's."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ def make_table(
     elif policy._array is not None:
         table = _from_array(policy._array, title, cells, plan, steps)
     else:
-        table = _from_frame(read_policy_frame(policy, title, plan), title, cells, steps)
+        frame = read_policy_frame(policy, title, plan, cells.vocabulary.actions)
+        table = _from_frame(frame, title, cells, steps)
     table.probability[:, cells.forced] = 1.0
     return table
 
@@ -60,9 +64,16 @@ def _tabulated(
     row: Integers,
     cells: Cells,
     fault: Callable[[int, int], str],
+    labels: pl.Series,
 ) -> Table:
-    """`entries` are probabilities, with the row and the action code of each."""
+    """`entries` are probabilities, with the row and the action code of each; `labels` name them."""
     probability, rows, actions = entries
+    taken = (actions == cells.n_actions) & (probability > 0) & np.isin(rows, row)
+    never = labels.filter(taken).unique(maintain_order=True)
+    unlogged = (
+        f" The log never has the action {listed(never)}, only "
+        f"{listed(cells.vocabulary.actions.drop_nulls())}: if that is a slip, spell them alike."
+    ) * bool(len(never))
     if len(row) * cells.vocabulary.cells > MAX_ENTRIES:
         raise InputError(
             f"A policy that varies over {len(row):,} steps, for {cells.vocabulary.cells:,} pairs "
@@ -74,7 +85,7 @@ def _tabulated(
     of_cell = row[:, cells.observation]
     logged = np.broadcast_to(cells.action, of_cell.shape)
     table = np.asarray(matrix[of_cell.ravel(), logged.ravel()]).reshape(of_cell.shape)
-    return Table(np.where(of_cell < 0, np.nan, table), fault, Distributions(matrix, row))
+    return Table(np.where(of_cell < 0, np.nan, table), fault, Distributions(matrix, row, unlogged))
 
 
 def _from_array(array: Floats, title: str, cells: Cells, plan: Plan, steps: int) -> Table:
@@ -84,8 +95,8 @@ def _from_array(array: Floats, title: str, cells: Cells, plan: Plan, steps: int)
             "with those columns, the action and `probability`."
         )
     by_step, (height, width) = array.ndim == 3, array.shape[-2:]
-    observation = _indices(cells.vocabulary.observations.to_series(), height)
-    action = _indices(cells.vocabulary.actions, width)
+    observation = indices_below(cells.vocabulary.observations.to_series(), height)
+    action = indices_below(cells.vocabulary.actions, width)
     used, position = np.unique(observation, return_inverse=True)
     chosen = array.reshape(-1, height, width)[:steps, used]
     totals = chosen.sum(axis=-1)
@@ -108,17 +119,10 @@ def _from_array(array: Floats, title: str, cells: Cells, plan: Plan, steps: int)
             return f"{shape} does not cover the observation {seen}"
         return f"{title} has probabilities that sum to 0, not 1, for the observation {seen}"
 
-    table = _tabulated((probability, rows, code[columns]), row[:, position], cells, fault)
+    entries = probability, rows, code[columns]
+    table = _tabulated(entries, row[:, position], cells, fault, pl.Series(columns))
     table.probability[:, action[cells.action] < 0] = np.nan
     return table
-
-
-def _indices(labels: pl.Series, size: int) -> Integers:
-    """Labels as indices below `size`; -1 for those that are none."""
-    if not labels.dtype.is_integer():
-        labels = comparable(labels, pl.Series([0]))[0].cast(pl.String, strict=False)
-    indices = labels.cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
-    return np.where((indices >= 0) & (indices < size), indices, -1)
 
 
 def _from_frame(frame: pl.DataFrame, title: str, cells: Cells, steps: int) -> Table:
@@ -139,11 +143,19 @@ def _from_frame(frame: pl.DataFrame, title: str, cells: Cells, steps: int) -> Ta
         if by_step and step not in position:
             remedy = "its steps count from 0" if step < position.min() else "set horizon="
             return f"{title} does not cover step {step} ({remedy})"
-        return f"{title} does not cover the observation {cells.seen(cells.observation[cell])}"
+        spare = np.flatnonzero(~np.isin(theirs, ours))
+        hint = ""
+        if len(spare):
+            unlogged = described(frame.select(names), int(spare[0]))
+            hint = f" (it has {unlogged}, which the log never has: spell them alike, or add a row)"
+        seen = cells.seen(cells.observation[cell])
+        return f"{title} does not cover the observation {seen}{hint}"
 
     actions = action_codes(cells.vocabulary.actions, frame[ACTION].alias("action"))
     entries = (frame[PROBABILITY].to_numpy(), rows, actions)
-    return _tabulated(entries, np.where(keys[found] == wanted, found, -1), cells, fault)
+    return _tabulated(
+        entries, np.where(keys[found] == wanted, found, -1), cells, fault, frame[ACTION]
+    )
 
 
 def _from_rule(rule: Rule, cells: Cells, plan: Plan, steps: int, origin: int) -> Table:
@@ -176,11 +188,11 @@ def _from_rule(rule: Rule, cells: Cells, plan: Plan, steps: int, origin: int) ->
         return Table(probability, fault, None)
     choices = rule.choices(values)
     rows, columns = np.nonzero(choices.valid[:, None] & (choices.probability > 0))
-    actions = action_codes(cells.vocabulary.actions, choices.actions)[choices.which[rows, columns]]
+    which = choices.which[rows, columns]
+    actions = action_codes(cells.vocabulary.actions, choices.actions)[which]
     entries = (choices.probability[rows, columns], rows, actions)
-    return _tabulated(
-        entries, np.where(np.append(choices.valid, False)[row], row, -1), cells, fault
-    )
+    valid_row = np.where(np.append(choices.valid, False)[row], row, -1)
+    return _tabulated(entries, valid_row, cells, fault, choices.actions.gather(which))
 
 
 def _refuse_excess(probability: Floats, title: str, cells: Cells) -> None:

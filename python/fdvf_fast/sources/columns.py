@@ -1,6 +1,6 @@
 """A column or an expression that the user names, and its values as the kernels take them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.faults import POLARS_ERRORS, explained
+from fdvf_fast.sources.headers import literal
 
 EPISODE = "__fdvf_episode"
 _VALUE = "__fdvf_value"
@@ -40,19 +41,20 @@ class Column:
     @staticmethod
     def of(source: str | pl.Expr) -> "Column":
         if isinstance(source, str):
-            return Column(source, source, (source,), row_wise=True)
+            return Column(literal(source), literal(source), (literal(source),), row_wise=True)
         name = source.meta.output_name(raise_if_undetermined=False) or str(source)
         if source.meta.is_column():
             return Column.of(name)
         reads: tuple[str, ...] | None = tuple(dict.fromkeys(source.meta.root_names()))
         try:
+            # Polars calls this method unstable, so nothing else uses it.
             row_wise = source.meta.is_row_separable()
         except pl.exceptions.ColumnNotFoundError:
             # Without a schema, polars cannot tell for a Python function.
             row_wise = False
         except pl.exceptions.PolarsError:
             row_wise, reads = False, None
-        return Column(name, source, reads, row_wise)
+        return Column(literal(name), source, reads, row_wise)
 
     @property
     def is_stored(self) -> bool:
@@ -64,6 +66,18 @@ class Column:
         if isinstance(self.source, str):
             return f"column {self.source!r}"
         return f"the expression {self.source!s:.120}"
+
+    @property
+    def expression(self) -> pl.Expr:
+        return pl.col(self.source) if isinstance(self.source, str) else self.source
+
+    def accepts(self, types: Mapping[str, pl.DataType]) -> bool:
+        """Whether it can be evaluated on columns of these types."""
+        try:
+            pl.DataFrame(schema=types).select(self.expression)
+        except POLARS_ERRORS:
+            return False
+        return True
 
     def evaluate(self, frame: pl.DataFrame, header: Sequence[str] = ()) -> pl.Series:
         """Its value in each row of whole episodes. A selector sees the log's `header` only."""
@@ -79,6 +93,25 @@ class Column:
 
 def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def unwrapped(frame: pl.DataFrame | pl.LazyFrame, name: str) -> pl.Expr | None:
+    """The plain values of a column that has one in each row's list; None for any other column."""
+    dtype, column = frame.collect_schema()[name], pl.col(name)
+    if isinstance(dtype, pl.Array) and set(dtype.shape) == {1}:
+        for _ in dtype.shape:
+            column = column.arr.first()
+        return column
+    if not isinstance(dtype, pl.List):
+        return None
+    others = frame.lazy().select(column.list.len()).filter(column != 1)
+    with explained(f"read column {name!r}"):
+        return column.list.first() if others.head(1).collect().is_empty() else None
+
+
+def nan_as_null(labels: pl.Series) -> pl.Series:
+    """NumPy and pandas mark a missing label with NaN."""
+    return labels.fill_nan(None) if labels.dtype.is_float() else labels
 
 
 def is_narrow(dtype: pl.DataType) -> bool:

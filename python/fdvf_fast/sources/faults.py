@@ -7,30 +7,30 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 
-DECIMAL_COMMA = ' If the comma is a decimal mark, set read_options={"decimal_comma": True}.'
-_REMEDIES = {
-    "more fields than": (
-        "A line has more fields than the header. If a title stands above the header, set "
-        'read_options={"skip_lines": n}. If the fields are not separated by commas, set '
-        '{"separator": ";"} or {"separator": "\\t"}, with "decimal_comma": True for numbers like '
-        '0,5. If lines only end in spare separators, set {"truncate_ragged_lines": True}.'
-    ),
-    "utf-8": (
-        "Save the file as UTF-8, or pass the frame from "
-        'pl.read_csv(path, encoding="cp1252") with its own encoding.'
-    ),
-}
+POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+COPIES = "fdvf_fast-copies-"
+"""How the folder starts that holds unpacked and rewritten files."""
+
+
+class LibraryError(InputError):
+    """A failure inside another library, which seldom says which file it was reading."""
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Reports a failure inside polars as bad input; `doing` completes "Could not"."""
+def explained(
+    doing: str, errors: tuple[type[BaseException], ...] = (*POLARS_ERRORS, OSError)
+) -> Iterator[None]:
+    """Reports a failure inside a library as bad input; `doing` completes "Could not"."""
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except InputError:
+        raise
+    except errors as error:
         cause = str(error).strip().split("\n\n")[0].replace("\n", " ").rstrip(".")
-        remedies = [remedy for sign, remedy in _REMEDIES.items() if sign in cause.lower()]
-        raise InputError(" ".join([f"Could not {doing}: {cause:.400}.", *remedies])) from error
+        message = f"Could not {doing}: {cause:.400}."
+        if isinstance(error, FileNotFoundError) and COPIES in cause:
+            message += " A file was unpacked or rewritten under TMPDIR, which workers must see."
+        raise LibraryError(message) from error
 
 
 def shown(value: object) -> str:

@@ -79,10 +79,13 @@ def comparable(logged: pl.Series, given: pl.Series) -> tuple[pl.Series, pl.Serie
         return logged, given
     if logged.dtype.is_integer() and given.dtype.is_integer():
         return logged.cast(pl.Int128), given.cast(pl.Int128)
-    if logged.dtype.is_nested() or given.dtype.is_nested():
-        return logged, given.cast(logged.dtype, strict=False)
-    if logged.dtype.is_temporal() and given.dtype.is_temporal():
-        return logged, given.cast(logged.dtype, strict=False)
+    if not (logged.count() and given.count()):
+        return logged.is_null(), given.is_null()
+    nested = logged.dtype.is_nested() or given.dtype.is_nested()
+    if nested or (logged.dtype.is_temporal() and given.dtype.is_temporal()):
+        # Strictly, since a label that became null would match the log's nulls.
+        with explained(f"read the policy's column {given.name!r} as {logged.dtype}"):
+            return logged, given.cast(logged.dtype)
     if isinstance(logged.dtype, pl.Datetime | pl.Time) and is_text(given.dtype):
         with explained(f"read the policy's column {given.name!r} as times"):
             return logged, given.cast(pl.String).str.strptime(logged.dtype)
@@ -131,9 +134,12 @@ def composed(labels: pl.DataFrame) -> pl.DataFrame:
 
 def action_codes(logged: pl.Series, given: pl.Series) -> Integers:
     """The log's code for each action of a policy; `len(logged)` if it was never logged."""
-    ours, theirs = shared_codes(logged.to_frame(), given.to_frame())
     if is_text(logged.dtype) and is_text(given.dtype):
-        _refuse_near_misses(logged.cast(pl.String), given.cast(pl.String).unique())
+        logged, given = logged.cast(pl.String), given.cast(pl.String)
+        if logged.str.normalize("NFC").n_unique() == len(logged):
+            logged, given = logged.str.normalize("NFC"), given.str.normalize("NFC")
+        _refuse_near_misses(logged.drop_nulls(), given.unique().drop_nulls())
+    ours, theirs = shared_codes(logged.to_frame(), given.to_frame())
     codes = np.full(len(logged) + len(given), len(logged))
     codes[ours] = np.arange(len(logged))
     return codes[theirs]
@@ -143,7 +149,8 @@ def _refuse_near_misses(logged: pl.Series, given: pl.Series) -> None:
     """An action that a policy does not name gets probability 0, so a slip would pass unseen."""
 
     def loosely(labels: pl.Series) -> pl.Series:
-        text = labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+        text = labels.str.normalize("NFKC").str.strip_chars().str.strip_chars_end(".\0")
+        text = text.str.to_lowercase()
         return parse_numbers(text).cast(pl.String).fill_null(text)
 
     unnamed = logged.filter(~logged.is_in(given.implode()))

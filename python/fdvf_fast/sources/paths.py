@@ -1,106 +1,150 @@
-"""Finding the files of a log, their format, and the partition values in their paths."""
+"""Which files make a log: folders, globs, links and what writers leave beside the data."""
 
-import glob
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
-from urllib.parse import unquote
-
-import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.faults import listed
-from fdvf_fast.sources.text import typed_values
+from fdvf_fast.sources.faults import explained
 
-_FORMATS = {
-    "parquet": (".parquet", ".pq", ".parq"),
-    "csv": (".csv", ".txt"),
-    "tsv": (".tsv", ".tab"),
-    "ndjson": (".ndjson", ".jsonl", ".json"),
-    "ipc": (".arrow", ".ipc", ".feather"),
+COMPRESSED = (".gz", ".zst", ".zstd", ".zlib")
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+_LITTER = re.compile(r"\..*|~\$.*|_[^=]*|.*\.md|.*_\$folder\$|thumbs\.db|desktop\.ini", re.I | re.S)
+_TABLE_FORMATS = {
+    "_delta_log": ("a Delta", "pl.scan_delta"),
+    "metadata/*.metadata.json*": ("an Iceberg", "pl.scan_iceberg"),
+    ".hoodie": ("a Hudi", "a Hudi reader"),
 }
-_COMPRESSED = (".gz", ".zst", ".zstd", ".zlib")
 
 
-def find_files(patterns: Sequence[str | os.PathLike[str]]) -> list[Path]:
-    """Absolute paths, so that a worker in another folder finds them too."""
-    files = [file for pattern in patterns for file in _expand(os.path.expanduser(pattern))]
-    seen = set()
-    for file in files:
-        if file in seen:
-            raise InputError(f"The file {file} is named twice, so its rows would count twice.")
-        seen.add(file)
+@dataclass(frozen=True)
+class File:
+    name: Path
+    """Where the user has it. It is absolute, so that a worker in another folder finds it too."""
+    path: Path
+    """Where its bytes are, which for a member of an archive is a copy."""
+    folders: tuple[str, ...]
+    """Those between the path that was given and the file."""
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
+def find_files(patterns: Sequence[str | os.PathLike[str]]) -> list[File]:
+    with explained("list the files", (OSError, ValueError)):
+        found = [_expand(os.path.expanduser(pattern)) for pattern in patterns]
+        # A shell expands a glob into a list, whose paths differ in their partitions.
+        roots = [root for root, _ in found]
+        top = Path(os.path.commonpath(roots)) if len({root.anchor for root in roots}) == 1 else None
+        files = [
+            File(path, path, path.parent.relative_to(top or root).parts)
+            for root, paths in found
+            for path in _once_each(paths, root)
+        ]
+        _refuse_repeats(files)
+        if len(files) > 1 or not os.path.isfile(os.path.expanduser(patterns[0])):
+            _refuse_table_formats(files)
     return files
 
 
-def _expand(pattern: str) -> list[Path]:
-    if os.path.exists(pattern):
-        matches = [Path(pattern)]
-    else:
-        found = map(Path, glob.glob(pattern, recursive=True))
-        matches = [path for path in found if not path.name.startswith("_")]
-    files = set()
-    for path in matches:
-        if not path.is_dir():
-            files.add(path)
-            continue
-        for folder, folders, names in os.walk(path, followlinks=True, onerror=_refuse):
-            folders[:] = filter(_holds_data, folders)
-            files.update(Path(folder, name) for name in filter(_holds_data, names))
+def holds_data(name: str) -> bool:
+    """Writers leave markers, checksums, locks, notes and unfinished work beside the data."""
+    return _LITTER.fullmatch(name) is None
+
+
+def unpacked(archive: File, member: str, copy: Path) -> File:
+    parts = [part for part in member.split("/") if part]
+    folders = (*archive.folders, *parts[:-1])
+    return replace(archive, name=archive.name.joinpath(*parts), path=copy, folders=folders)
+
+
+def _expand(pattern: str) -> tuple[Path, list[Path]]:
+    """The last folder that the pattern spells out, and the files that it names."""
+    whole = Path(os.path.abspath(pattern))
+    root = next(path for path in (whole, *whole.parents) if os.path.lexists(path))
+    rest = whole.relative_to(root).parts
+    files = sorted(set(_matches(root, rest, frozenset()))) if pattern else []
     if not files:
         remote = " For remote storage, pass a polars lazy frame." if "://" in pattern else ""
         raise InputError(f"No file was found at {pattern!r}.{remote}")
-    return sorted(Path(os.path.abspath(file)) for file in files)
+    return root if root.is_dir() else root.parent, files
 
 
-def _refuse(error: OSError) -> None:
-    raise InputError(f"Could not list a folder of the log: {error}.")
+def _matches(path: Path, parts: Sequence[str], above: frozenset[Path]) -> Iterator[Path]:
+    """The files at `path / parts`, and in the folders there."""
+    if not path.is_dir():
+        if not path.exists() and not parts:
+            raise InputError(f"The link {path} leads to no file. Mend it or remove it.")
+        yield from [path] if not parts or parts == ("**",) else []
+        return
+    if (real := path.resolve()) in above:
+        return
+    part, rest = (parts[0], parts[1:]) if parts else ("*", parts)
+    if part == "**":
+        yield from _matches(path, rest, above)
+        part, rest = "*", parts
+    if part != "*" and os.path.lexists(path / part):
+        names = [part]
+    elif _WILDCARD.search(part):
+        # As in a shell, a pattern finds hidden names only by spelling out how they start.
+        names = [n for n in os.listdir(path) if holds_data(n) or n[0] == part[0] in "._"]
+        # Brackets are part of a name if there is one that has them.
+        spelled = [name for name in names if fnmatch(name, part.replace("[", "[[]"))]
+        names = spelled or [name for name in names if fnmatch(name, part)]
+    else:
+        names = []
+    for name in names:
+        yield from _matches(path / name, rest, above | {real})
 
 
-def _holds_data(name: str) -> bool:
-    """Writers leave markers, checksums and notes beside the data."""
-    if name.startswith("_"):
-        return "=" in name
-    return not (name.startswith(".") or name.endswith(".md"))
+def _identity(path: Path) -> object:
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
-def common_format(files: Sequence[Path]) -> str:
-    formats = {_format(file): file for file in files}
-    if len(formats) > 1:
-        raise InputError(
-            f"The files are of several formats: {listed(formats.values())}. "
-            "Pick one with a glob such as folder/**/*.parquet."
-        )
-    return next(iter(formats))
+def _once_each(paths: Sequence[Path], root: Path) -> list[Path]:
+    """Without links such as `latest`, which only lead to another of the files."""
+    real_root = root.resolve()
+    targets = {path: path.resolve() for path in paths} if len(paths) > 1 else {}
+    direct = {
+        target: set(path.parts)
+        for path, target in targets.items()
+        if target == real_root / path.relative_to(root)
+    }
+
+    def is_alias(path: Path) -> bool:
+        target = targets.get(path)
+        if target not in direct or target == real_root / path.relative_to(root):
+            return False
+        return all(folder in direct[target] for folder in path.parent.parts if "=" in folder)
+
+    return [path for path in paths if not is_alias(path)]
 
 
-def _format(file: Path) -> str:
-    name = Path(file.name.lower())
-    suffix = Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
-    for format_name, suffixes in _FORMATS.items():
-        if suffix in suffixes:
-            return format_name
-    raise InputError(
-        f"The name of {file} does not say that it is Parquet, CSV, NDJSON or Arrow IPC. Leave it "
-        "out with a glob, or open it with polars and pass the frame."
-    )
+def _refuse_repeats(files: Sequence[File]) -> None:
+    seen: dict[object, File] = {}
+    for file in files:
+        path = file.path
+        for key in (_identity(path), path.with_suffix("") if path.suffix in COMPRESSED else path):
+            if (first := seen.setdefault(key, file)) is not file:
+                again = "" if first.name == file.name else f", also as {file}"
+                raise InputError(
+                    f"The file {first} is named twice{again}, so its rows would count twice. "
+                    "Leave one out."
+                )
 
 
-def partition_values(files: Sequence[Path]) -> dict[str, pl.Series]:
-    """For each folder name of the form key=value, the value for each file."""
-    pairs = [
-        {key: value for key, sign, value in map(_split, file.parent.parts) if key and sign}
-        for file in files
-    ]
-    values = {}
-    for key in dict.fromkeys(key for pair in pairs for key in pair):
-        text = pl.Series(key, [pair.get(key) for pair in pairs], pl.String)
-        text = text.replace("__HIVE_DEFAULT_PARTITION__", None)
-        dates = text.str.to_date("%Y-%m-%d", strict=False)
-        values[key] = dates if dates.null_count() == text.null_count() else typed_values(text)
-    return values
-
-
-def _split(folder: str) -> tuple[str, str, str]:
-    key, sign, value = folder.partition("=")
-    return unquote(key), sign, unquote(value)
+def _refuse_table_formats(files: Sequence[File]) -> None:
+    """Such tables keep replaced and deleted rows in Parquet files beside the live ones."""
+    folders = {file.path.parent for file in files if file.path.suffix == ".parquet"}
+    real = {folder.resolve() for folder in folders}
+    for folder in sorted(real.union(*(folder.parents for folder in real))):
+        for marker, (kind, reader) in _TABLE_FORMATS.items():
+            if any(folder.glob(marker)):
+                raise InputError(
+                    f"{folder} is {kind} table, whose files also hold rows that were replaced or "
+                    f"deleted. Open it with {reader}, and pass that frame or a file saved from it."
+                )

@@ -4,42 +4,42 @@ Polars types a CSV column by its first rows, and reads "007" as 7. Here a column
 if all of it is, and if reading it so merges no labels.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
 
-_MISSING = ["NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+MISSING = ["NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 _INTEGER = r"^[+-]?(0|[1-9][0-9]*)$"
 _DECIMAL = r"^[+-]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?|[iI]nf)$"
 _ZERO_FRACTION = r"\.0*$"
 _TRUTH = {"true": 1.0, "false": 0.0}
+_ANSWERS = _TRUTH | {"yes": 1.0, "no": 0.0}
+FLAG_WORDS = (
+    _ANSWERS
+    | dict.fromkeys(["y", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], 1.0)
+    | dict.fromkeys(["n", "f", "falsch", "faux", "falso", "onwaar"], 0.0)
+)
+"""Also initials, and Excel's words in other languages, for columns that cannot be labels."""
 _MAX_SPELLINGS = 1 << 17
 
 
-def parse_numbers(text: pl.Series, decimal_comma: bool = False) -> pl.Series:
-    """The numbers that the texts spell, with true as 1, and null for the rest."""
-    if decimal_comma:
-        text = pl.select(_with_points(pl.lit(text))).to_series()
+def parse_numbers(text: pl.Series, words: Mapping[str, float] = _ANSWERS) -> pl.Series:
+    """The numbers that the texts spell, with true and yes as 1, and null for the rest."""
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
         return numbers
     text = text.str.strip_chars()
-    truth = text.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
+    truth = text.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Float64)
     return text.cast(pl.Float64, strict=False).fill_null(truth)
-
-
-def _with_points(text: pl.Expr) -> pl.Expr:
-    # Swapped, so that the point in 1.234,5 spoils the number instead of being read.
-    return text.str.replace_many([",", "."], [".", ","])
 
 
 @dataclass
 class Survey:
     """What all the values of a text column have in common."""
 
-    decimal_comma: bool
     is_label: bool
-    has_gaps: bool = False
+    _decomposed: bool = False
     _padded: bool = False
     _marked: bool = False
     _fractions: bool = False
@@ -50,23 +50,20 @@ class Survey:
     _spellings: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
 
     def add(self, text: pl.Series) -> None:
-        self.has_gaps |= text.has_nulls()
         written = text.unique().drop_nulls()
         if len(written) and written.cast(pl.Int64, strict=False).cast(pl.String).equals(written):
             # The usual case, and by far the quickest to tell: plain integers.
             self._seen, self._boolean = True, False
             return
         values = written.str.strip_chars()
-        if not values.equals(written) or (values == "").any():
-            self._padded = self.has_gaps = True
-        present = values.filter(~values.is_in(["", *_MISSING]))
+        self._padded |= not values.equals(written) or (values == "").any()
+        self._decomposed |= self.is_label and not values.str.normalize("NFC").equals(values)
+        present = values.filter(~values.is_in(["", *MISSING]))
         self._marked |= len(present) < len(values)
         self._seen |= len(present) > 0
         self._boolean = self._boolean and present.str.to_lowercase().is_in(list(_TRUTH)).all()
         if not self._decimal:
             return
-        if self.decimal_comma:
-            present = pl.select(_with_points(pl.lit(present))).to_series()
         whole = present.str.replace(_ZERO_FRACTION, "")
         self._fractions |= not whole.equals(present)
         integers = whole.filter(whole.str.contains(_INTEGER))
@@ -83,22 +80,23 @@ class Survey:
         text = pl.col(name)
         if self._padded:
             text = text.str.strip_chars().replace("", None)
-        known = text.replace(_MISSING, None) if self._marked else text
-        number = _with_points(known) if self.decimal_comma else known
+        if self._decomposed:
+            text = text.str.normalize("NFC")
+        known = text.replace(MISSING, None) if self._marked else text
         if not self._seen:
             return text
         if self._boolean:
             return known.str.to_lowercase() == "true"
         if self._decimal and self._integer:
-            whole = number.str.replace(_ZERO_FRACTION, "") if self._fractions else number
+            whole = known.str.replace(_ZERO_FRACTION, "") if self._fractions else known
             return whole.cast(pl.Int64)
         if self._decimal and self._spellings.cast(pl.Float64).n_unique() == len(self._spellings):
-            return number.cast(pl.Float64)
+            return known.cast(pl.Float64)
         return text
 
 
 def typed_values(text: pl.Series) -> pl.Series:
     """Labels that are all at hand, such as the names of partitions, in their own type."""
-    survey = Survey(decimal_comma=False, is_label=True)
+    survey = Survey(is_label=True)
     survey.add(text)
     return text.to_frame().select(survey.typed(text.name)).to_series()

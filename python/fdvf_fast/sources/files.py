@@ -1,0 +1,169 @@
+"""Files as one table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.sources.amounts import with_plain_numbers
+from fdvf_fast.sources.columns import is_text
+from fdvf_fast.sources.faults import LibraryError, explained
+from fdvf_fast.sources.formats.registry import open_tables
+from fdvf_fast.sources.formats.table import Request, Spelling
+from fdvf_fast.sources.headers import find_column, literal, require_column, stored_column
+from fdvf_fast.sources.partitions import partition_values
+from fdvf_fast.sources.paths import File
+from fdvf_fast.sources.source import FILE, Frame, Source, Uses, batches
+from fdvf_fast.sources.text import Survey
+
+
+class FileSource(Source):
+    def __init__(self, files: Sequence[File], request: Request, owner: str) -> None:
+        self.owner = f"{owner} {files[0]}" if len(files) == 1 else owner
+        self._tables = open_tables(files, request)
+        if not self._tables:
+            raise InputError(f"{self.owner} is empty.")
+        self.file_count = len(self._tables)
+        self.counts_quickly = all(table.scan_many for table in self._tables)
+        self.nests = self._tables[0].spelling is None
+        self._partitions = partition_values([table.file for table in self._tables])
+        given = [request.options.get(option) for option in ("schema", "schema_overrides")]
+        self._declared = [name for types in given if isinstance(types, Mapping) for name in types]
+        # Files may spell a header differently, which is no ambiguity.
+        headers = [tuple(table.schema) for table in self._tables]
+        self._headers = list(dict.fromkeys(headers + [tuple(own) for own in self._partitions]))
+        self.header = list(dict.fromkeys(literal(n) for names in self._headers for n in names))
+        self._scanned: list[str] = []
+
+    def has(self, name: str) -> bool:
+        return any(find_column(name, header, self.owner) is not None for header in self._headers)
+
+    def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
+        self._scanned = list(names)
+        columns = [self._columns(index, names) for index in range(self.file_count)]
+        types = {name: self._common_type(name, columns, name in uses.labels) for name in names}
+        firsts, scans = zip(*self._scans(columns, types, number_files), strict=True)
+        stored = [
+            name
+            for name in names
+            if any(isinstance(own[name], str) for own in columns)
+            and find_column(name, self._declared, self.owner) is None
+        ]
+        spellings = [self._spelling(index, columns[index]) for index in firsts]
+        if spellings[0] is None:
+            frame = pl.concat(scans, how="vertical_relaxed")
+            # JSON keeps accents as they were typed.
+            composed = [name for name in stored if name in uses.labels and types[name] == pl.String]
+            return frame if self.counts_quickly else _composed(frame, composed)
+        plain = with_plain_numbers(scans, [s for s in spellings if s], stored, uses, self.owner)
+        return self._typed(pl.concat(plain, how="vertical_relaxed"), stored, uses)
+
+    def refuse_broken_file(self) -> None:
+        """After a failure, reads each file alone to tell which it was."""
+        for index, table in enumerate(self._tables):
+            columns = self._columns(index, self._scanned).items()
+            stored = [stored_column(own, name) for name, own in columns if isinstance(own, str)]
+            for _ in batches(table.frame.select(stored), str(table.file)):
+                pass
+
+    def _columns(self, index: int, names: Sequence[str]) -> dict[str, str | pl.Series]:
+        """For each name, the file's own column, or else the value of its partition."""
+        header, values = self._tables[index].schema.names(), self._partitions[index]
+        owner = f"The file {self._tables[index].file}"
+        columns: dict[str, str | pl.Series] = {}
+        for name in names:
+            key = find_column(name, list(values), owner)
+            in_path = key is not None and find_column(name, header, owner) is None
+            columns[name] = values[key] if key and in_path else require_column(name, header, owner)
+        return columns
+
+    def _common_type(
+        self, name: str, columns: Sequence[Mapping[str, str | pl.Series]], is_label: bool
+    ) -> pl.DataType:
+        files: dict[pl.DataType, File] = {}
+        for table, own in zip(self._tables, columns, strict=True):
+            column = own[name]
+            dtype = table.schema[column] if isinstance(column, str) else column.dtype
+            files.setdefault(dtype, table.file)
+        (first, *others) = files
+        if is_label and pl.Float32() in files and pl.Float64() in files:
+            # Widened to 64 bits, a 32-bit 0.1 is another label than the 64-bit 0.1.
+            raise _clash(name, files, pl.Float32(), pl.Float64())
+        common = first
+        for other in others:
+            pair = [pl.String() if is_text(dtype) else dtype for dtype in (common, other)]
+            frames = [pl.LazyFrame(schema={name: dtype}) for dtype in pair]
+            try:
+                with explained("join the files"):
+                    common = pl.concat(frames, how="vertical_relaxed").collect().dtypes[0]
+            except LibraryError as error:
+                raise _clash(name, files, first, other) from error
+            if common.is_nested() and not all(d.is_nested() or d == pl.Null for d in pair):
+                raise _clash(name, files, first, other)
+        return common
+
+    def _scans(
+        self,
+        columns: Sequence[Mapping[str, str | pl.Series]],
+        types: Mapping[str, pl.DataType],
+        number_files: bool,
+    ) -> Iterator[tuple[int, pl.LazyFrame]]:
+        """A scan for each run of like files, with the index of its first."""
+
+        def likeness(index: int) -> object:
+            table = self._tables[index]
+            if number_files or table.scan_many is None:
+                return index
+            values = [own.item() for own in columns[index].values() if not isinstance(own, str)]
+            return table.schema, values
+
+        for _, run in groupby(range(self.file_count), likeness):
+            first, *others = run
+            table = self._tables[first]
+            frame = table.frame
+            if others and table.scan_many:
+                frame = table.scan_many([self._tables[i].file.path for i in (first, *others)])
+            selection = [pl.lit(first, pl.UInt32).alias(FILE)] * number_files
+            for name, own in columns[first].items():
+                if isinstance(own, str):
+                    column, dtype = stored_column(own, name), table.schema[own]
+                else:
+                    column, dtype = pl.lit(own.item(), own.dtype).alias(name), own.dtype
+                selection.append(column if dtype == types[name] else column.cast(types[name]))
+            # Selecting nothing but partition values would give one row.
+            yield first, frame.with_columns(selection).select(*types, *[FILE] * number_files)
+
+    def _spelling(self, index: int, columns: Mapping[str, str | pl.Series]) -> Spelling | None:
+        """Under the names that were asked for."""
+        if (spelling := self._tables[index].spelling) is None:
+            return None
+        plain = (n for n, own in columns.items() if isinstance(own, str) and own in spelling.plain)
+        return Spelling(spelling.separator, frozenset(plain), spelling.decimal_comma)
+
+    def _typed(self, frame: pl.LazyFrame, stored: Sequence[str], uses: Uses) -> pl.LazyFrame:
+        """Types the text columns, by one pass over them."""
+        schema = frame.collect_schema()
+        surveys = {
+            name: Survey(name in uses.labels)
+            for name in stored
+            if schema[name] == pl.String and name not in uses.unparsed
+        }
+        if surveys:
+            for batch in batches(frame.select(*surveys)):
+                for name, survey in surveys.items():
+                    survey.add(batch[name])
+        return frame.with_columns(survey.typed(name) for name, survey in surveys.items())
+
+
+def _composed(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+    return frame.with_columns(pl.col(name).str.normalize("NFC") for name in names)
+
+
+def _clash(
+    name: str, files: Mapping[pl.DataType, File], one: pl.DataType, other: pl.DataType
+) -> InputError:
+    return InputError(
+        f"Column {name!r} is {one} in {files[one]} and {other} in {files[other]}, so its values "
+        "would not match. Save both in one type."
+    )

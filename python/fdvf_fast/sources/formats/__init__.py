@@ -1,0 +1,1 @@
+"""Opening one file of each format as a table."""

@@ -1,0 +1,92 @@
+"""Which reader a file's name calls for."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.sources.faults import explained, listed
+from fdvf_fast.sources.formats.delimited import open_delimited
+from fdvf_fast.sources.formats.json import open_json
+from fdvf_fast.sources.formats.packing import unzip
+from fdvf_fast.sources.formats.table import Request, Table, call_reader
+from fdvf_fast.sources.formats.workbook import open_workbook
+from fdvf_fast.sources.paths import COMPRESSED, File
+
+Reader = Callable[[File, Request], Table | None]
+"""It gives None for a file with nothing in it."""
+
+
+def open_tables(files: Sequence[File], request: Request) -> list[Table]:
+    files = [
+        member
+        for file in files
+        for member in (unzip(file, request) if file.name.suffix.lower() == ".zip" else [file])
+    ]
+    readers = {_reader(file): file for file in files}
+    if len(readers) > 1:
+        raise InputError(
+            f"The files are of several formats: {listed(readers.values())}. "
+            "Pick one with a glob such as folder/**/*.parquet."
+        )
+    (reader,) = readers
+    tables = []
+    for file in files:
+        table = reader(file, request) if file.path.stat().st_size else None
+        if table is not None:
+            tables.append(table)
+        elif not (reader in (open_delimited, open_json) and _is_complete(file)):
+            remedy = " If a copy or an export failed, repeat it; if not, remove the file."
+            raise InputError(f"The file {file} is empty.{remedy * (len(files) > 1)}")
+    return tables
+
+
+def _is_complete(file: File) -> bool:
+    """Spark writes empty parts, and then marks the folder as finished."""
+    folders = file.name.parents[: len(file.folders) + 1]
+    return any((folder / "_SUCCESS").exists() for folder in folders)
+
+
+def _scanned(scan: Callable[..., pl.LazyFrame], file: File, request: Request) -> Table:
+    options = {"glob": False, "hive_partitioning": False, **request.options}
+
+    def scan_many(paths: list[Path]) -> pl.LazyFrame:
+        frame: pl.LazyFrame = call_reader(scan, list(map(str, paths)), options, file)
+        return frame
+
+    return Table(file, scan_many([file.path]), scan_many=scan_many)
+
+
+def _open_parquet(file: File, request: Request) -> Table:
+    return _scanned(pl.scan_parquet, file, request)
+
+
+def _open_arrow(file: File, request: Request) -> Table:
+    """The two Arrow formats share their suffixes. A stream has no index, so it is read whole."""
+    with explained(f"read {file}"), open(file.path, "rb") as stream:
+        indexed = stream.read(6) == b"ARROW1"
+    if indexed:
+        return _scanned(pl.scan_ipc, file, request)
+    return Table(file, call_reader(pl.read_ipc_stream, file.path, request.options, file).lazy())
+
+
+_SUFFIXES: dict[Reader, tuple[str, ...]] = {
+    _open_parquet: (".parquet", ".pq", ".parq"),
+    open_delimited: (".csv", ".txt", ".tsv", ".tab", ".psv"),
+    open_json: (".ndjson", ".jsonl", ".json"),
+    _open_arrow: (".arrow", ".arrows", ".ipc", ".feather"),
+    open_workbook: (".xlsx", ".xlsm"),
+}
+
+
+def _reader(file: File) -> Reader:
+    name = Path(file.name.name.lower())
+    suffix = Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+    for reader, suffixes in _SUFFIXES.items():
+        if suffix in suffixes:
+            return reader
+    raise InputError(
+        f"The name of {file} does not say that it is Parquet, CSV, JSON, Arrow or .xlsx. Save it "
+        "as one of those, or leave it out with a glob."
+    )

@@ -1,0 +1,222 @@
+"""Logs that are already in Python: their containers, shapes, gaps and order."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
+
+import fdvf_fast as ff
+from fdvf_fast.logs import load, plan
+
+col = pl.col
+LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 3)
+EXPECTED = plain_episodes(LOG)
+TABLE = as_table(TARGET)
+
+CONTAINERS = {
+    "arrays": lambda rows: {c.name: c.to_numpy() for c in rows} | {"size": 3, "info": None},
+    "lists": lambda rows: rows.to_dict(as_series=False),
+    "objects": lambda rows: {c.name: c.to_numpy().astype(object) for c in rows},
+    "series": lambda rows: dict(rows.to_pandas().items()),
+    "columns": lambda rows: {c.name: c.to_numpy()[:, None] for c in rows},
+    "lists of one": lambda rows: rows.select(pl.concat_list(name) for name in rows.columns).lazy(),
+    "pyarrow": pl.DataFrame.to_arrow,
+    "reader": lambda rows: rows.to_arrow().to_reader(),
+    "duckdb": lambda rows: duckdb.from_arrow(rows.to_arrow()),
+    "categories": lambda rows: rows.to_pandas().astype("category"),
+    "nullable": lambda rows: rows.to_pandas().convert_dtypes(),
+}
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_containers_give_the_frame_s_result(kind):
+    assert read(CONTAINERS[kind](LOG), CONTAINERS[kind](TABLE)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [
+        (np.zeros(3), "72 values of .* but 3 of 'reward'"),
+        (0.5, "0.5 as 'reward'"),
+        ([1, "a"] * 36, "'reward'"),
+        (np.ma.masked_less(LOG["reward"].to_numpy(), 0), "'reward', is null"),
+    ],
+)
+def test_arrays_that_are_no_column_are_refused(reward, message):
+    with pytest.raises(ff.InputError, match=message):
+        read(CONTAINERS["arrays"](LOG) | {"reward": reward})
+
+
+def test_pandas_bins_periods_and_ordered_categories():
+    def binned(rows):
+        frame = rows.to_pandas()
+        return frame.assign(observation=pd.cut(frame["observation"], [-1, 0, 1, 2]))
+
+    log, words = binned(LOG), ["one", "two", "three", "four", "five", "six"]
+    months = pd.period_range("2024-10", periods=6, freq="M")[log["step"]]
+    for step in (months, pd.Categorical.from_codes(log["step"], words, ordered=True)):
+        for table in (binned(TABLE), binned(TABLE).astype(object)):
+            assert numbers_of(read(log.assign(step=step), table)) == numbers_of(EXPECTED)
+
+
+def test_an_expression_may_unwrap_a_column_or_leave_it():
+    arrays = CONTAINERS["columns"](LOG)
+    for seen in (col("observation").arr.first(), col("observation") + 0):
+        assert read(ff.Logs(arrays, observation=seen)) == EXPECTED
+    wide = LOG.with_columns(embedding=np.ones((LOG.height, 3)) * LOG["reward"].to_numpy()[:, None])
+    assert read(ff.Logs(wide, reward=col("embedding").arr.last())) == EXPECTED
+
+
+@pytest.mark.parametrize("dropped", [[], ["step"]])
+def test_a_row_for_each_episode_is_answered_with_explode(dropped):
+    nested = LOG.drop(dropped).group_by("episode", maintain_order=True).agg(pl.all())
+    with pytest.raises(ff.InputError, match="holds lists") as raised:
+        read(nested)
+    frame = eval(str(raised.value).split("save ")[1].rstrip("."), {"frame": nested.lazy()})
+    assert read(ff.Logs(frame, step=None if dropped else "step")) == EXPECTED
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.String])
+def test_a_null_observation_is_a_label(tmp_path, gap, dtype):
+    seen = col("observation").cast(pl.Float64).replace(1, gap if dtype == pl.Float64 else None)
+    log, table = (rows.with_columns(seen.cast(dtype)) for rows in (LOG, TABLE))
+    log.write_csv(tmp_path / "log.csv")
+    table.write_csv(tmp_path / "table.csv")
+    for logs in (log, tmp_path / "log.csv"):
+        for policy in (table, tmp_path / "table.csv"):
+            with load.load(logs, {"target": policy}) as dataset:
+                (shard,) = dataset.store.map(lambda shard, _: shard)
+                found = zip(shard.rewards[0], dataset.targets[0].table[0, shard.cell], strict=True)
+            assert sorted(found) == sorted((row[2], row[4]) for rows in EXPECTED for row in rows)
+
+
+@pytest.mark.parametrize("method", ["pdis", "wdr", "dr"])
+@pytest.mark.parametrize("policy", [TARGET, TABLE, ff.Policy(action=col("reward") > 0)])
+def test_no_action_is_needed_where_there_is_no_choice(method, policy):
+    log = make_log([4] * 300).with_columns(free=col("step") != 2)
+    values = [
+        ff.evaluate(ff.Logs(rows, available="free"), policy, method).value
+        for rows in (
+            log.with_columns(pl.when("free").then("action").otherwise(forced))
+            for forced in (None, 0)
+        )
+    ]
+    assert values[0] == pytest.approx(values[1], rel=1e-9)
+
+
+def test_yes_and_no_serve_as_booleans():
+    flagged = LOG.with_columns(skip=col("step") == 1, cut=col("episode") == 2)
+    spelled = flagged.with_columns(col("skip", "cut").replace_strict({True: "Yes", False: "no"}))
+    expected = read(ff.Logs(flagged, available=~col("skip"), truncated="cut"))
+    for available in (~col("skip"), col("skip") == "no"):
+        assert read(ff.Logs(spelled, available=available, truncated="cut")) == expected
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_the_remedy_for_missing_rewards_works(gap):
+    def final(otherwise):
+        return LOG.with_columns(pl.when(col("step") == 2).then("reward").otherwise(otherwise))
+
+    with pytest.raises(ff.InputError, match="final outcome") as raised:
+        read(final(gap))
+    reward = eval(str(raised.value).split("reward=")[1].split(". If")[0])
+    assert read(ff.Logs(final(gap), reward=reward)) == plain_episodes(final(0))
+
+
+ROWS = LOG.with_row_index("row").lazy()
+EXTRA = ROWS.select("row", extra=1).reverse()
+JOINED = ROWS.join(EXTRA, on="row")
+KEPT = {
+    "filter": ROWS.filter(col("step") >= 0).with_columns(
+        col("reward").sum().over("episode").alias("x")
+    ),
+    "left": ROWS.join(EXTRA.unique(), on="row", how="left", maintain_order="left"),
+    "right": JOINED.select("row").join(ROWS, on="row", maintain_order="right_left"),
+    "asof": ROWS.join_asof(EXTRA.sort("row"), on="row"),
+    "unique": ROWS.unique(maintain_order=True),
+    "concat": pl.concat([ROWS.head(9), ROWS.slice(9)]),
+    "sorted after a join": JOINED.sort("episode", "step"),
+    "sorted by a dropped key": JOINED.sort("row").drop("row"),
+    "stable sort": ROWS.sort("episode", descending=True, maintain_order=True),
+}
+LOST = {
+    "join": JOINED.with_columns(x=1).filter(col("x") > 0),
+    "join ": ROWS.join(EXTRA, on="row", how="semi"),
+    "join  ": JOINED.join(EXTRA, on="row", maintain_order="left"),
+    "join   ": JOINED.sort("episode", maintain_order=True),
+    "join    ": pl.concat([ROWS.clear(), JOINED.drop("extra")]),
+    "unique": ROWS.unique(),
+    "group_by": ROWS.group_by("row").first(),
+    "union": pl.union([ROWS.head(9), ROWS.slice(9)]),
+    "sort": ROWS.sort("episode"),
+    "sort ": ROWS.sort("action"),
+}
+
+
+@pytest.mark.parametrize("query", KEPT)
+def test_row_order_serves_where_the_query_keeps_it(query):
+    assert read(ff.Logs(KEPT[query], step=None)) == EXPECTED
+
+
+@pytest.mark.parametrize("query", LOST)
+def test_row_order_is_refused_where_the_query_loses_it(query):
+    with pytest.raises(ff.InputError, match=f"step=None .* its {query.strip()} "):
+        read(ff.Logs(LOST[query], step=None))
+    with pytest.raises(ff.InputError, match="depends on row order"):
+        read(ff.Logs(LOST[query], episode=(col("step") == 0).cum_sum()))
+    assert read(LOST[query]) == EXPECTED
+
+
+def test_a_duckdb_join_needs_an_order():
+    with duckdb.connect() as database:
+        database.register("log", ROWS.collect().to_arrow())
+        query = "select a.* from log a join log b using (row)"
+        with pytest.raises(ff.InputError, match="ORDER BY"):
+            read(ff.Logs(database.sql(query), step=None))
+        for ordered in (query + " order by row", "select * from log"):
+            assert read(ff.Logs(database.sql(ordered), step=None)) == EXPECTED
+
+
+def test_workers_do_not_number_the_rows_of_an_unordered_query(monkeypatch):
+    monkeypatch.setattr(plan, "SHARD_ROWS", 16)
+    query = ROWS.unique().map_batches(
+        lambda rows: rows.sample(fraction=1.0, shuffle=True), slice_pushdown=False
+    )
+    with ThreadPoolExecutor(3) as workers:
+        found = read(ff.Logs(query, episode=None), executor=workers)
+    assert found == sorted([row] for rows in EXPECTED for row in rows)
+
+
+ODD_TYPES = {
+    "null": pl.lit(None),
+    "binary": col("action").cast(pl.String).cast(pl.Binary),
+    "time": col("action").cast(pl.Time),
+    "duration": col("action").cast(pl.Duration),
+    "zoned": col("action").cast(pl.Datetime("ms", "Asia/Tokyo")),
+    "decimal": col("action").cast(pl.Decimal(38, 30)),
+    "int128": col("action").cast(pl.Int128),
+    "list": pl.concat_list("action", "step"),
+    "array": pl.concat_arr("action", "action"),
+    "struct": pl.struct("action"),
+    "text": pl.format("a{}", "action"),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_TYPES)
+def test_no_type_raises_anything_but_an_input_error(kind):
+    log, table = LOG.head(8).with_columns(free=True), TABLE.with_columns(step=0)
+    refused = 0
+    for part in [*log.columns, "probability"]:
+        odd = ODD_TYPES[kind].alias(part)
+        odd_log, odd_table = log.with_columns(odd), table.with_columns(odd).select(TABLE.columns)
+        for rows, policy in [(odd_log, TARGET), (odd_log, TABLE), (log, odd_table)]:
+            try:
+                ff.evaluate(ff.Logs(rows, available="free"), policy, "is")
+            except ff.InputError:
+                refused += 1
+    assert refused

@@ -1,0 +1,91 @@
+"""Dates and times written as text put the steps in order."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from log_twin import make_log, plain_episodes, read
+
+import fdvf_fast as ff
+from fdvf_fast.logs import plan
+from fdvf_fast.logs.times import DateFormat
+
+LOG = make_log([3, 1, 4, 4, 2, 4, 1, 3])
+EXPECTED = plain_episodes(LOG)
+
+
+def with_steps(*texts):
+    return LOG.with_columns(step=pl.Series(texts).gather(LOG["step"])).reverse()
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("2023-09", "2023-10", "2024-01", "2024-02"),
+        ("9/2023", "10/2023", "1/2024", "2/2024"),
+        ("09.2023", "10.2023", "01.2024", "02.2024"),
+        ("Nov 2023", "Dec 2023", "January 2024", "FEB 2024"),
+        ("Jan-24", "Feb-24", "Mar-24", "Apr-24"),
+        ("2023Q3", "2023-Q4", "2024Q1", "2024Q2"),
+        ("2023-W09", "2023-W52", "2024-W01", "2024-W02"),
+        ("12:30 AM", "9:00 am", "12:05 PM", "1 p.m."),
+        ("9:00", "10:00", "10:00:01", "23:59"),
+        ("2024-06-01 11:00 AM", "2024-06-01 12:00 PM", "2024-06-01 01:00 PM", "2024-06-02"),
+        ("2024-06-01", "2024-06-01 09:00", "2024-06-01T09:00:01.5", "2024-6-2"),
+        ("2024-06-01 12:00+09:00", "2024-06-01 04:00 UTC", "2024-06-01 1:00 -0400", "2024/6/2"),
+        ("30/01/2024", "31/01/2024", "01/02/2024", "02/02/2024"),
+        ("1/30/24", "1/31/24 9:00 PM", "2/1/24", "2/2/24"),
+        ("31.12.23", "01.01.24", "02.01.24", "01.02.24"),
+        ("31-Dec-23", "1-Jan-24", "2-Jan-24", "1-Feb-24"),
+        ("Sunday, March 31, 2024", "Mon, Apr 1, 2024", "April 2, 2024", "May 1, 2024"),
+        ("01/03/2024", "02/03/2024", "03/03/2024", "04/03/2024"),
+    ],
+    ids=lambda texts: texts[0],
+)
+def test_steps_as_people_write_them(tmp_path, texts):
+    with_steps(*texts).write_csv(tmp_path / "log.csv")
+    assert read(with_steps(*texts)) == read(tmp_path / "log.csv") == EXPECTED
+
+
+def test_the_whole_column_decides_which_comes_first(monkeypatch):
+    monkeypatch.setattr(plan, "SHARD_ROWS", 4)
+    log = with_steps("1/2/2024", "1/3/2024", "2/1/2024", "2/2/2024").reverse()
+    last = (pl.col("episode") == 7) & (pl.col("step") == "2/1/2024")
+    assert (
+        read(log.with_columns(step=pl.when(last).then(pl.lit("2/13/2024")).otherwise("step")))
+        == EXPECTED
+    )
+
+
+@pytest.mark.parametrize(
+    ("texts", "right"),
+    [
+        (("02/01/2024", "03/01/2024", "01/02/2024", "02/02/2024"), 0),
+        (("1/2/24 1:00 PM", "1/3/24 9:00 AM", "2/1/24 9:00 AM", "2/1/24 1:00 PM"), 1),
+        (("24-01-30", "24-01-31", "24-02-01", "24-02-02"), 1),
+    ],
+)
+def test_two_readings_that_differ_in_order_are_both_offered(texts, right):
+    with pytest.raises(ff.InputError, match="two ways") as raised:
+        read(with_steps(*texts))
+    remedies = re.findall(r'step=(pl.*?"\))', str(raised.value))
+    assert read(ff.Logs(with_steps(*texts), step=eval(remedies[right]))) == EXPECTED
+
+
+@pytest.mark.parametrize("odd", ["01/13/2024", "31/02/2024", "16/01/24", "16/01/2024 13:00 PM"])
+def test_a_date_unlike_the_others_is_refused(odd):
+    with pytest.raises(ff.InputError, match=f"is '{odd}' in episode"):
+        read(with_steps("13/01/2024", "14/01/2024", odd, "15/01/2024").reverse())
+
+
+@given(st.lists(st.integers(0, 10**15), min_size=1, max_size=20))
+def test_times_are_those_that_were_written(offsets):
+    times = [datetime(2000, 1, 1, tzinfo=UTC) + timedelta(microseconds=at) for at in offsets]
+    iso = pl.Series([time.isoformat() for time in times])
+    twelve = pl.Series([time.strftime("%m/%d/%Y %I:%M:%S.%f %p") for time in times])
+    year_first = DateFormat("%Y %m %d")
+    assert year_first.times(iso).to_list() == year_first.times_by_parts(iso).to_list() == times
+    assert DateFormat("%m %d %Y").times(twelve).to_list() == times
