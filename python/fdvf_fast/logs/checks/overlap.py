@@ -69,11 +69,12 @@ class Overlap:
         weights = chance / np.maximum(tally.propensity[rows], 1e-300)
         total, trials = np.array([count @ weights]), np.array([count.sum()])
         average = f"importance weights average {total[0] / trials[0]:.3g}, not 1"
+        unlogged = "" if distributions is None else distributions.unlogged
         notices = []
         if not chance.any() and not self.store.sum(_matches, target, self.cells.forced):
             remedy = "Check that the policy and the log spell their actions alike."
             notices.append(
-                Notice("no_match", f"{title} takes no logged row's action.", remedy, True)
+                Notice("no_match", f"{title} takes no logged row's action.{unlogged}", remedy, True)
             )
         gains = winnings(weights, count).sum(axis=1, keepdims=True)
         if not (self.mismatched or self.counted) and excess(gains, trials) > threshold(1):
@@ -98,11 +99,11 @@ class Overlap:
                 "No log can show their effect. Keep the policy to actions that were tried, or mark "
                 "steps with no choice by available=."
             )
-            notices.append(Notice("no_overlap", message, remedy, unreliable=True))
+            notices.append(Notice("no_overlap", message + unlogged, remedy, unreliable=True))
         elif rare:
             message = f"{title} takes actions that are too rare in this log: {rare}."
             remedy = "Collect more episodes, or evaluate a policy closer to the logging policy."
-            notices.append(Notice("thin_overlap", message, remedy, unreliable=True))
+            notices.append(Notice("thin_overlap", message + unlogged, remedy, unreliable=True))
         return notices
 
     def _barred(self, target: Distributions, behavior: Distributions) -> str | None:
