@@ -138,6 +138,14 @@ def test_a_ragged_line_is_refused_by_number(tmp_path, line, cells, line_end):
     assert len(rows_of(path, truncate_ragged_lines=True)) == 3
 
 
+def test_text_full_of_other_separators_does_not_decide_the_dialect(tmp_path):
+    rows = [(row, 0.5, "so; and, so\n" * 500 + "end", "1|2|3|4|5|6|7") for row in range(3)]
+    for separator in ",;\t":
+        table = [["By: me; you, and | them"], [*NAMES, "Price, EUR"], *([*row, 1] for row in rows)]
+        (path := tmp_path / "log.csv").write_text(written(table, separator, "\n"))
+        assert rows_of(path) == rows
+
+
 def test_a_row_is_blank_only_if_all_its_cells_are(tmp_path):
     (path := tmp_path / "log.csv").write_text("episode,reward,note\n1,1,a\n,,\n,,Total\n")
     assert rows_of(path, ["episode", "reward"]) == [(1, 1), (None, None)]

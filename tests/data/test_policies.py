@@ -177,6 +177,9 @@ def test_labels_that_nearly_match_are_refused():
     log = LOG.with_columns(action=col("action").replace_strict({0: "wait", 1: "Treat"}))
     with pytest.raises(ff.InputError, match=r"'Treat'.*'treat'"):
         read(log, ff.Policy(action=pl.lit("treat")))
+    spellings = ["wait", "Treat", "wait.", "Treat", "wait", "Treat"]
+    with pytest.raises(ff.InputError, match=r"'wait\.', which the log never has, beside 'wait'"):
+        read(log, TABLE.with_columns(action=pl.Series(spellings)))
     log = LOG.with_columns(observation=col("observation").replace_strict({0: "0", 1: "1", 2: "01"}))
     with pytest.raises(ff.InputError, match="'01', '1'"):
         read(log, TABLE)

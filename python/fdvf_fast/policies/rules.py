@@ -67,7 +67,8 @@ class Rule:
             return np.where((probability >= 0) & (probability <= 1), probability, np.nan)
         choices = self.choices(values)
         logged, first_rows = intern([action], len(action))
-        taken = action_codes(action[first_rows], choices.actions)[choices.which] == logged[:, None]
+        codes = action_codes(action[first_rows], choices.actions, whole_log=False)
+        taken = codes[choices.which] == logged[:, None]
         return np.where(choices.valid, np.sum(choices.probability, axis=1, where=taken), np.nan)
 
     def fault(self, values: list[pl.Series], row: int) -> str:

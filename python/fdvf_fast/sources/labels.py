@@ -132,20 +132,20 @@ def composed(labels: pl.DataFrame) -> pl.DataFrame:
     return labels.with_columns(column.cast(pl.String).str.normalize("NFC") for column in text)
 
 
-def action_codes(logged: pl.Series, given: pl.Series) -> Integers:
+def action_codes(logged: pl.Series, given: pl.Series, *, whole_log: bool = True) -> Integers:
     """The log's code for each action of a policy; `len(logged)` if it was never logged."""
     if is_text(logged.dtype) and is_text(given.dtype):
         logged, given = logged.cast(pl.String), given.cast(pl.String)
         if logged.str.normalize("NFC").n_unique() == len(logged):
             logged, given = logged.str.normalize("NFC"), given.str.normalize("NFC")
-        _refuse_near_misses(logged.drop_nulls(), given.unique().drop_nulls())
+        _refuse_near_misses(logged.drop_nulls(), given.unique().drop_nulls(), whole_log)
     ours, theirs = shared_codes(logged.to_frame(), given.to_frame())
     codes = np.full(len(logged) + len(given), len(logged))
     codes[ours] = np.arange(len(logged))
     return codes[theirs]
 
 
-def _refuse_near_misses(logged: pl.Series, given: pl.Series) -> None:
+def _refuse_near_misses(logged: pl.Series, given: pl.Series, whole_log: bool) -> None:
     """An action that a policy does not name gets probability 0, so a slip would pass unseen."""
 
     def loosely(labels: pl.Series) -> pl.Series:
@@ -153,13 +153,20 @@ def _refuse_near_misses(logged: pl.Series, given: pl.Series) -> None:
         text = text.str.to_lowercase()
         return parse_numbers(text).cast(pl.String).fill_null(text)
 
-    unnamed = logged.filter(~logged.is_in(given.implode()))
-    if unnamed.is_empty():
-        return
-    near = unnamed.filter(loosely(unnamed).is_in(loosely(given).implode()))
-    if len(near):
-        twin = given.filter(loosely(given) == loosely(near)[0])
+    def alike(odd: pl.Series, others: pl.Series) -> tuple[str, str] | None:
+        odd = odd.filter(~odd.is_in(others.implode()))
+        near = odd.filter(loosely(odd).is_in(loosely(others).implode())) if len(odd) else odd
+        if near.is_empty():
+            return None
+        return near[0], others.filter(loosely(others) == loosely(near)[0])[0]
+
+    if found := alike(logged, given):
         raise InputError(
-            f"The log has the action {near[0]!r}, and the policy has {twin[0]!r}. Spell them "
+            f"The log has the action {found[0]!r}, and the policy has {found[1]!r}. Spell them "
             "alike or, if they are different actions, give the policy a probability for each."
+        )
+    if whole_log and (found := alike(given, logged)):
+        raise InputError(
+            f"The policy has the action {found[0]!r}, which the log never has, beside "
+            f"{found[1]!r}. Spell them alike or, if it is another action, give it another name."
         )

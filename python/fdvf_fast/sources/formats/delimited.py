@@ -6,6 +6,7 @@ whole file. Polars then reads it in place or, where the two would differ, reads 
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -17,7 +18,7 @@ from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.formats.decoding import Text
 from fdvf_fast.sources.formats.table import Request, Spelling, Table, call_reader, take_option
-from fdvf_fast.sources.headers import TITLE_ROWS
+from fdvf_fast.sources.headers import TITLE_ROWS, Expected
 from fdvf_fast.sources.paths import File
 
 _SEPARATORS = ",;\t|"
@@ -26,8 +27,8 @@ _HEADER_SAMPLE = 1 << 17
 _AS_TEXT = 'if quotes are only text in this file, set read_options={"quote_char": None}'
 _FAULTS = {
     "ragged": (
-        "has {cells} cells where the others have {width}, with {separator!r} as the separator. "
-        "Mend or remove that line; a cell that holds the separator needs quotes. To cut long "
+        "has {cells} cells where the others have {width}, split at {separator!r}. Mend or remove "
+        "that line; a cell that holds the separator needs quotes. To cut long "
         'lines and fill short ones, set read_options={{"truncate_ragged_lines": True}}'
     ),
     "unclosed": "opens a quote that is not closed at the end of a cell. Mend it or, {as_text}",
@@ -153,7 +154,7 @@ def _layout(file: File, lines: _Lines, options: dict[str, Any], request: Request
     trusts_quotes = "quote_char" in options
     most_rows = take_option(dict(options), "n_rows", int)
     layout = _Layout(
-        separator=_character(options, "separator") or _separator(head),
+        separator=_character(options, "separator") or _separator(head, request.expected),
         quote=_character(options, "quote_char") if trusts_quotes else '"',
         trusts_quotes=trusts_quotes,
         comment=take_option(options, "comment_prefix", str) or None,
@@ -171,16 +172,17 @@ def _layout(file: File, lines: _Lines, options: dict[str, Any], request: Request
     return layout
 
 
-def _separator(head: str) -> str:
-    sample = head[:_DIALECT_SAMPLE]
-    present = [separator for separator in _SEPARATORS if separator in sample]
+def _separator(head: str, expected: Expected) -> str:
+    """That of the header's line. Titles and cells of free text would mislead the detector."""
+    lines = re.split("[\r\n]+", head, maxsplit=TITLE_ROWS)[:TITLE_ROWS]
+    header = lines[expected.header_row([re.split(f'[{_SEPARATORS}"]', line) for line in lines])[0]]
+    present = [separator for separator in _SEPARATORS if separator in header]
     if len(present) < 2:
         return (present or [","])[0]
     # Importing it takes longer than reading a small log.
     import clevercsv
 
-    whole_lines = sample if sample == head else "".join(sample.splitlines(True)[:-1]) or sample
-    dialect = clevercsv.Detector().detect(whole_lines, delimiters=present)
+    dialect = clevercsv.Detector().detect(header[:_DIALECT_SAMPLE], delimiters=present)
     return str(dialect.delimiter) if dialect and dialect.delimiter else present[0]
 
 

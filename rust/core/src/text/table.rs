@@ -136,8 +136,11 @@ impl Checker {
             return Ok(());
         }
         let (line, cells, width) = (self.line, record.cells.len(), self.kinds.len());
+        let separator = self.splitter.separator;
+        let holds_separator = |cell: &&Cell| text[cell.text.clone()].contains(&separator);
         if record.inner_line_ends > 0
             && !self.layout.trusts_quotes
+            && record.cells.iter().filter(holds_separator).count() == 1
             && self.looks_like_rows(&text[start..record.end], cells, is_header)
         {
             return Err(Fault::EnclosedRows(line));
