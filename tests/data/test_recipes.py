@@ -5,15 +5,20 @@ from pathlib import Path
 
 import pytest
 
+import fdvf_fast as ff
+from fdvf_fast.logs.load import load
+
 RECIPES = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
 BY_HAND = {
     "RLlib": ((2 * 1 + 2 * 2) + (2 / 3 * 2 * 4)) / 2,
     "Minari": ((2 * 1) + (2 * 1 + 4 * 2)) / 2,
     "scope-rl": ((2 * 1 + 4 * 2) + (2 * 0.5)) / 2,
-    "d3rlpy": ((2 * 1 + 4 * 2) + (2 * 3) + (2 * 1)) / 3,
+    "d3rlpy": ((2 * 1 + 4 * 2) + (2 * 3) + (2 * 1) + (2 * 2 + 4 * 1)) / 4,
     "Open Bandit": (1 / 3 / 0.5 + 1 / 3 / 0.25) / 4,
+    "obp": (0.2 / 0.5 + 0.9 / 0.25) / 3,
     "Continuous observations": ((2 * 1 + 4 * 2) + (2 * 3)) / 2,
 }
+CUT_OFF = {"RLlib": 1, "Minari": 1, "scope-rl": 1, "d3rlpy": 2}
 
 
 def test_every_recipe_has_a_value():
@@ -25,3 +30,5 @@ def test_a_recipe_gives_its_value(title):
     names = {}
     exec(RECIPES.split(f"## {title}\n")[1].split("```python")[1].split("```")[0], names)
     assert names["estimate"].value == pytest.approx(BY_HAND[title], rel=1e-12)
+    with load(names["logs"], behavior=ff.Counts()) as dataset:
+        assert dataset.censored.sum() == CUT_OFF.get(title, 0)
