@@ -84,6 +84,13 @@ def test_a_doubtful_file_is_refused_by_name(tmp_path, spoil, message):
         rows_in(tmp_path)
 
 
+def test_a_path_may_go_up_from_a_link(tmp_path):
+    put(tmp_path / "a" / "log.csv").with_name("b").mkdir()
+    put(tmp_path / "log.csv", LOG.head(1))
+    (tmp_path / "link").symlink_to("a/b")
+    assert rows_in(tmp_path / "link" / ".." / "log.csv") == EXPECTED
+
+
 def test_an_empty_part_of_a_finished_job_is_no_fault(tmp_path):
     put(tmp_path / "day=1" / "a.csv").with_name("b.csv").touch()
     (tmp_path / "_SUCCESS").touch()
@@ -213,6 +220,18 @@ def test_other_formats_give_the_clean_result(tmp_path, name):
     WRITERS[name](LOG, tmp_path / name)
     WRITERS[name](TABLE, tmp_path / f"policy {name}")
     assert read(tmp_path / name, tmp_path / f"policy {name}") == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_rows_above_the_header_are_not_taken_for_a_title(tmp_path, name):
+    text = LOG.cast(pl.String)
+    header = pl.DataFrame([text.columns], text.columns, orient="row")
+    rows = pl.concat([text.head(2), header, text.tail(-2)])
+    write = rows.write_csv if name == "t.csv" else rows.write_excel
+    write(path := tmp_path / name, include_header=False)
+    with pytest.raises(ff.InputError, match=r'data above its header.*"skip_lines": 2'):
+        read(path)
+    assert read(ff.Logs(path, read_options={"skip_lines": 2})) == plain_episodes(LOG.tail(-2))
 
 
 def test_a_workbook_s_sheets_are_told_apart_by_their_columns(tmp_path):

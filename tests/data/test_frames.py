@@ -113,8 +113,25 @@ def test_yes_and_no_serve_as_booleans():
     flagged = LOG.with_columns(skip=col("step") == 1, cut=col("episode") == 2)
     spelled = flagged.with_columns(col("skip", "cut").replace_strict({True: "Yes", False: "no"}))
     expected = read(ff.Logs(flagged, available=~col("skip"), truncated="cut"))
-    for available in (~col("skip"), col("skip") == "no"):
+    for available in (
+        ~col("skip"),
+        col("skip") == "no",
+        ~col("skip") & ((col("cut") == "no") | (col("cut") == "Yes")),
+        col("skip").eq(False),
+        pl.lit(True) != col("skip"),
+    ):
         assert read(ff.Logs(spelled, available=available, truncated="cut")) == expected
+    answers = LOG.with_columns(
+        observation=pl.when(col("observation") > 0).then(pl.lit("yes")).otherwise(pl.lit("no"))
+    )
+    for rule in (pl.when("observation").then(1).otherwise(0), col("observation").eq_missing(True)):
+        found = numbers_of(read(answers, ff.Policy(action=rule)))
+        assert found == numbers_of(plain_episodes(LOG, np.eye(2)[[0, 1, 1]]))
+
+
+def test_a_stream_that_gives_its_rows_once_can_be_evaluated_twice():
+    logs = ff.Logs(LOG.to_arrow().to_reader())
+    assert read(logs) == read(logs) == EXPECTED
 
 
 @pytest.mark.parametrize("gap", [None, np.nan])

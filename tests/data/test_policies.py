@@ -272,6 +272,10 @@ def test_a_wide_table_may_have_steps_gaps_and_numbered_actions(tmp_path):
     wide.write_csv(tmp_path / "wide.csv")
     for log in (LOG, LOG.cast({"action": pl.Boolean}), LOG.cast({"action": pl.Float32})):
         assert read(log, tmp_path / "wide.csv") == plain_episodes(LOG, BY_STEP)
+    (tmp_path / "doses.csv").write_text("observation;0;0,5\n0;0,9;0,1\n1;0,25;0,75\n2;0,4;0,6\n")
+    assert numbers_of(
+        read(LOG.with_columns(col("action") / 2), tmp_path / "doses.csv")
+    ) == numbers_of(EXPECTED)
     (tmp_path / "gaps.csv").write_text("Policy\nobservation,0,1\n0,1,\n1,,100%\n2,,1\n")
     assert read(LOG, tmp_path / "gaps.csv") == plain_episodes(LOG, np.eye(2)[[0, 1, 1]])
 

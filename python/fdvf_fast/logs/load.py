@@ -61,7 +61,7 @@ def load(
     with ExitStack() as files, ExitStack() as stack, ExitStack() as reading:
         # Whatever else polars makes of unusual types is bad input too.
         reading.enter_context(explained("read the log and the policies", POLARS_ERRORS))
-        expected = Expected(named_columns(logs))
+        expected = Expected(named_columns(logs, with_propensity=behavior is None))
         source = files.enter_context(
             open_source(logs.source, logs.read_options, "The log", expected)
         )

@@ -1,7 +1,7 @@
 """The description of a log: where it is, and which column plays which part."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -67,11 +67,14 @@ class Logs:
             raise InputError(f"memory={self.memory!r} is not a whole number of steps, 0 or more.")
 
 
-def named_columns(logs: Logs) -> set[str]:
+def named_columns(logs: Logs, *, with_propensity: bool) -> set[str]:
     """The columns that its parts read."""
-    parts = (getattr(logs, part.name) for part in fields(logs) if part.name != "source")
-    given = (as_list(part) for part in parts if isinstance(part, str | pl.Expr | list | tuple))
-    return {name for own in given for column in own for name in Column.of(column).reads or ()}
+    parts = [logs.observation, logs.action, logs.reward, logs.available, logs.truncated]
+    parts += [logs.episode, logs.step] * (logs.episode is not None)
+    if with_propensity and isinstance(logs.propensity, str | pl.Expr):
+        parts.append(logs.propensity)
+    columns = (column for part in parts if part is not None for column in as_list(part))
+    return {name for column in columns for name in Column.of(column).reads or ()}
 
 
 def as_list(columns: ColumnLike | Sequence[ColumnLike]) -> list[ColumnLike]:

@@ -7,17 +7,15 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.sources.columns import EPISODE, Column, is_text, unwrapped
+from fdvf_fast.sources.columns import EPISODE, Column, unwrapped
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.headers import require_column
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses
-from fdvf_fast.sources.text import FLAG_WORDS, parse_numbers
 
 Readers = Mapping[str, Sequence[tuple[str, Column]]]
 """For each column of the log, what reads it, and as which part."""
 
 _NUMBERS = ("reward", "propensity", "probability")
-_FIRST_ROWS = 1000
 _REMEDIES = {
     "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
     "step": "Name the right one with step=, or set step=None to use the order of the rows.",
@@ -36,8 +34,8 @@ def scan_log(source: Source, plan: Plan) -> Frame:
     _refuse_disorder(source, plan)
     by_file = bool(plan.episode) and plan.step is None and source.file_count > 1
     frame = source.scan(list(readers), _uses(readers), number_files=by_file)
-    frame = _with_flags(_without_wrapping(frame, readers), readers)
-    _refuse_lists(frame, readers)
+    frame = _without_wrapping(frame, readers)
+    _refuse_nesting(frame, readers)
     if not plan.episode:
         return frame.with_row_index(EPISODE)
     parts = [part.expression.alias(part.name) for part in plan.episode]
@@ -61,7 +59,7 @@ def _readers(source: Source, plan: Plan) -> Readers:
         if present and source.nests:
             # A row for each episode has no step column, and that is the lesser fault.
             frame = source.scan(list(present), _uses(present))
-            _refuse_lists(_without_wrapping(frame, present), present)
+            _refuse_nesting(_without_wrapping(frame, present), present)
         part = readers[name][0][0]
         remedy = _REMEDIES.get(part, f"Name the right one with {part}=.")
         require_column(name, source.header, source.owner, remedy)
@@ -104,51 +102,30 @@ def _refuse_disorder(source: Source, plan: Plan) -> None:
         raise InputError(f"{need}, which this query does not keep: {cause}{other}.")
 
 
-def _expressions(own: Sequence[tuple[str, Column]]) -> list[Column]:
-    return [column for _, column in own if not column.is_stored]
-
-
 def _without_wrapping(frame: Frame, readers: Readers) -> Frame:
     """Columns of shape [N, 1] as plain ones, unless an expression takes them apart itself."""
     schema = frame.collect_schema()
     for name, own in readers.items():
-        if (plain := unwrapped(frame, name)) is None:
+        if (plain := unwrapped(frame, name, schema[name])) is None:
             continue
         bare = frame.with_columns(plain)
         after = bare.collect_schema()
-        if all(column.accepts(after) or not column.accepts(schema) for column in _expressions(own)):
+        if all(column.accepts(after) or not column.accepts(schema) for _, column in own):
             frame = bare
     return frame
 
 
-def _with_flags(frame: Frame, readers: Readers) -> Frame:
-    """Columns of yes and no as booleans, where expressions need that."""
-    schema = frame.collect_schema()
-    text = [name for name in readers if is_text(schema[name])]
-    failing = [c for name in text for c in _expressions(readers[name]) if not c.accepts(schema)]
-    names = [name for name in text if any(name in (column.reads or ()) for column in failing)]
-    if not names:
-        return frame
-    first_rows = frame.lazy().select(pl.col(names).cast(pl.String)).head(_FIRST_ROWS).collect()
-    words = {word: bool(value) for word, value in FLAG_WORDS.items()}
-    flags = [
-        cells.name
-        for cells in first_rows
-        if parse_numbers(cells.str.replace(r"\d", "?"), FLAG_WORDS).count() == cells.count()
-    ]
-    types = {**schema, **dict.fromkeys(flags, pl.Boolean())}
-    if not all(column.accepts(types) for name in flags for column in _expressions(readers[name])):
-        return frame
-    lowered = pl.col(flags).cast(pl.String).str.strip_chars().str.to_lowercase()
-    return frame.with_columns(lowered.replace_strict(words, return_dtype=pl.Boolean))
-
-
-def _refuse_lists(frame: Frame, readers: Readers) -> None:
+def _refuse_nesting(frame: Frame, readers: Readers) -> None:
     schema = frame.collect_schema()
     lists = [name for name in readers if isinstance(schema[name], pl.List | pl.Array)]
-    for name in lists:
-        for part, column in readers[name]:
-            if part in ("step", "reward", "propensity") and column.is_stored:
+    for name, own in readers.items():
+        for part, column in own:
+            if part == "reward" and column.is_stored and isinstance(schema[name], pl.Struct):
+                raise InputError(
+                    f"The reward, {column.title}, holds objects, and must be a number in each "
+                    'row. If pandas saved the log as JSON, save it with orient="records".'
+                )
+            if part in ("step", "reward", "propensity") and column.is_stored and name in lists:
                 raise InputError(
                     f"The {part}, {column.title}, holds lists, and must be a number in each row. "
                     "If a row is a whole episode, give each step a row of its own: open the log "

@@ -93,7 +93,7 @@ def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
     if steps.dtype.is_integer() and not isinstance(steps.dtype, _SIGNED):
         steps = steps.cast(pl.Int64, strict=False)
     if steps.has_nulls() or not is_narrow(physical(steps).dtype):
-        raise InputError(f"The step, {step.title}, of type {given.dtype}, cannot order rows.")
+        raise InputError(f"The step, {step.title}, of type {given.dtype!s:.80}, cannot order rows.")
     return steps
 
 

@@ -19,7 +19,7 @@ def indices_below(labels: pl.Series, size: int) -> Integers:
     """Labels as indices below `size`; -1 for those that are none."""
     if labels.dtype.is_nested():
         return np.full(len(labels), -1)
-    if not labels.dtype.is_integer() and labels.count():
+    if not labels.dtype.is_integer():
         labels = comparable(labels, pl.Series([0]))[0].cast(pl.String, strict=False)
     indices = labels.cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
     return np.where((indices >= 0) & (indices < size), indices, -1)

@@ -107,7 +107,7 @@ def _collected(source: Source, names: Sequence[str], numbers: Sequence[str]) -> 
         given = scan if isinstance(scan, pl.DataFrame) else scan.collect()
     if given.is_empty():
         raise InputError(f"{source.owner} is empty.")
-    plain_columns = (unwrapped(given, name) for name in names)
+    plain_columns = (unwrapped(given, name, dtype) for name, dtype in given.schema.items())
     return given.with_columns(column for column in plain_columns if column is not None)
 
 
@@ -116,14 +116,14 @@ def _action_labels(columns: Sequence[str], actions: pl.Series) -> dict[str, str]
     if not columns or actions.dtype.is_nested():
         return {}
     if not is_text(actions.dtype):
-        headers = pl.Series("header", [column.strip() for column in columns])
-        # As text, so that a header such as "notes" is no fault.
-        known = actions if actions.dtype.is_numeric() else actions.cast(pl.String)
-        known = actions.cast(pl.Int8) if actions.dtype == pl.Boolean else known
-        ours, theirs = shared_codes(known.to_frame(), headers.to_frame())
-        return {
-            c: c.strip() for c, found in zip(columns, np.isin(theirs, ours), strict=True) if found
-        }
+        text = [column.strip() for column in columns]
+        if actions.dtype.is_float():
+            text = [header.replace(",", ".") for header in text]
+        # Times as text, so that a header such as "notes" is no fault.
+        known = actions.cast(pl.String) if actions.dtype.is_temporal() else actions
+        ours, theirs = shared_codes(known.to_frame(), pl.DataFrame({"header": text}))
+        places = np.flatnonzero(np.isin(theirs, ours)).tolist()
+        return {columns[place]: text[place] for place in places}
     spelled: dict[str, list[str]] = {}
     for label in actions.drop_nulls():
         spelled.setdefault(plain(label), []).append(label)
@@ -215,6 +215,8 @@ def _normalised(
     entries, first_rows = intern(frame.drop(PROBABILITY), frame.height)
     if len(first_rows) < frame.height:
         row = int(np.flatnonzero(first_rows[entries] != np.arange(frame.height))[0])
+        if None in keys.row(row):
+            ignored += " An empty cell is a label of its own: if cells are merged, fill each."
         raise InputError(f"{source.owner} has two rows for {described(keys, row)}.{ignored}")
     groups, first_rows = intern(frame.drop(ACTION, PROBABILITY), frame.height)
     probability = frame[PROBABILITY].to_numpy()

@@ -1,5 +1,6 @@
 """A column or an expression that the user names, and its values as the kernels take them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,13 @@ from numpy.typing import NDArray
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import literal
+from fdvf_fast.sources.text import FLAG_WORDS
 
 EPISODE = "__fdvf_episode"
 _VALUE = "__fdvf_value"
+_NAME, _EQUALS = r'col\("([^"]*)"\)', r"\) [=!]=v? \("
+_COMPARED_WITH_BOOLEAN = f"{_NAME}{_EQUALS}(?:true|false)|(?:true|false){_EQUALS}{_NAME}"
+_USED_AS_TEXT = rf'{_NAME}(?:{_EQUALS}"|\.(?:str|is_in|replace))|"{_EQUALS}{_NAME}'
 _MAX_CHUNKS = 128
 _NARROW: set[type] = {
     pl.Float16,
@@ -75,7 +80,7 @@ class Column:
         """Whether it can be evaluated on columns of these types."""
         try:
             pl.DataFrame(schema=types).select(self.expression)
-        except POLARS_ERRORS:
+        except (Exception, *POLARS_ERRORS):
             return False
         return True
 
@@ -87,17 +92,42 @@ class Column:
         if self.reads is None:
             frame = pl.DataFrame([frame[name] for name in header])
         with explained(f"evaluate {self.title}"):
-            values = frame.with_columns(expression.alias(_VALUE)).get_column(_VALUE)
-        return values.alias(self.name)
+            try:
+                # Polars finds "yes" unequal to true, where any other use of it as a boolean fails.
+                flags = _as_booleans(frame, self._named_by(_COMPARED_WITH_BOOLEAN))
+                given = frame.with_columns(flags) if flags else frame
+                values = given.with_columns(expression.alias(_VALUE))
+            except POLARS_ERRORS:
+                names = set(self.reads or ()) - self._named_by(_USED_AS_TEXT)
+                if not (flags := _as_booleans(frame, names)):
+                    raise
+                values = frame.with_columns(flags).with_columns(expression.alias(_VALUE))
+        return values.get_column(_VALUE).alias(self.name)
+
+    def _named_by(self, pattern: str) -> set[str]:
+        """The columns that stand so in the printed expression."""
+        found = {"".join(sides) for sides in re.findall(pattern, str(self.source))}
+        return found & set(self.reads or ())
+
+
+def _as_booleans(frame: pl.DataFrame, names: set[str]) -> list[pl.Series]:
+    """Those of the columns that are text, and say nothing but yes and no."""
+    text = [frame[name].cast(pl.String) for name in names if is_text(frame[name].dtype)]
+    words = [column.str.strip_chars().str.to_lowercase() for column in text]
+    return [
+        column.replace_strict(FLAG_WORDS, return_dtype=pl.Float64) == 1
+        for column in words
+        if column.is_in(list(FLAG_WORDS)).all()
+    ]
 
 
 def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
-def unwrapped(frame: pl.DataFrame | pl.LazyFrame, name: str) -> pl.Expr | None:
+def unwrapped(frame: pl.DataFrame | pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.Expr | None:
     """The plain values of a column that has one in each row's list; None for any other column."""
-    dtype, column = frame.collect_schema()[name], pl.col(name)
+    column = pl.col(name)
     if isinstance(dtype, pl.Array) and set(dtype.shape) == {1}:
         for _ in dtype.shape:
             column = column.arr.first()

@@ -10,7 +10,7 @@ from fdvf_fast.sources.amounts import with_plain_numbers
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.sources.faults import LibraryError, explained
 from fdvf_fast.sources.formats.registry import open_tables
-from fdvf_fast.sources.formats.table import Request, Spelling
+from fdvf_fast.sources.formats.table import Request, Scan, Spelling, frame_of
 from fdvf_fast.sources.headers import find_column, literal, require_column, stored_column
 from fdvf_fast.sources.partitions import partition_values
 from fdvf_fast.sources.paths import File
@@ -25,7 +25,11 @@ class FileSource(Source):
         if not self._tables:
             raise InputError(f"{self.owner} is empty.")
         self.file_count = len(self._tables)
-        self.counts_quickly = all(table.scan_many for table in self._tables)
+        rows = self._tables[0].rows
+        self.counts_quickly = isinstance(rows, Scan) and rows.reader in (
+            pl.scan_parquet,
+            pl.scan_ipc,
+        )
         self.nests = self._tables[0].spelling is None
         self._partitions = partition_values([table.file for table in self._tables])
         given = [request.options.get(option) for option in ("schema", "schema_overrides")]
@@ -64,7 +68,7 @@ class FileSource(Source):
         for index, table in enumerate(self._tables):
             columns = self._columns(index, self._scanned).items()
             stored = [stored_column(own, name) for name, own in columns if isinstance(own, str)]
-            for _ in batches(table.frame.select(stored), str(table.file)):
+            for _ in batches(frame_of([table]).select(stored), str(table.file)):
                 pass
 
     def _columns(self, index: int, names: Sequence[str]) -> dict[str, str | pl.Series]:
@@ -113,17 +117,15 @@ class FileSource(Source):
 
         def likeness(index: int) -> object:
             table = self._tables[index]
-            if number_files or table.scan_many is None:
+            if number_files or not isinstance(table.rows, Scan):
                 return index
             values = [own.item() for own in columns[index].values() if not isinstance(own, str)]
-            return table.schema, values
+            return table.schema, table.rows, table.spelling, values
 
         for _, run in groupby(range(self.file_count), likeness):
             first, *others = run
             table = self._tables[first]
-            frame = table.frame
-            if others and table.scan_many:
-                frame = table.scan_many([self._tables[i].file.path for i in (first, *others)])
+            frame = frame_of([self._tables[index] for index in (first, *others)])
             selection = [pl.lit(first, pl.UInt32).alias(FILE)] * number_files
             for name, own in columns[first].items():
                 if isinstance(own, str):

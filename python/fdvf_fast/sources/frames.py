@@ -1,8 +1,9 @@
 """Sources that are not files: frames, Arrow streams and dicts of arrays."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -39,13 +40,23 @@ class PolarsSource(Source):
 
 
 class ArrowSource(PolarsSource):
-    """A stream may be good for one reading only, so it is taken into memory."""
+    """A stream is taken into memory, since a log may be read several times."""
+
+    _consumed: ClassVar[WeakKeyDictionary[Any, pl.DataFrame]] = WeakKeyDictionary()
+    """The rows of iterators, which give them only once."""
 
     def __init__(self, stream: Any, owner: str) -> None:
         self._stream = stream
-        # The exporter runs its own query here, and may raise anything.
-        with explained(f"read {owner.lower()}", (Exception, *POLARS_ERRORS)):
-            super().__init__(pl.DataFrame(stream), owner)
+        once = isinstance(stream, Iterator) and bool(type(stream).__weakrefoffset__)
+        if once and stream in self._consumed:
+            frame = self._consumed[stream]
+        else:
+            # The exporter runs its own query here, and may raise anything.
+            with explained(f"read {owner.lower()}", (Exception, *POLARS_ERRORS)):
+                frame = pl.DataFrame(stream)
+        if once:
+            self._consumed[stream] = frame
+        super().__init__(frame, owner)
 
     def disorder(self, episode: Sequence[str]) -> str | None:
         duckdb = sys.modules.get("duckdb")

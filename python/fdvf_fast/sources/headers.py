@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 import polars.selectors as selectors
@@ -16,6 +17,7 @@ COPY_MARK = "_duplicated_"
 TITLE_ROWS = 100
 """How far down a header is looked for."""
 _COPY = re.compile(rf"{COPY_MARK}\d+$")
+_NUMBER = re.compile(r"\s*-?[0-9][0-9.,]*\s*")
 
 
 def literal(name: str) -> str:
@@ -34,16 +36,27 @@ def stored_column(column: str, name: str) -> pl.Expr:
 
 def find_column(name: str, header: Sequence[str], owner: str) -> str | None:
     """The column called `name`, or else called so but for case and spaces."""
-    matches = [column for column in header if name in (literal(column), _COPY.sub("", column))]
-    matches = matches or [
-        column for column in header if plain(_COPY.sub("", column)) == plain(name)
-    ]
+    exact, loose = _index(tuple(header))
+    matches = exact.get(name) or loose.get(plain(name), [])
     if len(matches) > 1:
         raise InputError(
             f"{owner} has more than one column that could be {name!r}: {listed(matches)}. "
             "Rename or remove one."
         )
     return matches[0] if matches else None
+
+
+@lru_cache(maxsize=8)
+def _index(header: tuple[str, ...]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The columns under each exact name, and under each plain one."""
+    exact: dict[str, list[str]] = {}
+    loose: dict[str, list[str]] = {}
+    for column in header:
+        original = _COPY.sub("", column)
+        for name in {literal(column), original}:
+            exact.setdefault(name, []).append(column)
+        loose.setdefault(plain(original), []).append(column)
+    return exact, loose
 
 
 def require_column(name: str, header: Sequence[str], owner: str, remedy: str = "") -> str:
@@ -59,8 +72,22 @@ def is_unnamed(column: str) -> bool:
     return re.fullmatch(r"\s*|__UNNAMED__\d+|Unnamed: \d+", _COPY.sub("", column)) is not None
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     return "_".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def check_title(rows: Sequence[Sequence[str | None]], lines: int, owner: str) -> None:
+    """Refuses to pass over rows of data that stand above the header, which is the last row."""
+    *title, header = ([cell for cell in row if cell and cell.strip()] for row in rows)
+    for cells in title:
+        numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
+        if numbers >= 2 and len(cells) >= max(3, len(header) - 1):
+            raise InputError(
+                f"{owner} has what looks like a row of data above its header: {listed(cells)}. "
+                "Move the header to the top or, if all above it is a title, set "
+                f'read_options={{"skip_lines": {lines}}}.'
+            )
 
 
 @dataclass(frozen=True)
@@ -71,9 +98,15 @@ class Expected:
     labels: Collection[str] = ()
     """Names that the rows below may hold too, as those of a policy hold its actions."""
 
-    def header_row(self, rows: Sequence[Sequence[str | None]]) -> tuple[int, tuple[int, ...]]:
-        """The first of the rows that hold most of it, and its score. An empty row is the last."""
-        names, labels = set(map(plain, self.names)), set(map(plain, self.labels))
-        cells = [{plain(cell) for cell in row if cell} - {""} for row in rows] or [set()]
-        scores = [(bool(own & names), len(own & (names | labels)), bool(own)) for own in cells]
-        return scores.index(max(scores)), max(scores)
+    def header_row(self, rows: Iterable[Sequence[str | None]]) -> tuple[int, tuple[int, ...]]:
+        """The first of the rows that hold most of it, and its score."""
+        names = set(map(plain, self.names))
+        wanted = names | set(map(plain, self.labels))
+        best, most = 0, (False, 0, False)
+        for place, row in enumerate(rows):
+            cells = {plain(cell) for cell in row if cell} - {""}
+            if (score := (bool(cells & names), len(cells & wanted), bool(cells))) > most:
+                best, most = place, score
+            if cells and wanted <= cells:
+                break
+        return best, most

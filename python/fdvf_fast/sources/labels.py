@@ -79,8 +79,10 @@ def comparable(logged: pl.Series, given: pl.Series) -> tuple[pl.Series, pl.Serie
         return logged, given
     if logged.dtype.is_integer() and given.dtype.is_integer():
         return logged.cast(pl.Int128), given.cast(pl.Int128)
-    if not (logged.count() and given.count()):
-        return logged.is_null(), given.is_null()
+    if not logged.count():
+        return given.clear(len(logged)), given
+    if not given.count():
+        return logged, logged.clear(len(given))
     nested = logged.dtype.is_nested() or given.dtype.is_nested()
     if nested or (logged.dtype.is_temporal() and given.dtype.is_temporal()):
         # Strictly, since a label that became null would match the log's nulls.

@@ -63,7 +63,10 @@ def unpacked(archive: File, member: str, copy: Path) -> File:
 
 def _expand(pattern: str) -> tuple[Path, list[Path]]:
     """The last folder that the pattern spells out, and the files that it names."""
-    whole = Path(os.path.abspath(pattern))
+    whole = Path(pattern).absolute()
+    # After a link, `..` leads above the link's target.
+    up = next((path for path in (whole, *whole.parents) if path.name == ".."), None)
+    whole = whole if up is None else up.resolve() / whole.relative_to(up)
     root = next(path for path in (whole, *whole.parents) if os.path.lexists(path))
     rest = whole.relative_to(root).parts
     files = sorted(set(_matches(root, rest, frozenset()))) if pattern else []
@@ -107,8 +110,9 @@ def _identity(path: Path) -> object:
 
 def _once_each(paths: Sequence[Path], root: Path) -> list[Path]:
     """Without links such as `latest`, which only lead to another of the files."""
-    real_root = root.resolve()
-    targets = {path: path.resolve() for path in paths} if len(paths) > 1 else {}
+    if len(set(map(_identity, paths))) == len(paths):
+        return list(paths)
+    real_root, targets = root.resolve(), {path: path.resolve() for path in paths}
     direct = {
         target: set(path.parts)
         for path, target in targets.items()
@@ -116,7 +120,7 @@ def _once_each(paths: Sequence[Path], root: Path) -> list[Path]:
     }
 
     def is_alias(path: Path) -> bool:
-        target = targets.get(path)
+        target = targets[path]
         if target not in direct or target == real_root / path.relative_to(root):
             return False
         return all(folder in direct[target] for folder in path.parent.parts if "=" in folder)

@@ -7,9 +7,9 @@ whole file. Polars then reads it in place or, where the two would differ, reads 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice, tee
 from typing import IO, Any
 
 import polars as pl
@@ -17,8 +17,8 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.formats.decoding import Text
-from fdvf_fast.sources.formats.table import Request, Spelling, Table, call_reader, take_option
-from fdvf_fast.sources.headers import TITLE_ROWS, Expected
+from fdvf_fast.sources.formats.table import Request, Scan, Spelling, Table, scanned, take_option
+from fdvf_fast.sources.headers import TITLE_ROWS, Expected, check_title
 from fdvf_fast.sources.paths import File
 
 _SEPARATORS = ",;\t|"
@@ -100,23 +100,20 @@ def open_delimited(file: File, request: Request) -> Table | None:
     if not checker.kinds:
         return None
 
-    def scan(more: Mapping[str, Any]) -> pl.LazyFrame:
-        fixed = {"glob": False, "infer_schema": False, "has_header": layout.has_header}
-        keywords = fixed | dialect | dict(more)
-        frame: pl.LazyFrame = call_reader(pl.scan_csv, str(path), keywords, file)
-        return frame
-
-    table = Table(file, scan(options | {"decimal_comma": bool(decimal_comma)}))
-    names, frame = table.schema.names(), table.frame
+    fixed = {"glob": False, "infer_schema": False, "has_header": layout.has_header} | dialect
+    given = fixed | options | {"decimal_comma": bool(decimal_comma)}
+    table = scanned(file, str(path), Scan(pl.scan_csv, given))
+    names = table.schema.names()
     kinds = dict(zip(names, checker.kinds, strict=True)) if len(names) == len(checker.kinds) else {}
     if not options:
-        # This spares a pass to find their type, and polars parses them as it reads.
-        integers = {name: pl.Int64 for name, kind in kinds.items() if kind == "integer"}
-        frame = scan({"schema_overrides": integers})
-    # Polars leaves a header's doubled quotes doubled.
-    frame = frame.rename({name: name.replace('""', '"') for name in names if '""' in name})
+        # Polars leaves a header's doubled quotes doubled.
+        kinds = {name.replace('""', '"'): kind for name, kind in kinds.items()}
+        # Parsing integers as they are read spares a pass to find their type.
+        types = {name: pl.Int64 if kind == "integer" else pl.String for name, kind in kinds.items()}
+        known = {"new_columns": list(types), "schema_overrides": list(types.values())}
+        table = Table(file, pl.Schema(types), Scan(pl.scan_csv, fixed | known), table.path)
     plain = frozenset(name for name, kind in kinds.items() if kind != "text")
-    return Table(file, frame, Spelling(layout.separator, plain, decimal_comma))
+    return replace(table, spelling=Spelling(layout.separator, plain, decimal_comma))
 
 
 def _checked(
@@ -166,16 +163,30 @@ def _layout(file: File, lines: _Lines, options: dict[str, Any], request: Request
     )
     renamed = options.keys() & {"new_columns", "with_column_names", "schema"}
     if skip_rows or (skip_lines is None and layout.has_header and not renamed):
-        rows, ends = _first_rows(head, layout, max(skip_rows or 0, TITLE_ROWS))
-        above = skip_rows or request.expected.header_row(rows)[0]
-        layout.title_lines += ends[min(above, len(rows))]
+        layout.title_lines += _lines_above(_rows(head, layout), skip_rows, request.expected, file)
     return layout
+
+
+def _lines_above(
+    rows: Iterator[tuple[int, list[str]]], skip_rows: int | None, expected: Expected, file: File
+) -> int:
+    if skip_rows:
+        if (found := next(islice(rows, skip_rows, None), None)) is None:
+            raise InputError(f"{file} has no header soon after skip_rows. Use skip_lines.")
+        return found[0]
+    rows, searched = tee(rows)
+    header = expected.header_row(row for _, row in islice(searched, TITLE_ROWS))[0]
+    if not header:
+        return 0
+    top = list(islice(rows, header + 1))
+    check_title([row for _, row in top], top[-1][0], f"The file {file}")
+    return top[-1][0]
 
 
 def _separator(head: str, expected: Expected) -> str:
     """That of the header's line. Titles and cells of free text would mislead the detector."""
     lines = re.split("[\r\n]+", head, maxsplit=TITLE_ROWS)[:TITLE_ROWS]
-    header = lines[expected.header_row([re.split(f'[{_SEPARATORS}"]', line) for line in lines])[0]]
+    header = lines[expected.header_row(re.split(f'[{_SEPARATORS}"]', line) for line in lines)[0]]
     present = [separator for separator in _SEPARATORS if separator in header]
     if len(present) < 2:
         return (present or [","])[0]
@@ -186,8 +197,8 @@ def _separator(head: str, expected: Expected) -> str:
     return str(dialect.delimiter) if dialect and dialect.delimiter else present[0]
 
 
-def _first_rows(head: str, layout: _Layout, count: int) -> tuple[list[list[str]], list[int]]:
-    """The rows that are no comments, and how many lines stand above each, and above the next."""
+def _rows(head: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are no comments, each with the number of lines above it."""
     reader = csv.reader(
         io.StringIO(head, newline=""),
         delimiter=layout.separator,
@@ -195,14 +206,11 @@ def _first_rows(head: str, layout: _Layout, count: int) -> tuple[list[list[str]]
         quoting=csv.QUOTE_MINIMAL if layout.quote else csv.QUOTE_NONE,
         skipinitialspace=layout.separator != " ",
     )
-    kept = (
-        row for row in reader if not (layout.comment and row and row[0].startswith(layout.comment))
-    )
-    rows, ends = [], [0]
-    for row in islice(kept, count):
-        rows.append(row)
-        ends.append(reader.line_num)
-    return rows, ends
+    above = 0
+    for row in reader:
+        if not (layout.comment and row and row[0].startswith(layout.comment)):
+            yield above, row
+        above = reader.line_num
 
 
 def _character(options: dict[str, Any], key: str) -> str | None:

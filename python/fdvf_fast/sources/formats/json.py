@@ -12,11 +12,11 @@ from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import LibraryError
 from fdvf_fast.sources.formats.decoding import Text
-from fdvf_fast.sources.formats.table import Request, Table, call_reader, take_option
+from fdvf_fast.sources.formats.table import Request, Scan, Table, call_reader, scanned, take_option
 from fdvf_fast.sources.paths import File
 
-MAX_ARRAY_BYTES = 1 << 30
-"""An array is parsed in memory, which takes about ten times its size."""
+MAX_ARRAY_BYTES = 1 << 29
+"""An array is parsed in memory, which takes over ten times its size."""
 
 
 def open_json(file: File, request: Request) -> Table | None:
@@ -37,7 +37,7 @@ def open_json(file: File, request: Request) -> Table | None:
     # This reader cannot be told that a path is no pattern.
     pattern = glob.escape(str(path))
     try:
-        schema = Table(file, call_reader(pl.scan_ndjson, pattern, options, file)).schema
+        schema = scanned(file, pattern, Scan(pl.scan_ndjson, options)).schema
     except LibraryError:
         for number, line in enumerate(_lines(text), 1):
             if line.strip():
@@ -46,7 +46,7 @@ def open_json(file: File, request: Request) -> Table | None:
     # Given the schema, polars does not read the whole file again to find it.
     added = options.get("row_index_name"), options.get("include_file_paths")
     options["schema"] = {name: dtype for name, dtype in schema.items() if name not in added}
-    return Table(file, call_reader(pl.scan_ndjson, pattern, options, file))
+    return Table(file, schema, Scan(pl.scan_ndjson, options), pattern)
 
 
 def _open_array(file: File, text: Text, options: dict[str, object]) -> Table | None:
@@ -63,7 +63,7 @@ def _open_array(file: File, text: Text, options: dict[str, object]) -> Table | N
     except LibraryError:
         _check(whole.getvalue(), file, 1)
         raise
-    return Table(file, frame.lazy()) if frame.width else None
+    return Table(file, frame.schema, frame) if frame.width else None
 
 
 def _lines(text: Text) -> Iterator[bytes]:

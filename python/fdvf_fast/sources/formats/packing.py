@@ -30,7 +30,8 @@ _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, zstd.ZstdError, zipfile.
 def chunks(file: File) -> Iterator[bytes]:
     """The file's bytes, decompressed, in pieces that end with a line where they can."""
     with explained(f"read {file}", _DAMAGE), ExitStack() as stack:
-        stream: Any = stack.enter_context(open(file.path, "rb"))
+        packed = stack.enter_context(open(file.path, "rb"))
+        stream: Any = packed
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = stack.enter_context(gzip.open(stream))
         elif stream.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
@@ -38,12 +39,12 @@ def chunks(file: File) -> Iterator[bytes]:
         total = 0
         while chunk := stream.read(CHUNK_BYTES) + stream.readline(_LINE_REST):
             total += len(chunk)
-            check_expansion(file, total)
+            _check_expansion(file, packed.tell(), total)
             yield chunk
 
 
-def check_expansion(file: File, size: int) -> None:
-    if size > max(FREE_BYTES, MAX_EXPANSION * file.path.stat().st_size):
+def _check_expansion(file: File, packed: int, size: int) -> None:
+    if size > max(FREE_BYTES, MAX_EXPANSION * packed):
         raise InputError(
             f"{file} expands to over {MAX_EXPANSION} times its size, which is above the limit. If "
             "it is a real table, unpack it first."
@@ -54,7 +55,8 @@ def check_expansion(file: File, size: int) -> None:
 def opened_zip(file: File) -> Iterator[zipfile.ZipFile]:
     """The sizes that it declares can be trusted, since `zipfile` reads no further."""
     with explained(f"read {file}", _DAMAGE), zipfile.ZipFile(file.path) as archive:
-        check_expansion(file, sum(member.file_size for member in archive.infolist()))
+        size = sum(member.file_size for member in archive.infolist())
+        _check_expansion(file, file.path.stat().st_size, size)
         yield archive
 
 

@@ -10,7 +10,7 @@ from fdvf_fast.sources.faults import explained, listed
 from fdvf_fast.sources.formats.delimited import open_delimited
 from fdvf_fast.sources.formats.json import open_json
 from fdvf_fast.sources.formats.packing import unzip
-from fdvf_fast.sources.formats.table import Request, Table, call_reader
+from fdvf_fast.sources.formats.table import Request, Scan, Table, call_reader, scanned
 from fdvf_fast.sources.formats.workbook import open_workbook
 from fdvf_fast.sources.paths import COMPRESSED, File
 
@@ -50,12 +50,7 @@ def _is_complete(file: File) -> bool:
 
 def _scanned(scan: Callable[..., pl.LazyFrame], file: File, request: Request) -> Table:
     options = {"glob": False, "hive_partitioning": False, **request.options}
-
-    def scan_many(paths: list[Path]) -> pl.LazyFrame:
-        frame: pl.LazyFrame = call_reader(scan, list(map(str, paths)), options, file)
-        return frame
-
-    return Table(file, scan_many([file.path]), scan_many=scan_many)
+    return scanned(file, str(file.path), Scan(scan, options))
 
 
 def _open_parquet(file: File, request: Request) -> Table:
@@ -68,7 +63,8 @@ def _open_arrow(file: File, request: Request) -> Table:
         indexed = stream.read(6) == b"ARROW1"
     if indexed:
         return _scanned(pl.scan_ipc, file, request)
-    return Table(file, call_reader(pl.read_ipc_stream, file.path, request.options, file).lazy())
+    frame = call_reader(pl.read_ipc_stream, file.path, request.options, file)
+    return Table(file, frame.schema, frame)
 
 
 _SUFFIXES: dict[Reader, tuple[str, ...]] = {

@@ -1,8 +1,9 @@
 """What a format's reader is given, and what it gives back."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,24 +34,48 @@ class Spelling:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """A call of one of polars' lazy readers. Files with equal ones are read as one."""
+
+    reader: Callable[..., pl.LazyFrame]
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Table:
     file: File
-    frame: pl.LazyFrame
+    schema: pl.Schema
+    rows: pl.DataFrame | Scan
+    path: str = ""
+    """What the scan reads."""
     spelling: Spelling | None = None
-    scan_many: Callable[[list[Path]], pl.LazyFrame] | None = None
-    """Reads like files as one, which decodes across their boundaries."""
-    schema: pl.Schema = field(init=False)
 
-    def __post_init__(self) -> None:
-        with explained(f"read {self.file}"):
-            object.__setattr__(self, "schema", self.frame.collect_schema())
+
+def scanned(file: File, path: str, scan: Scan) -> Table:
+    with explained(f"read {file}"):
+        schema = call_reader(scan.reader, path, scan.options, file).collect_schema()
+    return Table(file, schema, scan, path)
+
+
+def frame_of(tables: Sequence[Table]) -> pl.LazyFrame:
+    """One table, or several with the same scan, which then decodes across their boundaries."""
+    rows, paths = tables[0].rows, [table.path for table in tables]
+    if isinstance(rows, pl.DataFrame):
+        return rows.lazy()
+    frame: pl.LazyFrame = call_reader(rows.reader, paths, rows.options, tables[0].file)
+    return frame
+
+
+@cache
+def _keywords(reader: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(reader).parameters)
 
 
 def call_reader(
     reader: Callable[..., Any], source: Any, options: Mapping[str, Any], file: File
 ) -> Any:
     """One of polars' readers, with the user's keywords."""
-    unknown = sorted(set(options) - set(inspect.signature(reader).parameters))
+    unknown = sorted(set(options) - _keywords(reader))
     if unknown:
         raise InputError(f"pl.{reader.__name__} has no option {unknown[0]!r}.")
     try:

@@ -12,7 +12,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained, listed
 from fdvf_fast.sources.formats.packing import CHUNK_BYTES, opened_zip
 from fdvf_fast.sources.formats.table import Request, Spelling, Table, take_option
-from fdvf_fast.sources.headers import COPY_MARK, TITLE_ROWS, literal
+from fdvf_fast.sources.headers import COPY_MARK, TITLE_ROWS, check_title, literal
 from fdvf_fast.sources.paths import File
 
 MAX_BYTES = 1 << 31
@@ -42,35 +42,39 @@ def open_workbook(file: File, request: Request) -> Table | None:
         found = _find_table(book, book.sheet_names if sheet is None else [sheet], request, file)
         if found is None:
             return None
-        frame = _read(book, found[0], found[1] if title_rows is None else title_rows)
+        sheet, top = found
+        if title_rows is None:
+            check_title(top, title_rows := len(top) - 1, f"The file {file}")
+        frame = _read(book, sheet, title_rows)
     filled = (
         pl.col(name).str.strip_chars() != "" if dtype == pl.String else pl.col(name).is_not_null()
         for name, dtype in frame.schema.items()
     )
     frame = frame.filter(pl.any_horizontal(filled)) if frame.width else frame
     frame = pl.DataFrame([_narrowed(column) for column in frame])
-    return Table(file, frame.lazy(), Spelling("", decimal_comma=decimal_comma))
+    return Table(file, frame.schema, frame, spelling=Spelling("", decimal_comma=decimal_comma))
 
 
 def _find_table(
     book: fastexcel.ExcelReader, sheets: list[str], request: Request, file: File
-) -> tuple[str, int] | None:
-    """The sheet and the row that name most of the expected columns."""
-    found = {}
+) -> tuple[str, list[tuple[Any, ...]]] | None:
+    """The sheet that names most of the expected columns, and its rows down to the header."""
+    tops, scores = {}, {}
     for name in sheets:
         top = book.load_sheet(
             name, header_row=None, skip_rows=0, n_rows=TITLE_ROWS, dtypes="string"
         )
         if top.width:
-            found[name] = request.expected.header_row(pl.DataFrame(top).rows())
-    most = max((score for _, score in found.values()), default=())
-    best = [name for name, (_, score) in found.items() if score == most]
+            rows = pl.DataFrame(top).rows()
+            header, scores[name] = request.expected.header_row(rows)
+            tops[name] = rows[: header + 1]
+    best = [name for name, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
         raise InputError(
             f"The sheets {listed(best)} of {file} could each be the table. Put all its rows on "
             f'one sheet, or set read_options={{"sheet_name": "{best[0]}"}}.'
         )
-    return (best[0], found[best[0]][0]) if best else None
+    return (best[0], tops[best[0]]) if best else None
 
 
 def _read(book: fastexcel.ExcelReader, sheet: str, header: int) -> pl.DataFrame:
