@@ -109,6 +109,12 @@ def test_no_action_is_needed_where_there_is_no_choice(method, policy):
     assert values[0] == pytest.approx(values[1], rel=1e-9)
 
 
+def test_an_action_is_needed_where_there_is_a_choice():
+    log = LOG.with_columns(pl.when(col("step") < 2).then("action"))
+    with pytest.raises(ff.InputError, match="'action', is null in episode 2, at position 3"):
+        read(ff.Logs(log, available=col("step") != 2))
+
+
 def test_yes_and_no_serve_as_booleans():
     flagged = LOG.with_columns(skip=col("step") == 1, cut=col("episode") == 2)
     spelled = flagged.with_columns(col("skip", "cut").replace_strict({True: "Yes", False: "no"}))

@@ -5,7 +5,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -51,22 +51,21 @@ def _check_expansion(file: File, packed: int, size: int) -> None:
         )
 
 
-@contextmanager
-def opened_zip(file: File) -> Iterator[zipfile.ZipFile]:
+def opened_zip(file: File) -> zipfile.ZipFile:
     """The sizes that it declares can be trusted, since `zipfile` reads no further."""
-    with explained(f"read {file}", _DAMAGE), zipfile.ZipFile(file.path) as archive:
+    with explained(f"read {file}", _DAMAGE), ExitStack() as on_error:
+        archive = on_error.enter_context(zipfile.ZipFile(file.path))
         size = sum(member.file_size for member in archive.infolist())
         _check_expansion(file, file.path.stat().st_size, size)
-        yield archive
+        on_error.pop_all()
+    return archive
 
 
 def unzip(file: File, request: Request) -> list[File]:
     """An archive stands for a folder. Its members' names never become paths on disk."""
-    with opened_zip(file) as archive:
-        members = sorted(archive.infolist(), key=lambda member: member.filename)
     files = []
-    with zipfile.ZipFile(file.path) as archive:
-        for member in members:
+    with opened_zip(file) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: member.filename):
             parts = PurePosixPath(member.filename).parts
             if "_delta_log" in parts:
                 raise InputError(f"{file} holds a Delta table. Unpack it, and use pl.scan_delta.")
@@ -74,15 +73,13 @@ def unzip(file: File, request: Request) -> list[File]:
                 continue
             files.append(unpacked(file, member.filename, request.new_path()))
             with open(files[-1].path, "wb") as copy:
-                copy.writelines(_member_chunks(archive, member, files[-1]))
+                copy.writelines(member_chunks(archive, member, files[-1]))
     if not files:
         raise InputError(f"The archive {file} holds no table.")
     return files
 
 
-def _member_chunks(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: File
-) -> Iterator[bytes]:
+def member_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: File) -> Iterator[bytes]:
     """Apart from the writing, so that a full disk is not blamed on the archive."""
     with explained(f"read {file}", _DAMAGE), archive.open(member) as stream:
         while chunk := stream.read(CHUNK_BYTES):

@@ -1,8 +1,7 @@
 """Excel workbooks."""
 
 import re
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import fastexcel
@@ -10,7 +9,7 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained, listed
-from fdvf_fast.sources.formats.packing import CHUNK_BYTES, opened_zip
+from fdvf_fast.sources.formats.packing import member_chunks, opened_zip
 from fdvf_fast.sources.formats.table import Request, Spelling, Table, take_option
 from fdvf_fast.sources.headers import COPY_MARK, TITLE_ROWS, check_title, literal
 from fdvf_fast.sources.paths import File
@@ -119,29 +118,28 @@ def _check_size(file: File) -> None:
         for member in archive.infolist():
             if re.search(r"worksheets/[^/]+\.xml$", member.filename, re.IGNORECASE):
                 rows, columns = 0, 0
-                for last_row, last_column in _corners(archive, member):
+                for last_row, last_column in _corners(member_chunks(archive, member, file)):
                     rows, columns = max(rows, last_row), max(columns, last_column)
                     if rows * columns > MAX_CELLS:
                         span = f"{rows:,} rows and {columns:,} columns"
                         _refuse_size(file, f"spans {span}, above the limit of {MAX_CELLS:,} cells")
 
 
-def _corners(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[tuple[int, int]]:
+def _corners(sheet: Iterable[bytes]) -> Iterator[tuple[int, int]]:
     """The last row and column with a value, in each piece of a sheet.
 
     The size that a sheet declares will not do: it counts cells that only have a format.
     """
-    with archive.open(member) as stream:
-        rest = b""
-        while chunk := stream.read(CHUNK_BYTES):
-            xml = pl.Series([(rest + chunk).decode("latin-1")])
-            cells = xml.str.extract_all(_FILLED_CELL)[0].str.extract(r'\br="(\w+)"')
-            rest = chunk[-1000:]
-            if len(cells):
-                letters = cells.str.strip_chars_end("0123456789").unique()
-                last = max(letters, key=lambda name: (len(name), name))
-                column = sum(26**at * (ord(c) - ord("@")) for at, c in enumerate(last[::-1]))
-                yield int(cells.str.extract(r"(\d+)").cast(pl.Int64).sort()[-1]), column
+    rest = b""
+    for chunk in sheet:
+        xml = pl.Series([(rest + chunk).decode("latin-1")])
+        cells = xml.str.extract_all(_FILLED_CELL)[0].str.extract(r'\br="(\w+)"')
+        rest = chunk[-1000:]
+        if len(cells):
+            letters = cells.str.strip_chars_end("0123456789").unique()
+            last = max(letters, key=lambda name: (len(name), name))
+            column = sum(26**at * (ord(c) - ord("@")) for at, c in enumerate(last[::-1]))
+            yield int(cells.str.extract(r"(\d+)").cast(pl.Int64).sort()[-1]), column
 
 
 def _refuse_size(file: File, fault: str) -> None:
