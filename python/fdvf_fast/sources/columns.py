@@ -1,6 +1,7 @@
 """A column or an expression that the user names, and its values as the kernels take them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.faults import POLARS_ERRORS, explained
+from fdvf_fast.sources.headers import literal
+from fdvf_fast.sources.text import FLAG_WORDS
 
 EPISODE = "__fdvf_episode"
 _VALUE = "__fdvf_value"
+_NAME, _EQUALS = r'col\("([^"]*)"\)', r"\) [=!]=v? \("
+_COMPARED_WITH_BOOLEAN = f"{_NAME}{_EQUALS}(?:true|false)|(?:true|false){_EQUALS}{_NAME}"
+_USED_AS_TEXT = rf'{_NAME}(?:{_EQUALS}"|\.(?:str|is_in|replace))|"{_EQUALS}{_NAME}'
 _MAX_CHUNKS = 128
 _NARROW: set[type] = {
     pl.Float16,
@@ -40,19 +46,20 @@ class Column:
     @staticmethod
     def of(source: str | pl.Expr) -> "Column":
         if isinstance(source, str):
-            return Column(source, source, (source,), row_wise=True)
+            return Column(literal(source), literal(source), (literal(source),), row_wise=True)
         name = source.meta.output_name(raise_if_undetermined=False) or str(source)
         if source.meta.is_column():
             return Column.of(name)
         reads: tuple[str, ...] | None = tuple(dict.fromkeys(source.meta.root_names()))
         try:
+            # Polars calls this method unstable, so nothing else uses it.
             row_wise = source.meta.is_row_separable()
         except pl.exceptions.ColumnNotFoundError:
             # Without a schema, polars cannot tell for a Python function.
             row_wise = False
         except pl.exceptions.PolarsError:
             row_wise, reads = False, None
-        return Column(name, source, reads, row_wise)
+        return Column(literal(name), source, reads, row_wise)
 
     @property
     def is_stored(self) -> bool:
@@ -65,6 +72,18 @@ class Column:
             return f"column {self.source!r}"
         return f"the expression {self.source!s:.120}"
 
+    @property
+    def expression(self) -> pl.Expr:
+        return pl.col(self.source) if isinstance(self.source, str) else self.source
+
+    def accepts(self, types: Mapping[str, pl.DataType]) -> bool:
+        """Whether it can be evaluated on columns of these types."""
+        try:
+            pl.DataFrame(schema=types).select(self.expression)
+        except (Exception, *POLARS_ERRORS):
+            return False
+        return True
+
     def evaluate(self, frame: pl.DataFrame, header: Sequence[str] = ()) -> pl.Series:
         """Its value in each row of whole episodes. A selector sees the log's `header` only."""
         if isinstance(self.source, str):
@@ -73,12 +92,56 @@ class Column:
         if self.reads is None:
             frame = pl.DataFrame([frame[name] for name in header])
         with explained(f"evaluate {self.title}"):
-            values = frame.with_columns(expression.alias(_VALUE)).get_column(_VALUE)
-        return values.alias(self.name)
+            try:
+                # Polars finds "yes" unequal to true, where any other use of it as a boolean fails.
+                flags = _as_booleans(frame, self._named_by(_COMPARED_WITH_BOOLEAN))
+                given = frame.with_columns(flags) if flags else frame
+                values = given.with_columns(expression.alias(_VALUE))
+            except POLARS_ERRORS:
+                names = set(self.reads or ()) - self._named_by(_USED_AS_TEXT)
+                if not (flags := _as_booleans(frame, names)):
+                    raise
+                values = frame.with_columns(flags).with_columns(expression.alias(_VALUE))
+        return values.get_column(_VALUE).alias(self.name)
+
+    def _named_by(self, pattern: str) -> set[str]:
+        """The columns that stand so in the printed expression."""
+        found = {"".join(sides) for sides in re.findall(pattern, str(self.source))}
+        return found & set(self.reads or ())
+
+
+def _as_booleans(frame: pl.DataFrame, names: set[str]) -> list[pl.Series]:
+    """Those of the columns that are text, and say nothing but yes and no."""
+    text = [frame[name].cast(pl.String) for name in names if is_text(frame[name].dtype)]
+    words = [column.str.strip_chars().str.to_lowercase() for column in text]
+    return [
+        column.replace_strict(FLAG_WORDS, return_dtype=pl.Float64) == 1
+        for column in words
+        if column.is_in(list(FLAG_WORDS)).all()
+    ]
 
 
 def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def unwrapped(frame: pl.DataFrame | pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.Expr | None:
+    """The plain values of a column that has one in each row's list; None for any other column."""
+    column = pl.col(name)
+    if isinstance(dtype, pl.Array) and set(dtype.shape) == {1}:
+        for _ in dtype.shape:
+            column = column.arr.first()
+        return column
+    if not isinstance(dtype, pl.List):
+        return None
+    others = frame.lazy().select(column.list.len()).filter(column != 1)
+    with explained(f"read column {name!r}"):
+        return column.list.first() if others.head(1).collect().is_empty() else None
+
+
+def nan_as_null(labels: pl.Series) -> pl.Series:
+    """NumPy and pandas mark a missing label with NaN."""
+    return labels.fill_nan(None) if labels.dtype.is_float() else labels
 
 
 def is_narrow(dtype: pl.DataType) -> bool:

@@ -1,19 +1,43 @@
 """Matching the names that are asked for with the names that a table has."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import polars as pl
+import polars.selectors as selectors
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import listed
 
-_COPY = re.compile(r"_duplicated_\d+$")
-_TITLE = ' If a title stands above a file\'s header, set read_options={"skip_lines": n}.'
+COPY_MARK = "_duplicated_"
+"""What polars puts between a repeated name and its number."""
+TITLE_ROWS = 100
+"""How far down a header is looked for."""
+_COPY = re.compile(rf"{COPY_MARK}\d+$")
+_NUMBER = re.compile(r"\s*-?[0-9][0-9.,]*\s*")
+
+
+def literal(name: str) -> str:
+    """The name under which a column is handled.
+
+    Polars takes `*` and `^...$` for patterns, even inside the methods of a series. A space at the
+    end stops that, and still finds the column, since names match whatever their spaces.
+    """
+    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+
+
+def stored_column(column: str, name: str) -> pl.Expr:
+    """A table's own column, whatever it is called, under `name`."""
+    return selectors.by_name(column).as_expr().alias(name)
 
 
 def find_column(name: str, header: Sequence[str], owner: str) -> str | None:
     """The column called `name`, or else called so but for case and spaces."""
-    matches = [column for column in header if name == column or name == _COPY.sub("", column)]
-    matches = matches or [column for column in header if plain(column) == plain(name)]
+    exact, loose = _index(tuple(header))
+    matches = exact.get(name) or loose.get(plain(name), [])
     if len(matches) > 1:
         raise InputError(
             f"{owner} has more than one column that could be {name!r}: {listed(matches)}. "
@@ -22,34 +46,67 @@ def find_column(name: str, header: Sequence[str], owner: str) -> str | None:
     return matches[0] if matches else None
 
 
+@lru_cache(maxsize=8)
+def _index(header: tuple[str, ...]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The columns under each exact name, and under each plain one."""
+    exact: dict[str, list[str]] = {}
+    loose: dict[str, list[str]] = {}
+    for column in header:
+        original = _COPY.sub("", column)
+        for name in {literal(column), original}:
+            exact.setdefault(name, []).append(column)
+        loose.setdefault(plain(original), []).append(column)
+    return exact, loose
+
+
 def require_column(name: str, header: Sequence[str], owner: str, remedy: str = "") -> str:
     column = find_column(name, header, owner)
     if column is None:
-        titles = [column for column in header if _COPY.sub("", column)]
-        raise InputError(
-            f"{owner} has no column {name!r}; its columns are {listed(header, 30)}. "
-            f"{_misread(header) or remedy + _TITLE * (len(titles) <= 3)}".strip()
-        )
+        fault = f"{owner} has no column {name!r}; its columns are {listed(header, 30)}."
+        raise InputError(f"{fault} {remedy}".strip())
     return column
 
 
+def is_unnamed(column: str) -> bool:
+    """Spreadsheets leave such columns, and pandas saves its index as one."""
+    return re.fullmatch(r"\s*|__UNNAMED__\d+|Unnamed: \d+", _COPY.sub("", column)) is not None
+
+
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _misread(header: Sequence[str]) -> str:
-    """The reader option that a garbled header calls for."""
-    text = ",".join(header)
-    if "\0" in text or "\ufffd" in text:
-        return (
-            "The file is not UTF-8 text: save it so, or pass the frame from "
-            'pl.read_csv(path, encoding="utf-16") with its own encoding.'
-        )
-    if "\r" in text:
-        return 'Its lines end in a carriage return: set read_options={"eol_char": "\\r"}.'
-    if text.startswith("sep="):
-        return f'Set read_options={{"skip_lines": 1, "separator": "{text[4:5] or ","}"}}.'
-    for separator, spelling in ((";", ";"), ("\t", "\\t"), ("|", "|"), (",", ",")):
-        if any(column.count(separator) > (separator == ",") for column in header):
-            return f'If that is its separator, set read_options={{"separator": "{spelling}"}}.'
-    return ""
+def check_title(rows: Sequence[Sequence[str | None]], lines: int, owner: str) -> None:
+    """Refuses to pass over rows of data that stand above the header, which is the last row."""
+    *title, header = ([cell for cell in row if cell and cell.strip()] for row in rows)
+    for cells in title:
+        numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
+        if numbers >= 2 and len(cells) >= max(3, len(header) - 1):
+            raise InputError(
+                f"{owner} has what looks like a row of data above its header: {listed(cells)}. "
+                "Move the header to the top or, if all above it is a title, set "
+                f'read_options={{"skip_lines": {lines}}}.'
+            )
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a header is likely to hold, by which it is told from a title above it."""
+
+    names: Collection[str] = ()
+    labels: Collection[str] = ()
+    """Names that the rows below may hold too, as those of a policy hold its actions."""
+
+    def header_row(self, rows: Iterable[Sequence[str | None]]) -> tuple[int, tuple[int, ...]]:
+        """The first of the rows that hold most of it, and its score."""
+        names = set(map(plain, self.names))
+        wanted = names | set(map(plain, self.labels))
+        best, most = 0, (False, 0, False)
+        for place, row in enumerate(rows):
+            cells = {plain(cell) for cell in row if cell} - {""}
+            if (score := (bool(cells & names), len(cells & wanted), bool(cells))) > most:
+                best, most = place, score
+            if cells and wanted <= cells:
+                break
+        return best, most

@@ -11,6 +11,7 @@ pub mod moments;
 pub mod shard;
 pub mod simd;
 pub mod solve;
+pub mod text;
 pub mod theory;
 
 pub use fdvf_linalg::Matrix;

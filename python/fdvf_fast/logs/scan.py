@@ -1,0 +1,133 @@
+"""The columns that a plan reads, from a source, in the shapes and types that it needs."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.plan import Plan
+from fdvf_fast.sources.columns import EPISODE, Column, unwrapped
+from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.headers import require_column
+from fdvf_fast.sources.source import FILE, Frame, Source, Uses
+
+Readers = Mapping[str, Sequence[tuple[str, Column]]]
+"""For each column of the log, what reads it, and as which part."""
+
+_NUMBERS = ("reward", "propensity", "probability")
+_REMEDIES = {
+    "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
+    "step": "Name the right one with step=, or set step=None to use the order of the rows.",
+    "propensity": (
+        "Name the right one with propensity=, pass the logging policy as behavior=, or estimate "
+        "it with behavior=ff.Counts()."
+    ),
+    "probability": "",
+    "": "",
+}
+
+
+def scan_log(source: Source, plan: Plan) -> Frame:
+    """The columns that the plan reads, and the episode's label as `EPISODE`."""
+    readers = _readers(source, plan)
+    _refuse_disorder(source, plan)
+    by_file = bool(plan.episode) and plan.step is None and source.file_count > 1
+    frame = source.scan(list(readers), _uses(readers), number_files=by_file)
+    frame = _without_wrapping(frame, readers)
+    _refuse_nesting(frame, readers)
+    if not plan.episode:
+        return frame.with_row_index(EPISODE)
+    parts = [part.expression.alias(part.name) for part in plan.episode]
+    with explained(f"evaluate {plan.episode[0].title} as the episode"):
+        frame = frame.with_columns(
+            (parts[0] if len(parts) == 1 else pl.struct(parts)).alias(EPISODE)
+        )
+        frame.collect_schema()
+    only_episode = (n for n, own in readers.items() if {part for part, _ in own} == {"episode"})
+    return frame.drop(set(only_episode) - {FILE})
+
+
+def _readers(source: Source, plan: Plan) -> Readers:
+    readers: dict[str, list[tuple[str, Column]]] = {}
+    for part, column in plan.columns():
+        for name in source.header if column.reads is None else column.reads:
+            if name not in plan.added or part in ("episode", "step", "observation", "action"):
+                readers.setdefault(name, []).append((part, column))
+    present = {name: own for name, own in readers.items() if source.has(name)}
+    for name in (name for name in readers if name not in present):
+        if present and source.nests:
+            # A row for each episode has no step column, and that is the lesser fault.
+            frame = source.scan(list(present), _uses(present))
+            _refuse_nesting(_without_wrapping(frame, present), present)
+        part = readers[name][0][0]
+        remedy = _REMEDIES.get(part, f"Name the right one with {part}=.")
+        require_column(name, source.header, source.owner, remedy)
+    if not source.header:
+        raise InputError(f"{source.owner} is empty.")
+    return readers or {source.header[0]: []}
+
+
+def _uses(readers: Readers) -> Uses:
+    def is_label(part: str, column: Column) -> bool:
+        return part == "episode" or (part in ("observation", "action") and column.is_stored)
+
+    def is_number(part: str, column: Column) -> bool:
+        """An expression that takes the text apart itself must get it as it is written."""
+        floats = dict.fromkeys(column.reads or (), pl.Float64())
+        parses = re.search(r"\.str\.|String", str(column.source)) or not column.row_wise
+        return part in _NUMBERS and (column.is_stored or (not parses and column.accepts(floats)))
+
+    labels = {name for name, own in readers.items() if any(is_label(*use) for use in own)}
+    numbers = {name for name, own in readers.items() if any(is_number(*use) for use in own)}
+    unparsed = {
+        name
+        for name, own in readers.items()
+        if all(part in _NUMBERS[:2] and isinstance(column.source, str) for part, column in own)
+    }
+    return Uses(labels, numbers - labels, unparsed)
+
+
+def _refuse_disorder(source: Source, plan: Plan) -> None:
+    by_position = [column for column in plan.episode if not column.row_wise]
+    if not by_position and (not plan.episode or (plan.step is not None and plan.step.reads)):
+        return
+    stored = [name for column in plan.episode for name in column.reads or ()]
+    if cause := source.disorder([] if by_position else stored):
+        if by_position:
+            need = f"The episode, {by_position[0].title}, depends on row order"
+        else:
+            need = "step=None means row order"
+        other = "" if by_position else ", or name the column that orders the rows with step="
+        raise InputError(f"{need}, which this query does not keep: {cause}{other}.")
+
+
+def _without_wrapping(frame: Frame, readers: Readers) -> Frame:
+    """Columns of shape [N, 1] as plain ones, unless an expression takes them apart itself."""
+    schema = frame.collect_schema()
+    for name, own in readers.items():
+        if (plain := unwrapped(frame, name, schema[name])) is None:
+            continue
+        bare = frame.with_columns(plain)
+        after = bare.collect_schema()
+        if all(column.accepts(after) or not column.accepts(schema) for _, column in own):
+            frame = bare
+    return frame
+
+
+def _refuse_nesting(frame: Frame, readers: Readers) -> None:
+    schema = frame.collect_schema()
+    lists = [name for name in readers if isinstance(schema[name], pl.List | pl.Array)]
+    for name, own in readers.items():
+        for part, column in own:
+            if part == "reward" and column.is_stored and isinstance(schema[name], pl.Struct):
+                raise InputError(
+                    f"The reward, {column.title}, holds objects, and must be a number in each "
+                    'row. If pandas saved the log as JSON, save it with orient="records".'
+                )
+            if part in ("step", "reward", "propensity") and column.is_stored and name in lists:
+                raise InputError(
+                    f"The {part}, {column.title}, holds lists, and must be a number in each row. "
+                    "If a row is a whole episode, give each step a row of its own: open the log "
+                    f"with polars, and pass or save frame.explode({lists!r})."
+                )
