@@ -8,6 +8,7 @@ from fdvf_fast.features.expressions import Features
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.features.windows import Windows
 from fdvf_fast.logs.logs import Logs
+from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fdvf import FDVF
 from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.methods import Minimax, WeightedMinimax
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "Lags",
     "Logs",
+    "Metric",
     "Minimax",
     "Policy",
     "WeightedMinimax",

@@ -17,9 +17,9 @@ from fdvf_fast.cli.main import main
 from fdvf_fast.cli.parser import make_parser
 from fdvf_fast.features import grouping, limits
 from fdvf_fast.hidden_states import given, search
+from fdvf_fast.logs import policy_tables as tables
 from fdvf_fast.methods.registry import METHODS
 from fdvf_fast.model import policy_forms
-from fdvf_fast.policies import tables
 from fdvf_fast.results import report
 
 PAGES = {

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,17 @@ from fdvf_fast import api
 from fdvf_fast.cli import inputs
 from fdvf_fast.cli.messages import in_flags
 from fdvf_fast.cli.parser import UsageError
+from fdvf_fast.errors import Notice
 from fdvf_fast.model.examples import uniform_policy
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
 from fdvf_fast.policies.policy import PolicyLike
+from fdvf_fast.results import text
 from fdvf_fast.results.comparison import Comparison
-from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.files import check_destination, replacing
+from fdvf_fast.results.group import Group
 from fdvf_fast.results.plain import plain
+from fdvf_fast.results.table import Table
 from fdvf_fast.sources.paths import find_files
 from fdvf_fast.theory.problem import coverage
 from fdvf_fast.wording import counted, printable
@@ -43,16 +46,26 @@ def _evaluate(flags: Namespace) -> None:
         raise UsageError("evaluate takes one target, method and reward. For more, use compare.")
     comparison = _estimate(flags)
     (estimate,) = comparison
-    _deliver(estimate.to_dict() if flags.json else str(estimate), flags, comparison, None)
+    _deliver(estimate.to_dict() if flags.json else str(estimate), flags, comparison.report)
 
 
 def _compare(flags: Namespace) -> None:
     names = list(inputs.targets_of(flags))
     if flags.baseline is not None and flags.baseline not in names:
         raise UsageError(f"The baseline {flags.baseline!r} is not among the targets {names}.")
-    comparison, baseline = _estimate(flags), flags.baseline
-    result = comparison.to_dict(baseline) if flags.json else comparison._summary(baseline).text()
-    _deliver(result, flags, comparison, baseline)
+    comparison, asked = _estimate(flags), {"baseline": flags.baseline, "joint": not flags.no_joint}
+    gain = flags.sample_size
+    sizes = None if gain is None else comparison.sample_size(gain, flags.power)
+    result: str | dict[str, Any]
+    if flags.json:
+        result = comparison.to_dict(**asked) | (
+            {} if sizes is None else {"sample_size": plain(sizes)}
+        )
+    else:
+        result = text.of_comparison(comparison._overview(**asked), whole=True).text()
+        if sizes is not None:
+            result += f"\n\nEpisodes needed to detect a gain of {gain:g}\n{Table.of(sizes).text()}"
+    _deliver(result, flags, partial(comparison.report, **asked))
 
 
 def _estimate(flags: Namespace) -> Comparison:
@@ -62,6 +75,7 @@ def _estimate(flags: Namespace) -> Comparison:
         inputs.logs_of(flags),
         targets,
         methods,
+        by=vars(flags).get("by"),
         rewards=inputs.rewards_of(flags),
         behavior=inputs.behavior_of(flags),
         horizon=flags.horizon,
@@ -71,23 +85,30 @@ def _estimate(flags: Namespace) -> Comparison:
         progress=flags.progress,
     )
 
-    def reworded(estimate: Estimate) -> Estimate:
-        warnings = [replace(w, remedy=in_flags(w.remedy, flags)) for w in estimate.warnings]
-        return replace(estimate, warnings=tuple(warnings))
+    return Comparison([_reworded(group, flags) for group in comparison._groups])
 
-    groups = comparison._groups
-    return Comparison([replace(g, estimates=tuple(map(reworded, g.estimates))) for g in groups])
+
+def _reworded(group: Group, flags: Namespace) -> Group:
+    @cache
+    def reworded(notice: Notice) -> Notice:
+        return replace(notice, remedy=in_flags(notice.remedy, flags))
+
+    estimates = (
+        replace(own, warnings=tuple(map(reworded, own.warnings))) for own in group.estimates
+    )
+    notices = {pair: tuple(map(reworded, own)) for pair, own in group.notices.items()}
+    return replace(group, estimates=tuple(estimates), notices=notices)
 
 
 def _deliver(
-    result: str | Mapping[str, Any], flags: Namespace, comparison: Comparison, baseline: str | None
+    result: str | Mapping[str, Any], flags: Namespace, report: Callable[..., object]
 ) -> None:
     """A closed pipe does not cost the report, nor a full disk the printed result."""
     try:
         _print(result)
     finally:
         if flags.report is not None:
-            comparison.report(flags.report, baseline=baseline, title=flags.title)
+            report(flags.report, title=flags.title)
             print(f"Wrote {printable(flags.report)}", file=sys.stderr)
 
 
@@ -159,8 +180,8 @@ def _check_output(
 
 
 def _print(result: str | Mapping[str, Any]) -> None:
-    text = result if isinstance(result, str) else json.dumps(result, allow_nan=False, indent=2)
-    print(text, flush=True)
+    shown = result if isinstance(result, str) else json.dumps(result, allow_nan=False, indent=2)
+    print(shown, flush=True)
 
 
 COMMANDS = {

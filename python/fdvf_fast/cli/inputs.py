@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from fdvf_fast.cli.parser import READER_SHORTCUTS, UsageError, names
+from fdvf_fast.cli.parser import READER_SHORTCUTS, UsageError, column_or_number, names
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.logs.logs import Logs
+from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.policies.policy import Counts, Policy
@@ -28,22 +29,49 @@ def logs_of(flags: Namespace) -> Logs:
         step=_step(flags),
         observation=flags.observation or "observation",
         action=flags.action,
-        reward=next(iter(rewards_of(flags).values())),
+        reward=next(iter(rewards_of(flags).values())).column,
         propensity=flags.propensity if logarithm is None else _column(logarithm).exp(),
         available=flags.available,
         truncated=flags.truncated,
+        cluster=flags.cluster,
+        sample_weight=flags.sample_weight,
         memory=flags.memory,
         read_options=_read_options(flags, ""),
     )
 
 
-def rewards_of(flags: Namespace) -> dict[str, str | pl.Expr]:
+def rewards_of(flags: Namespace) -> dict[str, Metric]:
     given = flags.reward or ["reward"]
     if len(set(given)) < len(given):
         raise UsageError("--reward names a column twice.")
-    if flags.missing_reward is None:
-        return {name: name for name in given}
-    return {name: _filled(_column(name), flags.missing_reward) for name in given}
+    costs = _by_reward(
+        "--lower-is-better", [f"{name}=" for name in flags.lower_is_better or ()], given
+    )
+    margins: dict[str, Any] = _by_reward("--margin", flags.margin, given)
+    per, missing = _by_reward("--per", flags.per, given), flags.missing_reward
+    return {
+        name: Metric(
+            name if missing is None else _filled(_column(name), missing),
+            greater_is_better=name not in costs,
+            margin=margins.get(name),
+            per=per.get(name),
+        )
+        for name in given
+    }
+
+
+def _by_reward(flag: str, settings: list[str], rewards: list[str]) -> dict[str, str | float]:
+    found = {}
+    for setting in settings:
+        name, sign, value = setting.rpartition("=")
+        name = name if sign or len(rewards) > 1 else rewards[0]
+        if name not in rewards or name in found:
+            raise UsageError(
+                f"{flag} must name, once each, rewards among {rewards}, not "
+                f"{setting.rstrip('=')!r}."
+            )
+        found[name] = column_or_number(value)
+    return found
 
 
 def _filled(column: pl.Expr, value: float) -> pl.Expr:

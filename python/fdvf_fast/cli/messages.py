@@ -8,7 +8,9 @@ from argparse import Namespace
 from fdvf_fast.cli.inputs import policy_files
 from fdvf_fast.cli.parser import READER_SHORTCUTS
 
-_KEYWORDS = "episode|step|observation|action|reward|propensity|behavior|available|truncated"
+_KEYWORDS = (
+    "episode|step|observation|action|reward|propensity|behavior|available|truncated|cluster|by"
+)
 _SETTINGS = "memory|horizon|discount|level|seed|baseline|samples"
 _REWRITES = [
     (r"a discount with horizon=None", "--discount without --horizon"),
@@ -19,6 +21,8 @@ _REWRITES = [
     (r"""\bstep=pl\.col\('[^']*'\)\.str\.to_datetime\(("[^"]*")\)""", r"--date-format \1"),
     (r"\breward=pl\.col\('[^']*'\)(\.fill_nan\(0\))?\.fill_null\(0\)", "--missing-reward 0"),
     (r"\bmethod=FDVF\(Lags\(\), stationary=True\)", "--method fdvf --stationary"),
+    (r"\bsample_weight=", "--sample-weight"),
+    (r"\bLogs\(memory=m\)", "--memory"),
     (r"\bstationary=True", "--stationary"),
     (r'\bmethod="(\w+)" or "(\w+)"', r"--method \1 or \2"),
     (r'\bmethod="(\w+)"', r"--method \1"),

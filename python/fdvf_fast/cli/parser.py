@@ -97,10 +97,15 @@ def _estimating(command: argparse.ArgumentParser, several: bool) -> None:
     add("--title", default="Policy evaluation", help="the report's title")
     if several:
         add("--baseline", metavar="NAME", help="compare with this target, not the logging policy")
+        add("--by", metavar="COLUMN", help="also judge each of this column's segments")
+        add("--no-joint", action="store_true", help="intervals for one policy at a time")
+        add("--sample-size", type=float, metavar="GAIN", help="the episodes needed to detect it")
+        add("--power", type=float, default=0.8, metavar="X", help="of that (default: 0.8)")
     add("--progress", action=argparse.BooleanOptionalAction, help="default: only in a terminal")
     _policies(command, several)
     _methods(command, several)
     _columns(command, several)
+    _metrics(command)
     _reading(command, "", "the log")
 
 
@@ -167,7 +172,7 @@ def _columns(command: argparse.ArgumentParser, several: bool) -> None:
     either(
         "--propensity",
         default="propensity",
-        type=_column_or_number,
+        type=column_or_number,
         metavar="COLUMN|X",
         help="the probability of the action taken, or one number for all rows",
     )
@@ -183,7 +188,18 @@ def _columns(command: argparse.ArgumentParser, several: bool) -> None:
     )
     add("--available", metavar="COLUMN", help="false where there was no choice (default: none)")
     add("--truncated", metavar="COLUMN", help="true where an episode was cut off (default: none)")
+    add("--cluster", metavar="COLUMN", help="the independent unit (default: the episode)")
+    add("--sample-weight", metavar="COLUMN", help="an episode's weight (default: none)")
     add("--memory", type=int, default=0, metavar="N", help="earlier steps that the policies see")
+
+
+def _metrics(command: argparse.ArgumentParser) -> None:
+    about = "REWARD is one of the --reward columns, and can be left out if there is only one."
+    add = command.add_argument_group("metrics", about).add_argument
+    add("--lower-is-better", **_LIST, metavar="REWARDS", help="these are costs")
+    each: dict[str, Any] = {"action": "append", "default": []}
+    add("--margin", **each, metavar="[REWARD=]X", help="a guard-rail: the loss that is tolerated")
+    add("--per", **each, metavar="[REWARD=]COLUMN", help="divide by this sum; 1 counts the steps")
 
 
 def _reading(command: argparse.ArgumentParser, prefix: str, what: str) -> None:
@@ -247,7 +263,7 @@ def _tagged(kind: str, text: str) -> tuple[str, str]:
     return kind, text
 
 
-def _column_or_number(text: str) -> str | float:
+def column_or_number(text: str) -> str | float:
     try:
         return float(text)
     except ValueError:

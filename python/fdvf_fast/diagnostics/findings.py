@@ -250,6 +250,16 @@ class Kind(Enum):
         "If the episodes went on, mark them with truncated=.",
         unreliable=False,
     )
+    SEGMENT_REFUSED = Wording(
+        "segment_refused",
+        "The method cannot take this segment. {cause}",
+        "Merge it with another segment.",
+    )
+    SMALL_DENOMINATOR = Wording(
+        "small_denominator",
+        "The ratio's denominator is too near 0, beside its own error, for an interval to hold.",
+        "Log more episodes, or compare the two sums as metrics of their own.",
+    )
     OVERFLOW = Wording(
         "overflow",
         "The estimate overflowed.",

@@ -1,7 +1,10 @@
 """Findings that any method can earn."""
 
+from typing import Any
+
 import numpy as np
 
+from fdvf_fast.arrays import Floats
 from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
@@ -12,21 +15,23 @@ TOO_FEW_UNITS = 20
 FEWEST_DEGREES_OF_FREEDOM = 4
 
 
-def folded_return(study: Study) -> Task[float]:
-    """The size, for an episode of the log, of the returns that were folded in unweighted."""
-    if study.steps == study.longest:
-        return 0.0
-    return (yield from study.sum(_folded_return)) / float(study.mass[0])
+def later_return(study: Study, step: int) -> Task[tuple[float, float]]:
+    """For an episode of the log, the mean return from this step on, and its mean size."""
+    if step == study.longest:
+        return 0.0, 0.0
+    total, size = (yield from study.sum(_later_return, step)) / study.mass[0]
+    return float(total), float(size)
 
 
-def _folded_return(view: View) -> float:
+def _later_return(view: View, first: int) -> Floats:
     shard, scope = view
-    if shard.steps <= scope.steps:
-        return 0.0
-    tail = slice(shard.starts[scope.steps], shard.starts[-1])
+    if shard.steps <= first:
+        return np.zeros(2)
+    tail = slice(shard.starts[first], shard.starts[-1])
     step, episode = (part[tail] for part in shard.places())
-    returns = np.abs(np.bincount(episode, scope.discount**step * shard.rewards[scope.metric][tail]))
-    return float(returns.sum() if shard.weight is None else returns @ shard.weight[: len(returns)])
+    returns: Any = np.bincount(episode, scope.discount**step * shard.rewards[scope.metric][tail])
+    returns = returns if shard.weight is None else returns * shard.weight[: len(returns)]
+    return np.array([returns.sum(), np.abs(returns).sum()])
 
 
 def of_log(study: Study, folded: float, stderr: float) -> list[Finding]:

@@ -1,15 +1,21 @@
 """How many episodes reach each step, and with what weight."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import merged
+
+LEAST_WEIGHT = 1e-12
+"""What a weight of 0 counts for, so that no step has no mass."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +32,39 @@ class Census:
     """Of the weights of the episodes alive."""
     clusters: NDArray[np.uint64] | None = None
     """Their hashes, ascending."""
+    scale: float | None = None
+    """What the weights are multiplied by, so that they average 1."""
 
     @staticmethod
-    def of_dataset(dataset: Dataset) -> "Census":
-        """Of a log without weights or clusters."""
-        mass, cut = dataset.alive.astype(float), dataset.censored.astype(float)
-        return Census(None, dataset.alive, dataset.censored, mass, cut, mass)
+    def of_dataset(dataset: Dataset) -> "list[Census]":
+        """Of the whole log, then of each segment."""
+        if not (dataset.segments or dataset.cluster or dataset.weight):
+            mass, cut = dataset.alive.astype(float), dataset.censored.astype(float)
+            return [Census(None, dataset.alive, dataset.censored, mass, cut, mass)]
+        parts: Any = dataset.store.reduce(partial(_by_segment, len(dataset.segments) or 1))
+        whole = replace(merged(parts), segment=None)
+        if not 0 < whole.squares[0] < np.inf:
+            raise InputError(
+                f"The sample weight, {dataset.weight}, is 0 in every episode, or past 1e±150."
+            )
+        if whole.clusters is not None and whole.units == 1:
+            raise InputError(
+                f"The cluster, {dataset.cluster}, is the same in every episode, and an error "
+                "cannot be measured from one independent unit. Name a finer one, or leave "
+                "cluster= out."
+            )
+        found = [whole, *parts[: len(dataset.segments)]]
+        return [census._normalised() for census in found] if dataset.weight else found
+
+    def _normalised(self) -> "Census":
+        scale = self.alive[0] / self.mass[0] if self.mass[0] > 0 else 0.0
+        return replace(
+            self,
+            mass=np.maximum(self.mass * scale, LEAST_WEIGHT * self.alive),
+            censored_mass=self.censored_mass * scale,
+            squares=np.maximum(self.squares * scale**2, LEAST_WEIGHT**2 * self.alive),
+            scale=scale,
+        )
 
     @staticmethod
     def of_shard(shard: Shard, segment: int | None) -> "Census":
@@ -85,3 +118,8 @@ class Census:
     def ended(self) -> Integers:
         """The episodes that stop at each step without being cut off."""
         return self.alive - np.append(self.alive[1:], 0) - self.censored
+
+
+def _by_segment(count: int, shards: Sequence[Shard]) -> tuple[Census | None, ...]:
+    found = {shard.segment: Census.of_shard(shard, shard.segment) for shard in shards}
+    return tuple(map(found.get, range(count)))

@@ -1,6 +1,6 @@
 """The third pass: every episode's influence on every estimate, and one covariance over them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.study import Scope, Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.store.store import merged
 
@@ -40,7 +40,7 @@ class Influence:
     """For each joint column, the one that it will be compared with."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Spread:
     """The means of some columns, and the covariance of those means.
 
@@ -53,12 +53,17 @@ class Spread:
     freedom: Floats
     """The degrees of freedom of each variance: few if a few episodes make most of it."""
     gap_freedom: Floats
-    """Those of each column less the one that it is compared with."""
+    """Those of each column less the one that it is compared with, if there is one."""
     units: int
     places: dict[Influence, Integers] = field(repr=False)
     tests: dict[Influence, tuple[Floats, Floats]] = field(repr=False)
     """The means of an influence's tests, and their standard errors."""
     readings: dict[Influence, Any] = field(repr=False)
+
+    @staticmethod
+    def empty(units: int) -> "Spread":
+        none = np.zeros(0)
+        return Spread(none, np.zeros((0, 0)), none, none, units, {}, {}, {})
 
     def mix(self, influence: Influence, column: int) -> Floats:
         return (np.arange(len(self.mean)) == self.places[influence][column]).astype(float)
@@ -130,11 +135,13 @@ def _fourth(gaps: Floats) -> Floats:
     return np.einsum("ij,ij->i", squares, squares)
 
 
-def spread_of(study: Study, influences: Sequence[Influence]) -> Task[Spread]:
+def spread_of(
+    study: Study, influences: Sequence[Influence], scopes: Mapping[Influence, Scope] = {}
+) -> Task[Spread]:
+    """`scopes` has those of any influences that come from other studies of the same episodes."""
     influences = list(dict.fromkeys(influences))
     if not influences:
-        none = np.zeros(0)
-        return Spread(none, np.zeros((0, 0)), none, none, study.census.units, {}, {}, {})
+        return Spread.empty(study.census.units)
     sizes = np.array([len(part.centre) for part in influences], np.int64)
     places = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
     pairs = list(zip(influences, places, strict=True))
@@ -149,7 +156,7 @@ def spread_of(study: Study, influences: Sequence[Influence]) -> Task[Spread]:
         clusters = np.arange(1, MOST_CLUSTERS + 1, dtype=np.uint64) * np.uint64(2**48) - np.uint64(
             1
         )
-    kernels = [part.kernel for part in influences]
+    kernels = [(part.kernel, scopes.get(part, study.scope)) for part in influences]
     found, readings = yield from study.sum(_add_influences, kernels, centre, against, clusters)
     with np.errstate(all="ignore"):
         units = study.episodes if clusters is None else int(np.count_nonzero(found[-1]))
@@ -165,7 +172,9 @@ def spread_of(study: Study, influences: Sequence[Influence]) -> Task[Spread]:
         squares = powers.products.diagonal()
         gap_squares = squares + squares[against] - 2 * powers.products[np.arange(joint), against]
         freedom = _freedom(powers.fourth, squares, units)
-        gap_freedom = _freedom(powers.gap_fourth, gap_squares, units)
+        gap_freedom = np.where(
+            against == np.arange(joint), freedom, _freedom(powers.gap_fourth, gap_squares, units)
+        )
     edges = np.cumsum(tests)[:-1]
     by_test = zip(np.split(shift[joint:], edges), np.split(errors, edges), strict=True)
     return Spread(
@@ -187,17 +196,21 @@ def _freedom(fourth: Floats, squares: Floats, units: int) -> Floats:
 
 def _add_influences(
     view: View,
-    kernels: Sequence[Callable[[View, tuple[int, int]], Columns]],
+    kernels: Sequence[tuple[Callable[[View, tuple[int, int]], Columns], Scope]],
     centre: Floats,
     against: Integers,
     clusters: NDArray[np.uint64] | None,
 ) -> tuple[Any, tuple[Any, ...]]:
     """The powers or, with clusters, each one's Σd and Σw; and the readings."""
     shard = view.shard
+    views = [scope.steps_of(shard) for _, scope in kernels]
 
     def batch(first: int) -> tuple[Any, tuple[Any, ...]]:
         members = slice(first, min(first + _BATCH, shard.episodes))
-        found = [kernel(view, (members.start, members.stop)) for kernel in kernels]
+        found = [
+            kernel(own, (members.start, members.stop))
+            for (kernel, _), own in zip(kernels, views, strict=True)
+        ]
         tests = [part.tests for part in found if part.tests is not None]
         gaps = np.concatenate([*(part.joint for part in found), *tests])
         gaps -= centre[:, None]

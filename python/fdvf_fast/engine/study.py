@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.census import LEAST_WEIGHT, Census
 from fdvf_fast.engine.tasks import Promise, Request, Task, run
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
@@ -23,6 +23,7 @@ THIN_SHARE = 1e-3
 THIN_EPISODES = 30
 # A sample has at least about so many episodes, however long they are.
 FEWEST_SAMPLED = 50
+LEAST_SEGMENT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,20 @@ class Scope:
     """Per step, the episodes that had a next step for each one whose next step was logged."""
     cut: int | None = None
     """The horizon, if the shards go on past it."""
+    weight_scale: float | None = None
 
     @property
     def steps(self) -> int:
         return len(self.inflation)
 
     def view(self, shard: Shard) -> "View":
+        if self.weight_scale is not None and shard.weight is not None:
+            shard = replace(
+                shard, weight=np.maximum(shard.weight * self.weight_scale, LEAST_WEIGHT)
+            )
+        return self.steps_of(shard)
+
+    def steps_of(self, shard: Shard) -> "View":
         return View(shard if self.cut is None else shard.first_steps(self.cut), self)
 
 
@@ -76,7 +85,7 @@ class Study:
         self.alive, self.mass = census.alive[: self.steps], census.mass[: self.steps]
         continuing = np.append(self.mass[1:], 0)
         lost = census.censored_mass[: self.steps] / np.where(continuing > 0, continuing, np.inf)
-        self.scope = Scope(census.segment, metric, discount, 1 + lost, cut)
+        self.scope = Scope(census.segment, metric, discount, 1 + lost, cut, census.scale)
         self._shared: dict[Hashable, Promise[Any]] = {}
 
     @property
@@ -112,9 +121,13 @@ class Study:
         """About so many rows, of whole episodes that are chosen by their hashes."""
         return self.shared(("sample", rows), partial(self._sample, rows))
 
-    def _sample(self, rows: int) -> "Task[Sample]":
+    def _sample(self, rows: float) -> "Task[Sample]":
+        # Segments together draw little more than the whole log does.
+        rows *= max(self.rows / self.whole.rows, LEAST_SEGMENT_SHARE)
         share = max(rows / self.rows, FEWEST_SAMPLED / self.episodes)
-        parts = yield from self.sum(_draw, min(int(share * 2**64), 2**64 - 1))
+        # A few large clusters cannot be kept whole in a bounded sample.
+        by_unit = share * self.census.units >= FEWEST_SAMPLED
+        parts = yield from self.sum(_draw, min(int(share * 2**64), 2**64 - 1), by_unit)
         return Sample(self, Shard.joined(parts))
 
     def require_whole_horizon(self) -> None:
@@ -179,6 +192,7 @@ def _each_view(function: Callable[..., Any], views: Sequence[View], *args: Any) 
     return merged(function(view, *args) for view in views)
 
 
-def _draw(view: View, highest: int) -> list[Shard]:
-    chosen = np.flatnonzero(view.shard.episode_hash <= np.uint64(highest))
+def _draw(view: View, highest: int, by_unit: bool) -> list[Shard]:
+    hashes = view.shard.unit_hash if by_unit else view.shard.episode_hash
+    chosen = np.flatnonzero(hashes <= np.uint64(highest))
     return [view.shard.take(chosen)] if len(chosen) else []

@@ -13,6 +13,7 @@ from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
 from fdvf_fast.features import probe
+from fdvf_fast.sources.headers import literal
 from fdvf_fast.store.shard import Shard
 
 Expressions = Sequence[pl.Expr | str] | pl.Expr | str
@@ -108,7 +109,7 @@ def _checked(side: str, given: Expressions) -> tuple[pl.Expr, ...]:
         raise InputError(
             f"Features: {side} must be a list of polars expressions or column names, not {given!r}."
         )
-    expressions = tuple(pl.col(part) if isinstance(part, str) else part for part in parts)
+    expressions = tuple(pl.col(literal(part)) if isinstance(part, str) else part for part in parts)
     half, ahead = probe.ROWS // 2, side == "history"
     for expression in expressions:
         if probe.reads(expression, range(1, half) if ahead else range(-half, 0)):

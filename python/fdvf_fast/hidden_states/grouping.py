@@ -46,7 +46,7 @@ def _grouped(study: Study, cells: Alphabet) -> Task[Alphabet]:
 def _groups(sample: Sample, sums: Floats, cells: Alphabet) -> Integers:
     """[folds, observations]: the group of each observation, for the episodes of each fold."""
     observation = cells.observation[sample.cell]
-    fold = (sample.shard.episode_hash % np.uint64(FOLDS)).astype(np.int64)[sample.places()[1]]
+    fold = (sample.shard.unit_hash % np.uint64(FOLDS)).astype(np.int64)[sample.places()[1]]
     slot = fold * cells.observations + observation
 
     def outside_fold(values: Floats | None) -> Floats:

@@ -32,6 +32,7 @@ from fdvf_fast.store.shard import Shard
 
 CELL = "__fdvf_cell"
 COUNTED = "__fdvf_counted"
+SEGMENT = "__fdvf_segment"
 ACTION = "__fdvf_action"
 AVAILABLE = "__fdvf_available"
 
@@ -82,6 +83,11 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
     columns |= {key: rows.numbers(column, "feature") for key, column in plan.numbers.items()}
     columns |= {key: rows.arranged(rows.probability(rule)) for key, rule in plan.rules.items()}
     order = rows.arrangement.order()
+    if plan.segment is not None:
+        segments = rows.of_episodes(rows.labels(plan.segment), plan.segment, "segment")
+        codes, first_rows = intern_narrow([segments], len(segments))
+        coded[SEGMENT] = _Coded(codes, first_rows, segments.gather(first_rows).to_frame())
+        columns[SEGMENT] = codes[order]
     censored = rows.censored()
     rewards = tuple(rows.numbers(column, "reward") for column in plan.rewards.values())
     row_propensity, cell_propensity = rows.propensity(cells)
@@ -94,6 +100,8 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         episode_hash=hashes[order],
         censored=censored[order] if censored is not None and censored.any() else None,
         columns=columns,
+        weight=None if plan.weight is None else rows.weights(plan.weight)[order],
+        cluster_hash=None if plan.cluster is None else rows.clusters(plan.cluster)[order],
     )
     labels = {key: coded[key].labels for key in coded}
     return Draft(shard, labels, origins, span)
@@ -277,6 +285,34 @@ class _Rows:
             need = "the probability of the action taken, in (0, 1]"
             self._refuse(wrong, values, given, "propensity", need)
         return moved, None
+
+    def of_episodes(self, values: pl.Series, column: Column, part: str) -> pl.Series:
+        """The one value that each episode has."""
+        first, runs = self._bounds[:-1], values.rle_id()
+        changing = runs.gather(first) != runs.gather(self._bounds[1:] - 1)
+        if changing.any():
+            start = int(first[changing.arg_true()[0]])
+            wrong = (runs > runs[start]).fill_null(False)
+            need = (
+                f"the same throughout an episode, and this one starts with {shown(values[start])}"
+            )
+            self._refuse(wrong, values, column, part, need)
+        return at_sorted_rows(values, first)
+
+    def clusters(self, column: Column) -> NDArray[np.uint64]:
+        labels = self.labels(column)
+        if labels.has_nulls():
+            need = "a label; an episode that shares nothing with others needs one of its own"
+            self._refuse(labels.is_null(), labels, column, "cluster", need)
+        return episode_hashes(self.of_episodes(labels, column, "cluster"))
+
+    def weights(self, column: Column) -> Floats:
+        values = self._values(column)
+        numbers = self._floats(values, column, "sample weight")
+        wrong = ~((numbers >= 0) & numbers.is_finite()).fill_null(False)
+        if wrong.any():
+            self._refuse(wrong, values, column, "sample weight", "a finite number, 0 or more")
+        return self.of_episodes(numbers, column, "sample weight").to_numpy()
 
     def censored(self) -> Flags | None:
         """For each episode, whether it was cut off before the horizon."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import Notice
+from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
 
@@ -58,6 +59,8 @@ class Target:
     notices: tuple[Notice, ...] = ()
     sees_more: bool = False
     """Whether `column` differs between rows of one step and cell."""
+    on_policy: bool = False
+    """Whether its probability is the propensity in every row."""
 
     def on(self, shard: Shard | None) -> Probabilities:
         """Without a shard, only a table is known."""
@@ -69,7 +72,7 @@ class Target:
         )
 
 
-LOGGING_POLICY = Target("logging policy")
+LOGGING_POLICY = Target("logging policy", on_policy=True)
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,17 @@ class Dataset:
     horizon: int | None
     """As requested. It may exceed the longest episode, or for a pooling method fall short."""
     reward_names: tuple[str, ...]
+    """The keys of the columns that are summed: each metric's own, then the denominators."""
     targets: tuple[Target, ...]
     labels: Mapping[str, pl.Series] = field(default_factory=dict)
     """For each coded shard column, the label of each code."""
     notices: tuple[Notice, ...] = ()
-    """Warnings about the log that hold for every target."""
+    """Warnings about the log that hold for the logging policy too."""
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    segments: tuple[str, ...] = ()
+    cluster: str | None = None
+    """What messages call its column, as is the next."""
+    weight: str | None = None
     logger_remembers: bool = False
     """Whether the propensities vary with the step before."""
 

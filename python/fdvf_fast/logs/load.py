@@ -9,21 +9,23 @@ from typing import TypeAlias
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.build import CELL, COUNTED
+from fdvf_fast.logs.build import CELL, COUNTED, SEGMENT
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.episodes import refuse_respelled
 from fdvf_fast.logs.ingest import ingest
-from fdvf_fast.logs.logs import Logs, named_columns
-from fdvf_fast.logs.plan import Plan, RewardsLike, make_plan
+from fdvf_fast.logs.logs import ColumnLike, Logs, check_column, named_columns
+from fdvf_fast.logs.metrics import RewardsLike, named_metrics, summed_columns
+from fdvf_fast.logs.plan import Plan, make_plan
+from fdvf_fast.logs.policy_arrays import refuse_rows_of_the_log
+from fdvf_fast.logs.policy_tables import MAX_ENTRIES
 from fdvf_fast.logs.reading import Summary, apply_codes
 from fdvf_fast.logs.scan import scan_log
+from fdvf_fast.logs.segments import segment_names, split_segments
 from fdvf_fast.logs.steps import check_origins, date_format_of
 from fdvf_fast.logs.targets import CodedLog, apply_policies
 from fdvf_fast.logs.vocabulary import in_order, make_cells, sorted_labels
-from fdvf_fast.policies.arrays import refuse_rows_of_the_log
 from fdvf_fast.policies.policy import Counts, Policy, PolicyLike, as_policy
 from fdvf_fast.policies.rules import Rule
-from fdvf_fast.policies.tables import MAX_ENTRIES
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import Expected
 from fdvf_fast.sources.opening import SourceLike, open_source
@@ -42,6 +44,7 @@ def load(
     behavior: BehaviorLike | None = None,
     horizon: int | None = None,
     rewards: RewardsLike | None = None,
+    by: ColumnLike | None = None,
     numbers: Mapping[str, pl.Expr] = {},
     labels: Mapping[str, pl.Expr | str] = {},
     executor: Executor | None = None,
@@ -57,6 +60,9 @@ def load(
         raise InputError("The targets must be a dict from names to policies.")
     policies = {name: as_policy(policy) for name, policy in targets.items()}
     logging = behavior if behavior is None or isinstance(behavior, Counts) else as_policy(behavior)
+    metrics = named_metrics(logs, rewards)
+    if by is not None:
+        check_column("by", by)
     report = _rising(progress)
     with ExitStack() as files, ExitStack() as stack, ExitStack() as reading:
         # Whatever else polars makes of unusual types is bad input too.
@@ -73,7 +79,8 @@ def load(
                 policies,
                 logging,
                 horizon=horizon,
-                rewards=rewards,
+                rewards=summed_columns(metrics),
+                by=by,
                 numbers=numbers,
                 labels=labels,
                 by_step=by_step,
@@ -93,6 +100,10 @@ def load(
             if _rules_fit_tables([*policies.values(), logging], plan, summary, final[CELL].height):
                 break
         store.prepare(apply_codes, {key: (rows, in_order(rows)) for key, rows in final.items()})
+        segments: tuple[str, ...] = ()
+        if plan.segment is not None:
+            segments = segment_names(final[SEGMENT].to_series(), plan.segment)
+            store.prepare(split_segments)
         cells = make_cells(final[CELL], plan.action.name)
         titled = {f"Policy {name!r}": policy for name, policy in policies.items()}
         for title, policy in (*titled.items(), ("The behavior policy", logging)):
@@ -109,9 +120,15 @@ def load(
             censored=summary.censored,
             horizon=plan.horizon,
             reward_names=tuple(plan.rewards),
-            targets=checked,
+            metrics=metrics,
+            segments=segments,
+            cluster=plan.cluster.title if plan.cluster else None,
+            weight=plan.weight.title if plan.weight else None,
+            targets=tuple(
+                replace(target, notices=(*findings, *target.notices)) for target in checked
+            ),
             labels={key: final[key].to_series().alias(key) for key in labels},
-            notices=(*notices, *findings),
+            notices=tuple(notices),
             logger_remembers=any(notice.code == "propensity_history" for notice in findings),
         )
 

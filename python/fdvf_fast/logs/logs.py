@@ -13,6 +13,8 @@ from fdvf_fast.sources.opening import SourceLike, check_source
 
 ColumnLike: TypeAlias = str | pl.Expr
 
+LONGEST_MEMORY = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Logs:
@@ -33,6 +35,8 @@ class Logs:
             for all rows. It is not read when `behavior=` is given.
         available: False where there was no choice: every policy takes the logged action.
         truncated: True on the last row of an episode that would have gone on.
+        cluster: The independent unit, such as the user, where several episodes share one.
+        sample_weight: An episode's survey or subsampling weight, of any scale.
         memory: How many earlier steps the policies remember. Each observation column and the
             action column `x` add `x_lag1` to `x_lag{memory}` to the observation; these are null
             before the start of the episode.
@@ -49,12 +53,14 @@ class Logs:
     propensity: ColumnLike | float = "propensity"
     available: ColumnLike | None = None
     truncated: ColumnLike | None = None
+    cluster: ColumnLike | None = None
+    sample_weight: ColumnLike | None = None
     memory: int = 0
     read_options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_source(self.source, self.read_options)
-        for part in ("episode", "step", "available", "truncated"):
+        for part in ("episode", "step", "available", "truncated", "cluster", "sample_weight"):
             if getattr(self, part) is not None:
                 check_column(part, getattr(self, part), several=part == "episode")
         for part in ("observation", "action", "reward"):
@@ -65,11 +71,18 @@ class Logs:
             raise InputError(f"propensity={self.propensity!r} is outside (0, 1].")
         if not is_count(self.memory, least=0):
             raise InputError(f"memory={self.memory!r} is not a whole number of steps, 0 or more.")
+        if self.memory > LONGEST_MEMORY:
+            raise InputError(
+                f"memory= takes up to {LONGEST_MEMORY} steps, not {self.memory}. Give the "
+                "observation a summary of the past instead, such as "
+                "pl.col(name).shift().cum_sum()."
+            )
 
 
 def named_columns(logs: Logs, *, with_propensity: bool) -> set[str]:
     """The columns that its parts read."""
     parts = [logs.observation, logs.action, logs.reward, logs.available, logs.truncated]
+    parts += [logs.cluster, logs.sample_weight]
     parts += [logs.episode, logs.step] * (logs.episode is not None)
     if with_propensity and isinstance(logs.propensity, str | pl.Expr):
         parts.append(logs.propensity)

@@ -2,20 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, check_column, is_count
+from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, is_count
 from fdvf_fast.logs.times import DateFormat
 from fdvf_fast.policies.policy import Counts, Policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.source import Source, Uses
-
-RewardsLike: TypeAlias = Sequence[str] | Mapping[str, ColumnLike]
 
 SHARD_EPISODES = 1 << 16
 SHARD_ROWS = 1 << 21
@@ -38,6 +35,9 @@ class Plan:
     """None if it is filled in once the vocabulary is known."""
     available: Column | None
     truncated: Column | None
+    cluster: Column | None
+    weight: Column | None
+    segment: Column | None
     numbers: Mapping[str, Column]
     labels: Mapping[str, Column]
     rules: Mapping[str, Rule]
@@ -73,6 +73,9 @@ class Plan:
             "propensity": [self.propensity],
             "available": [self.available],
             "truncated": [self.truncated],
+            "cluster": [self.cluster],
+            "sample_weight": [self.weight],
+            "by": [self.segment],
             "": [*self.numbers.values(), *self.labels.values(), *(self.counted or ())],
         }
         rules = [rule for rule in (self.propensity, *self.rules.values()) if isinstance(rule, Rule)]
@@ -114,7 +117,8 @@ def make_plan(
     behavior: Policy | Counts | None,
     *,
     horizon: int | None,
-    rewards: RewardsLike | None,
+    rewards: Mapping[str, Column],
+    by: ColumnLike | None,
     numbers: Mapping[str, pl.Expr],
     labels: Mapping[str, ColumnLike],
     by_step: bool,
@@ -166,10 +170,13 @@ def make_plan(
         observation=observation,
         action=action,
         memory=int(logs.memory),
-        rewards=_rewards(logs, rewards),
+        rewards=rewards,
         propensity=propensity,
-        available=None if logs.available is None else Column.of(logs.available),
-        truncated=None if logs.truncated is None else Column.of(logs.truncated),
+        available=_optional(logs.available),
+        truncated=_optional(logs.truncated),
+        cluster=_optional(logs.cluster),
+        weight=_optional(logs.sample_weight),
+        segment=_optional(by),
         numbers={key: Column.of(column) for key, column in numbers.items()},
         labels={key: Column.of(column) for key, column in labels.items()},
         rules={target_column(name): rule for name, rule in rules.items() if rule},
@@ -181,6 +188,10 @@ def make_plan(
         shard_episodes=SHARD_EPISODES,
         shard_rows=SHARD_ROWS,
     )
+
+
+def _optional(column: ColumnLike | None) -> Column | None:
+    return None if column is None else Column.of(column)
 
 
 def step_names(step: Column | None, added: frozenset[str]) -> set[str]:
@@ -212,19 +223,3 @@ def _expanded(columns: ColumnLike | Sequence[ColumnLike], source: Source) -> tup
         else:
             expanded.append(column)
     return tuple(map(Column.of, expanded))
-
-
-def _rewards(logs: Logs, rewards: RewardsLike | None) -> dict[str, Column]:
-    if rewards is None:
-        column = Column.of(logs.reward)
-        name = logs.reward if isinstance(logs.reward, str) else column.name
-        return {name if isinstance(column.source, str) else "reward": column}
-    if isinstance(rewards, Mapping):
-        check_column("rewards", list(rewards.values()), several=True)
-        return {str(name): Column.of(column) for name, column in rewards.items()}
-    check_column("rewards", rewards, several=True)
-    given = as_list(rewards)
-    names = [own if isinstance(own, str) else Column.of(own).name for own in given]
-    if len(set(names)) < len(names):
-        raise InputError("rewards= names a metric twice. Use a dict to give each its own name.")
-    return dict(zip(names, map(Column.of, given), strict=True))

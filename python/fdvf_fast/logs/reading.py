@@ -11,7 +11,7 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Codes, Integers
-from fdvf_fast.logs.build import CELL, build
+from fdvf_fast.logs.build import CELL, SEGMENT, build
 from fdvf_fast.logs.episodes import (
     Block,
     Hashes,
@@ -22,6 +22,7 @@ from fdvf_fast.logs.episodes import (
 )
 from fdvf_fast.logs.plan import Plan
 from fdvf_fast.logs.regroup import Buckets, bucket_count, buckets_of, sorted_blocks
+from fdvf_fast.logs.segments import refuse_many
 from fdvf_fast.logs.steps import Origins
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.sources.source import Frame, count_rows, runs
@@ -141,6 +142,8 @@ def read_share(store: LocalStore, share: Share) -> Summary:
                 _NUMBERS + key: store.registries.setdefault(key, Registry()).add(labels)
                 for key, labels in placed.labels.items()
             }
+            if share.plan.segment is not None:
+                refuse_many(store.registries[SEGMENT].labels.height, share.plan.segment)
             shard = placed.part.shard
             placed.part.replace(replace(shard, columns={**shard.columns, **numbers}))
             del shard
@@ -220,7 +223,7 @@ def _recoded(shard: Shard, tables: Mapping[str, Codes], cells: int) -> Shard:
     columns = {**shard.columns, CELL: shard.cell}
     finals = {key: table[columns.pop(_NUMBERS + key)] for key, table in tables.items()}
     for key, final in finals.items():
-        out = np.empty(len(shard.cell), final.dtype)
+        out = np.empty(len(columns[key]), final.dtype)
         _native.data.recode(columns[key], final, out)
         columns[key] = out
     recoded = replace(shard, cell=columns.pop(CELL), columns=columns)

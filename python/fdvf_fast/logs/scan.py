@@ -15,7 +15,7 @@ from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 Readers = Mapping[str, Sequence[tuple[str, Column]]]
 """For each column of the log, what reads it, and as which part."""
 
-_NUMBERS = ("reward", "propensity", "probability")
+_NUMBERS = ("reward", "propensity", "sample_weight", "probability")
 _REMEDIES = {
     "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
     "step": "Name the right one with step=, or set step=None to use the order of the rows.",
@@ -70,7 +70,9 @@ def _readers(source: Source, plan: Plan) -> Readers:
 
 def _uses(readers: Readers) -> Uses:
     def is_label(part: str, column: Column) -> bool:
-        return part == "episode" or (part in ("observation", "action") and column.is_stored)
+        return part == "episode" or (
+            part in ("observation", "action", "cluster", "by") and column.is_stored
+        )
 
     def is_number(part: str, column: Column) -> bool:
         """An expression that takes the text apart itself must get it as it is written."""
@@ -83,7 +85,7 @@ def _uses(readers: Readers) -> Uses:
     unparsed = {
         name
         for name, own in readers.items()
-        if all(part in _NUMBERS[:2] and isinstance(column.source, str) for part, column in own)
+        if all(part in _NUMBERS[:3] and isinstance(column.source, str) for part, column in own)
     }
     return Uses(labels, numbers - labels, unparsed)
 

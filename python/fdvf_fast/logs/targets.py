@@ -7,26 +7,27 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Flags, Integers
+from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError, Notice
 from fdvf_fast.logs.behavior import apply_frequencies, apply_table, count_actions, drop_counted
 from fdvf_fast.logs.build import COUNTED
 from fdvf_fast.logs.checks.frequencies import check_frequencies
 from fdvf_fast.logs.checks.history import check_counts, check_propensity_history
 from fdvf_fast.logs.checks.overlap import Overlap
-from fdvf_fast.logs.checks.sample import Tally, draw_sample
+from fdvf_fast.logs.checks.sample import Sample, Tally, draw_sample
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.logs.episodes import find_episode
 from fdvf_fast.logs.plan import Plan, target_column
+from fdvf_fast.logs.policy_tables import Distributions, make_table
 from fdvf_fast.logs.vocabulary import Cells
 from fdvf_fast.policies.policy import Counts, Policy
-from fdvf_fast.policies.tables import Distributions, make_table
 from fdvf_fast.sources.faults import listed
 from fdvf_fast.sources.source import Frame
 from fdvf_fast.store.cluster import ClusterStore
 from fdvf_fast.store.local import LocalStore
-from fdvf_fast.store.lookup import first_marked
+from fdvf_fast.store.lookup import at_rows, first_marked
 from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Store
 
 _BEHAVIOR = "The behavior policy"
 
@@ -63,7 +64,9 @@ def apply_policies(
         notices = check_counts(sample, frequencies, cells, listed(counted))
         store.prepare(drop_counted)
     if not len(sample.step):
-        return tuple(target for target, _ in targets), notices
+        return tuple(
+            replace(target, on_policy=_is_logger(store, sample, target)) for target, _ in targets
+        ), notices
     tally = Tally(sample, cells)
     mismatches = []
     if frequencies is None:
@@ -81,7 +84,11 @@ def apply_policies(
         mismatched=bool(mismatches),
     )
     checked = (
-        replace(target, notices=(*target.notices, *overlap.check(target, distributions)))
+        replace(
+            target,
+            notices=(*target.notices, *overlap.check(target, distributions)),
+            on_policy=_is_logger(store, sample, target),
+        )
         for target, distributions in targets
     )
     return tuple(checked), notices
@@ -102,6 +109,28 @@ def _target(log: CodedLog, name: str, policy: Policy) -> tuple[Target, Distribut
         return Target(name, column=column, notices=(notice,), sees_more=sees_more), None
     table, distributions = _checked_table(log, policy, title)
     return Target(name, table), distributions
+
+
+def _is_logger(store: Store, sample: Sample, target: Target) -> bool:
+    table = target.table
+    chance = (
+        sample.columns[str(target.column)]
+        if table is None
+        else table[np.minimum(sample.step, len(table) - 1), sample.cell]
+    )
+    return _equal(chance, sample.propensity) and all(store.map(_equals_propensity, target))
+
+
+def _equals_propensity(shard: Shard, target: Target) -> bool:
+    chance = (
+        shard.columns[str(target.column)] if target.table is None else at_rows(target.table, shard)
+    )
+    return _equal(chance, shard.propensity())
+
+
+def _equal(chance: Floats, propensity: Floats) -> bool:
+    """But for rounding to six decimals."""
+    return bool(np.all(np.abs(chance - propensity) <= np.minimum(1e-6, 1e-3 * propensity)))
 
 
 def _varies_in_cells(shard: Shard, column: str, cells: int) -> bool:

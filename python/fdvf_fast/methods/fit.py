@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.diagnostics.findings import Finding
 from fdvf_fast.engine.spread import Influence, Spread
 from fdvf_fast.engine.steps import Lane, Test
-from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.study import Scope, Study
 from fdvf_fast.engine.tasks import Task
 
 
@@ -33,6 +34,34 @@ class Fit:
     needs_memoryless_logging: bool = True
     needs_memoryless_target: bool = True
     """Whether the target must choose from the observation alone."""
+    relative: float = 0.0
+    """The share of its value that is in `bias`."""
+    label: str = ""
+    """What results call it, if not by the method's name."""
+    exact: bool = False
+    """Whether it is the difference of two policies that act alike."""
+
+    def noise(self, spread: Spread) -> float:
+        return np.nan if self.mix is None else spread.stderr(self.mix)
+
+    def stderr(self, spread: Spread) -> float:
+        return float(np.hypot(self.noise(spread), self.bias))
+
+    def scaled(self, factor: float) -> "Fit":
+        mix = None if self.mix is None else factor * self.mix
+        return replace(self, value=factor * self.value, mix=mix, bias=abs(factor) * self.bias)
+
+    def minus(self, other: "Fit") -> "Fit":
+        return replace(
+            self,
+            value=self.value - other.value,
+            mix=None if self.mix is None or other.mix is None else self.mix - other.mix,
+            findings=[*self.findings, *other.findings],
+            bias=float(np.hypot(self.bias, other.bias)),
+            needs_memoryless_logging=self.needs_memoryless_logging
+            or other.needs_memoryless_logging,
+            needs_memoryless_target=self.needs_memoryless_target or other.needs_memoryless_target,
+        )
 
     @property
     def pooled(self) -> bool:
@@ -48,6 +77,10 @@ class Draft:
     """One for each target. A method whose question is not the logged mean return adds the logging
     policy's own, if it was asked for."""
     has_logging: bool = False
+    contrast: Callable[[Spread, int, int], Fit] | None = None
+    """One fit less a later one, for a method that can do better than to subtract them."""
+    scope: Scope | None = None
+    """That of its influences, if not its study's."""
 
     @staticmethod
     def joined(drafts: Sequence["Draft"]) -> "Draft":

@@ -1,7 +1,7 @@
 """The importance-sampling family: `is`, `pdis`, `dr`, and their self-normalised forms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -15,7 +15,7 @@ from fdvf_fast.engine.steps import solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.engine.weights import Model, Terms, WeightSums, weight_sums, weighted_terms
-from fdvf_fast.logs.dataset import Target
+from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Draft, Fit, Method
 
 # Past this mean log-weight, the fourth moments behind a standard error overflow.
@@ -78,6 +78,19 @@ class Importance(Method):
         return Draft(
             [influence], lambda spread: [fit(spread, lane) for lane in range(len(targets))]
         )
+
+
+def logged_mean(study: Study) -> Task[Draft]:
+    def plan() -> Task[Draft]:
+        draft = yield from Importance("pdis", normalised=True).draft(study, [LOGGING_POLICY])
+        return replace(draft, finish=lambda spread: [_as_logged(*draft.finish(spread))])
+
+    return study.shared("logged mean", plan)
+
+
+def _as_logged(fit: Fit) -> Fit:
+    """With no findings on weights, since it has none."""
+    return replace(fit, findings=(), label="logged mean")
 
 
 def _log_discounts(study: Study) -> Floats:

@@ -11,8 +11,8 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.plan import make_plan
+from fdvf_fast.logs.policy_frames import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.model.labels import model_codes
-from fdvf_fast.policies.frame import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.policies.policy import Policy, as_policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained

@@ -44,6 +44,8 @@ class Intervals:
     rows: Sequence[Row]
     reference: float = math.nan
     """Where to draw a vertical line."""
+    limit: float = math.nan
+    """Where to draw a dashed one."""
 
     @property
     def size(self) -> tuple[float, float]:
@@ -70,6 +72,8 @@ class Intervals:
             text.set(transform=ax.get_yaxis_transform(), in_layout=False)
         if left <= self.reference <= right:
             ax.axvline(self.reference, color=GREY, lw=1, zorder=1)
+        if left <= self.limit <= right:
+            ax.axvline(self.limit, color=RED, lw=1, ls="--", zorder=1)
         ax.set(xlim=(left, right), ylim=(len(self.rows) - 0.6, -0.7), yticks=[])
         ax.xaxis.set_major_locator(MaxNLocator(6, steps=_ROUND_STEPS))
         ax.ticklabel_format(axis="x", useOffset=False)
@@ -83,7 +87,10 @@ class Intervals:
 
         everything = drawable(self.rows)
         kept = drawable([row for row in self.rows if row.trusted]) or everything
-        kept = [*kept, *[self.reference] * (abs(self.reference) < LARGEST_DRAWN)] or [0.0]
+        kept = [
+            *kept,
+            *(line for line in (self.reference, self.limit) if abs(line) < LARGEST_DRAWN),
+        ] or [0.0]
         least, most = min(kept), max(kept)
         reach = FARTHEST_SPANS * (most - least) or math.inf
         kept += [point for point in everything if least - reach <= point <= most + reach]

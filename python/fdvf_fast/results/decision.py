@@ -5,30 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from fdvf_fast.results.estimate import Estimate
+from fdvf_fast.errors import Notice
+from fdvf_fast.results.record import Record
 
-Verdict: TypeAlias = Literal["better", "worse", "no clear difference", "no verdict"]
+Verdict: TypeAlias = Literal[
+    "better", "within margin", "worse", "no clear difference", "no verdict"
+]
 
-# A policy compared with itself differs by rounding, with a standard error that is smaller still.
+# Policies that act alike can differ by rounding, with a standard error that is smaller still.
 ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Difference:
-    """One estimate less another, from the same episodes and by the same method."""
+    """One policy's value less another's, from the same episodes and by the same method."""
 
-    estimate: Estimate
-    baseline: Estimate
+    estimate: Record
+    baseline: Record
+    value: float
     stderr: float
     interval: tuple[float, float]
-
-    @property
-    def value(self) -> float:
-        return self.estimate.value - self.baseline.value
+    warnings: tuple[Notice, ...]
 
     @property
     def reliable(self) -> bool:
-        return self.estimate.reliable and self.baseline.reliable
+        return not any(notice.unreliable for notice in self.warnings)
 
     @property
     def usable(self) -> bool:
@@ -36,7 +37,8 @@ class Difference:
 
     @property
     def rounding(self) -> float:
-        return ROUNDING * max(abs(self.estimate.value), abs(self.baseline.value))
+        size = abs(self.baseline.value)
+        return ROUNDING * size if math.isfinite(size) else 0.0
 
     def excludes(self, other: "Difference") -> bool:
         (lower, upper), (other_lower, other_upper) = self.interval, other.interval
@@ -49,6 +51,13 @@ class Decision:
 
     difference: Difference
     others: Sequence[Difference]
+    sign: int
+    """1 if more is better, and −1 if less is."""
+    margin: float | None
+
+    @property
+    def estimate(self) -> Record:
+        return self.difference.estimate
 
     @property
     def dissent(self) -> list[str]:
@@ -59,21 +68,29 @@ class Decision:
     @property
     def verdict(self) -> Verdict:
         difference = self.difference
-        if not difference.usable or self.dissent:
+        if self.obstacle:
             return "no verdict"
-        if difference.interval[0] > difference.rounding:
+        worst, best = sorted(self.sign * end for end in difference.interval)
+        if worst > difference.rounding:
             return "better"
-        return "worse" if difference.interval[1] < -difference.rounding else "no clear difference"
+        if self.margin is not None and worst > -self.margin:
+            return "within margin"
+        return "worse" if best < -difference.rounding else "no clear difference"
+
+    @property
+    def passes(self) -> bool:
+        """Whether its guard-rail holds, if it has one."""
+        return self.margin is None or self.verdict in ("better", "within margin")
 
     @property
     def obstacle(self) -> str:
         """Why there is no verdict; empty if there is one."""
-        if not self.difference.estimate.reliable:
-            return "the estimate is unreliable"
-        if not self.difference.baseline.reliable:
-            return "the baseline's estimate is unreliable"
-        if not self.difference.usable:
+        difference = self.difference
+        if not difference.reliable:
+            of_baseline = difference.estimate.reliable and not difference.baseline.reliable
+            return "the " + "baseline's " * of_baseline + "estimate is unreliable"
+        if not difference.usable:
             return "the method gives no interval"
         if self.dissent:
-            return f"{self.difference.estimate.method} is contradicted by {', '.join(self.dissent)}"
+            return f"{difference.estimate.method} is contradicted by {', '.join(self.dissent)}"
         return ""

@@ -1,18 +1,21 @@
 """The HTML report: the decision, how far to trust it, and then the evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
-from fdvf_fast.results import plots, summary
+from fdvf_fast.errors import Notice
+from fdvf_fast.results import plots, text
 from fdvf_fast.results.decision import Decision
-from fdvf_fast.results.estimate import Estimate
+from fdvf_fast.results.diagnostics import ladder_table
 from fdvf_fast.results.images import inline_figure
-from fdvf_fast.results.markup import Content, Html, joined, tag
+from fdvf_fast.results.markup import Content, Html, tag
+from fdvf_fast.results.overview import Name, Overview, Sentence
+from fdvf_fast.results.record import Record
 from fdvf_fast.wording import counted, number, percent, span
 
 MOST_CHARTED = 12
-"""Estimates past this many get their tables only, to keep the page light."""
-MOST_HEADLINE_NAMES = 3
+"""Policies past this many get their tables only, to keep the page light."""
+MOST_OPEN_WARNINGS = 4
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -24,122 +27,140 @@ _CAPTIONS = {
     "weights": "The larger the weights, the more the estimate rests on a few episodes.",
     "coverage": "How much the log has to say at each step.",
 }
-_ASSUMPTIONS = (
-    "The propensities are the probabilities with which the logged actions were really chosen.",
-    "Episodes are independent of one another, and the future will resemble the logged period.",
-    "Each interval is for one comparison: among many, some will miss by chance.",
-    "More reward counts as better. For a cost, read the verdicts the other way round.",
-)
+_MARKS = {
+    "better": "▲",
+    "within margin": "✓",
+    "worse": "▼",
+    "no clear difference": "",
+    "no verdict": "?",
+}
 
 
-def page(estimates: Sequence[Estimate], decisions: Sequence[Decision], title: str) -> str:
-    rewards = list(dict.fromkeys(estimate.reward for estimate in estimates))
+def page(title: str, sections: Content) -> str:
     style = Html(files(__package__).joinpath("report.css").read_text("utf-8"))
-    body = tag(
-        "main",
-        tag("p.title", title),
-        [_verdicts(_on(decisions, reward), several=len(rewards) > 1) for reward in rewards],
-        _trust(estimates, decisions),
-        tag("h2", "The estimates"),
-        [_charts(estimates, decisions, reward) for reward in rewards],
-        summary.value_table(estimates).html(),
-        _diagnostics(decisions, several=len(rewards) > 1),
-        tag("footer", "Estimated from logs by fdvf_fast. No policy here was run."),
-    )
+    footer = tag("footer", "Estimated from logs by fdvf_fast. No policy here was run.")
     head = tag("head", _HEAD, tag("title", title), tag("style", style))
-    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+    body = tag("body", tag("main", tag("p.title", title), sections, footer))
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _on(decisions: Sequence[Decision], reward: str) -> list[Decision]:
-    return [decision for decision in decisions if decision.difference.estimate.reward == reward]
+def of_comparison(overview: Overview) -> Content:
+    estimates = [estimate for estimate in overview.estimates if estimate.segment is None]
+    return [
+        tag("h1", _sentence(overview.headline())),
+        tag("div.advice", (tag("p", _sentence(line)) for line in overview.advice())),
+        _verdicts(overview) if overview.decisions else "",
+        tag("p.quiet", f"A policy's value is {text.question(estimates)}. Log: {estimates[0].log}."),
+        trust(estimates[0], overview.warnings(), _doubts(overview)),
+        _segments(overview) if overview.decisions and overview.segments else "",
+        tag("h2", "The estimates"),
+        [_estimates(overview, reward) for reward in overview.rewards],
+        _diagnostics(overview.ranked),
+    ]
 
 
-def _name(label: str) -> Html:
-    return tag("bdi.name", label)
+def _sentence(parts: Sentence) -> Content:
+    return [tag("bdi.name", part) if isinstance(part, Name) else part for part in parts]
 
 
-def _verdicts(decisions: Sequence[Decision], several: bool) -> Html:
-    if not decisions:
-        return tag("h1", "There is no other policy to set against the baseline.")
-    first = decisions[0].difference.estimate
-    return tag(
-        "section.decision",
-        tag("h1", [_name(first.reward), ": "] * several, _headline(decisions)),
-        tag("p.context", f"A policy's value is {summary.question([first])}. Log: {first.log}."),
-        tag("div.cards", map(_card, decisions)),
+def _folded(title: Content, *content: Content, shown: bool = False) -> Html:
+    return tag("details", tag("summary", title), content, **({"open": ""} if shown else {}))
+
+
+def _grid(
+    overview: Overview, columns: Sequence[tuple[Content, str, Sequence[Decision]]], compact: bool
+) -> Html:
+    """A row per policy, best first. Each column has a heading, a plain name and its decisions."""
+    by_policy = [{d.estimate.policy: d for d in decisions} for *_, decisions in columns]
+    head = tag(
+        "tr", (tag("th", title, scope="col") for title in ("policy", *(c[0] for c in columns)))
     )
+    rows = (
+        tag(
+            "tr",
+            tag("td", tag("bdi.name", policy)),
+            (_cell(own[policy], c[1], compact) for own, c in zip(by_policy, columns, strict=True)),
+        )
+        for policy in (decision.estimate.policy for decision in overview.ranked)
+    )
+    return tag("table.grid" + ".compact" * compact, tag("thead", head), tag("tbody", rows))
 
 
-def _headline(decisions: Sequence[Decision]) -> Content:
-    baseline = _name(summary.baseline_name(decisions[0].difference.baseline))
-    verdicts = [decision.verdict for decision in decisions]
-    better = [d.difference.estimate.policy for d in decisions if d.verdict == "better"]
-    only = _name(decisions[0].difference.estimate.policy) if len(decisions) == 1 else None
-    unjudged = verdicts.count("no verdict")
-    if unjudged == len(decisions):
-        return [
-            "This log gives no verdict on whether ",
-            only or "any policy",
-            " beats ",
-            baseline,
-            ".",
-        ]
-    rest = f" There is no verdict on {unjudged} of the {len(decisions)}." * bool(unjudged)
-    if len(better) > MOST_HEADLINE_NAMES:
-        return [f"{len(better)} of {len(decisions)} policies are better than ", baseline, ".", rest]
-    if better:
-        names = [
-            [", " if 0 < i < len(better) - 1 else " and " * (i > 0), _name(name)]
-            for i, name in enumerate(better)
-        ]
-        return [names, " is" if len(better) == 1 else " are", " better than ", baseline, ".", rest]
-    if only:
-        relation = "worse than " if verdicts == ["worse"] else "not clearly different from "
-        return [only, " is ", relation, baseline, "."]
-    return ["No policy is shown to be better than ", baseline, ".", rest]
-
-
-def _card(decision: Decision) -> Html:
+def _cell(decision: Decision, column: str, compact: bool) -> Html:
     gap, verdict = decision.difference, decision.verdict
-    estimate, baseline = gap.estimate, gap.baseline
-    notices = dict.fromkeys([*estimate.warnings, *baseline.warnings])
-    head = tag("header", tag("h3", _name(estimate.policy)), tag("span.badge", verdict.capitalize()))
-    kind = "article.card." + verdict.replace(" ", "-")
-    if decision.obstacle:
-        # No figure stands here: its sign would be read as the verdict.
-        reasons = (tag("li", notice.message) for notice in notices if notice.unreliable)
+    kind = "td." + verdict.replace(" ", "-")
+    # No figure stands beside a `no verdict`: its sign would be read as one.
+    size = "" if decision.obstacle else number(gap.value, gap.stderr, signed=True)
+    detail = decision.obstacle or span(gap.interval, gap.stderr, signed=True)
+    if compact:
         return tag(
             kind,
-            head,
-            tag("p", f"Do not act on this one: {decision.obstacle}."),
-            tag("ul", reasons),
+            f"{size} {_MARKS[verdict]}".strip(),
+            data_title=column,
+            title=f"{verdict}: {detail}",
         )
-    interval = span(gap.interval, gap.stderr, signed=True)
-    worth = [number(each.value, each.stderr) for each in (estimate, baseline)]
-    cautions = [tag("li", notice.message) for notice in notices]
-    trust = "Reliable, with cautions:" if cautions else "Reliable: no check raised a doubt."
+    lines = tag("strong", size), " ", tag("span.badge", verdict), " ", tag("span.detail", detail)
+    return tag(kind, lines, data_title=column)
+
+
+def _verdicts(overview: Overview) -> Content:
+    def column(reward: str) -> tuple[Content, str, Sequence[Decision]]:
+        first, *_ = decisions = overview.on(reward)
+        notes = [f"per {first.estimate.per or 'episode'}", *["less is better"] * (first.sign < 0)]
+        notes += [] if first.margin is None else [f"margin {first.margin:g}"]
+        return [tag("bdi", reward), " ", tag("span.detail", ", ".join(notes))], reward, decisions
+
+    level = percent(overview.estimates[0].level)
+    scope = "hold for all policies at once" if overview.joint else "each hold for one comparison"
+    note = f"Each cell is the change from the baseline. A metric's {level} intervals {scope}."
+    return [_grid(overview, list(map(column, overview.rewards)), False), tag("p.quiet", note)]
+
+
+def _segments(overview: Overview) -> Html:
+    def grid(reward: str) -> Html:
+        columns = [
+            (tag("bdi", name), name, overview.on(reward, name)) for name in overview.segments
+        ]
+        return _folded(
+            tag("bdi.name", reward),
+            _grid(overview, columns, True),
+            shown=reward == overview.rewards[0],
+        )
+
+    sizes = {e.segment: e.log.episodes for e in overview.estimates if e.segment is not None}
+    key = ", ".join(f"{mark} {verdict}" for verdict, mark in _MARKS.items() if mark)
     return tag(
-        kind,
-        head,
-        tag("p", tag("strong.gain", number(gap.value, gap.stderr, signed=True)), " per episode"),
-        tag("p", f"{percent(estimate.level)} interval {interval}"),
-        tag("p.quiet", f"Value {worth[0]} against {worth[1]}, by {estimate.method}."),
-        tag("p.quiet", trust),
-        [tag("ul.quiet", cautions)] * bool(cautions),
+        "section",
+        tag("h2", "By segment"),
+        tag(
+            "p.quiet", f"{key}. Each segment is judged alone, so among many, some marks are chance."
+        ),
+        map(grid, overview.rewards),
+        tag(
+            "p.quiet",
+            "Episodes: ",
+            [
+                ["; " * bool(i), tag("bdi", name), f" {size:,}"]
+                for i, (name, size) in enumerate(sizes.items())
+            ],
+            ".",
+        ),
     )
 
 
-def _trust(estimates: Sequence[Estimate], decisions: Sequence[Decision]) -> Html:
-    doubted = sum(not estimate.reliable for estimate in estimates)
-    doubts = []
-    if doubted:
+def _doubts(overview: Overview) -> str:
+    unjudged, doubts = sum(bool(decision.obstacle) for decision in overview.decisions), []
+    if unjudged:
         doubts.append(
-            f"Unreliable: {doubted} of the {counted(len(estimates), 'estimate')}. "
-            "No verdict rests on an unreliable one. "
+            f"{unjudged} of the {counted(len(overview.decisions), 'comparison')} got no verdict."
         )
-    if any(decision.dissent for decision in decisions):
+    if any(decision.dissent for decision in overview.decisions):
         doubts.append("Some methods contradict each other, so at least one of them is wrong.")
-    warnings = (
+    return " ".join(doubts)
+
+
+def trust(first: Record, warnings: Iterable[tuple[Notice, str]], doubts: str) -> Html:
+    items = [
         tag(
             "li" + ".grave" * bool(notice.unreliable),
             tag("strong", "Unreliable: " if notice.unreliable else "Caution: "),
@@ -147,45 +168,54 @@ def _trust(estimates: Sequence[Estimate], decisions: Sequence[Decision]) -> Html
             tag("p", notice.message),
             tag("p.quiet", notice.remedy, " ", tag("code", notice.code)),
         )
-        for notice, scope in summary.gathered_warnings(estimates)
+        for notice, scope in warnings
+    ]
+    units = "Episodes" if first.log.clusters is None else "Clusters"
+    assumptions = (
+        "The propensities are the probabilities with which the logged actions were really chosen.",
+        f"{units} are independent of one another, and the future will resemble the logged period.",
+        "No policy was chosen or trained on the episodes that it is judged on.",
     )
+    shown, rest = items[:MOST_OPEN_WARNINGS], items[MOST_OPEN_WARNINGS:]
     return tag(
         "section",
-        tag("h2", "How far to trust it"),
-        tag("p", doubts or "No check found a reason to doubt any interval."),
-        tag("ul.warnings", warnings),
-        tag("p", "Checks can miss a fault, and these points are taken on trust:"),
-        tag("ul.quiet", (tag("li", assumption) for assumption in _ASSUMPTIONS)),
+        tag("h2", "What was taken on trust"),
+        tag("ul", (tag("li", assumption) for assumption in assumptions)),
+        tag("p", doubts or "Every verdict passed its checks, which can still miss a fault."),
+        tag("ul.warnings", shown),
+        [_folded(counted(len(rest), "more warning"), tag("ul.warnings", rest))] * bool(rest),
     )
 
 
-def _charts(estimates: Sequence[Estimate], decisions: Sequence[Decision], reward: str) -> Html:
-    figures = []
-    if decided := _on(decisions, reward):
+def _estimates(overview: Overview, reward: str) -> Html:
+    estimates = [e for e in overview.estimates if (e.reward, e.segment) == (reward, None)]
+    figures = [
+        inline_figure(plots.values(estimates), "The vertical line is the logging policy's value.")
+    ]
+    if decided := overview.on(reward):
         caption = "Both sides come from the same episodes, so the noise that they share cancels."
-        figures.append(inline_figure(plots.differences(decided), caption))
-    values = plots.values([estimate for estimate in estimates if estimate.reward == reward])
-    figures.append(inline_figure(values, "The vertical line is the logging policy's value."))
-    return tag("div.figures", figures)
+        figures.insert(0, inline_figure(plots.differences(decided), caption))
+    parts = tag("div.figures", figures), text.value_table(estimates).html()
+    return _folded(
+        tag("bdi.name", reward),
+        parts,
+        shown=reward == overview.rewards[0] and len(decided) <= MOST_CHARTED,
+    )
 
 
-def _diagnostics(decisions: Sequence[Decision], several: bool) -> Iterator[Html]:
+def _diagnostics(decisions: Sequence[Decision]) -> Iterator[Html]:
     if decisions:
-        yield tag("h2", "How each estimate was reached")
-    for position, decision in enumerate(decisions):
-        estimate = decision.difference.estimate
+        yield tag("h2", "How each value was reached")
+    for position, estimate in enumerate(decision.estimate for decision in decisions):
         diagnostics, charts = estimate.diagnostics, plots.estimate_charts(estimate)
         kinds = [kind for kind in _CAPTIONS if kind in charts and position < MOST_CHARTED]
-        name = [_name(estimate.policy), [" on ", _name(estimate.reward)] * several]
-        parts = [
-            tag(
-                "summary",
-                name,
+        yield _folded(
+            [
+                tag("bdi.name", estimate.policy),
                 f", by {estimate.method}",
                 " (unreliable)" * (not estimate.reliable),
-            ),
+            ],
             tag("p", diagnostics.details.get("choice", "")),
             tag("div.figures", (inline_figure(charts[kind], _CAPTIONS[kind]) for kind in kinds)),
-            summary.ladder_table(diagnostics).html() if "ladder" in charts else joined(""),
-        ]
-        yield tag("details", parts, **({} if position else {"open": ""}))
+            ladder_table(diagnostics).html() if "ladder" in charts else "",
+        )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import polars as pl
+
 from fdvf_fast.results.markup import Html, tag
 from fdvf_fast.wording import printable, width
 
@@ -17,8 +19,26 @@ class Column(NamedTuple):
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[Column]
-    doubtful: Sequence[bool]
+    doubtful: Sequence[bool] = ()
     """The rows that a page sets apart."""
+
+    @staticmethod
+    def of(frame: pl.DataFrame) -> "Table":
+        def column(own: pl.Series) -> Column:
+            form = (
+                "{}" if own.dtype == pl.String else "{:,}" if own.dtype.is_integer() else "{:.3g}"
+            )
+            cells = ["-" if value is None else form.format(value) for value in own]
+            return Column(own.name, cells, own.dtype.is_numeric())
+
+        return Table(list(map(column, frame)))
+
+    @property
+    def height(self) -> int:
+        return len(self.columns[0].cells)
+
+    def head(self, rows: int) -> "Table":
+        return Table([c._replace(cells=c.cells[:rows]) for c in self.columns], self.doubtful[:rows])
 
     def text(self) -> str:
         padded = []
@@ -39,6 +59,6 @@ class Table:
                 "tr" + ".doubtful" * doubtful,
                 (tag("td" + kind, c.cells[row], data_title=c.title) for c, kind in columns),
             )
-            for row, doubtful in enumerate(self.doubtful)
+            for row, doubtful in enumerate(self.doubtful or [False] * self.height)
         )
         return tag("table", tag("thead", head), tag("tbody", rows))

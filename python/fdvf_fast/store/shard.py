@@ -36,7 +36,7 @@ class Shard:
     cell_propensity: Floats | None = None
     """Per cell, where all its rows share one. That halves the shard, and spares a division."""
     weight: Floats | None = None
-    """Per episode, with a mean of 1 over the log."""
+    """Per episode."""
     cluster_hash: NDArray[np.uint64] | None = None
     segment: int = 0
     """The one that all its episodes are in."""
@@ -48,6 +48,11 @@ class Shard:
     @property
     def episodes(self) -> int:
         return int(self.starts[1])
+
+    @property
+    def unit_hash(self) -> NDArray[np.uint64]:
+        """Per episode: that of its independent unit, by which folds are drawn."""
+        return self.episode_hash if self.cluster_hash is None else self.cluster_hash
 
     def rows(self, step: int) -> slice:
         """The rows of `step`; empty past the longest episode."""

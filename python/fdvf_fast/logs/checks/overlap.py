@@ -18,8 +18,8 @@ from fdvf_fast.logs.checks.bounds import excess, shortfall, threshold, winnings
 from fdvf_fast.logs.checks.frequencies import mismatch
 from fdvf_fast.logs.checks.sample import Sample, Tally, propensity_floor
 from fdvf_fast.logs.dataset import Target
+from fdvf_fast.logs.policy_tables import Distributions
 from fdvf_fast.logs.vocabulary import Cells
-from fdvf_fast.policies.tables import Distributions
 from fdvf_fast.sources.labels import intern_arrays
 from fdvf_fast.store.lookup import at_rows, first_marked
 from fdvf_fast.store.shard import Shard

@@ -1,10 +1,12 @@
 //! The families of features, each from a Python object that names its `kind`.
 
 use fdvf_core::features::Features;
+use fdvf_core::features::advantages::Advantages;
 use fdvf_core::features::beliefs::Beliefs;
 use fdvf_core::features::returns::Returns;
 use fdvf_core::features::stored::Stored;
-use fdvf_core::features::symbols::{Links, Position, Recoding};
+use fdvf_core::features::symbols::{Links, Position, Recoding, Scores};
+use fdvf_core::features::traces::Traces;
 use fdvf_core::features::windows::{Numbered, Window};
 use fdvf_core::kernels::single::Transform;
 use fdvf_core::learn::chain::Chain;
@@ -47,6 +49,17 @@ impl<'py> Held<'py> {
                     scale: self.get(family, "scale")?,
                 })
             }
+            "scores" => Box::new(Scores {
+                symbols: self.recoding(family, "symbols")?,
+                table: self.get(family, "table")?.as_chunks().0,
+            }),
+            "traces" => Box::new(self.traces(family)?),
+            "advantages" => Box::new(Advantages {
+                traces: self.traces(&family.getattr("traces")?)?,
+                maps: self.get(family, "maps")?,
+                smoother: self.get(family, "smoother")?.as_chunks().0,
+                windows: field(family, "windows")?,
+            }),
             "beliefs" => Box::new(self.beliefs(family)?),
             kind => {
                 return Err(PyValueError::new_err(format!(
@@ -101,6 +114,15 @@ impl<'py> Held<'py> {
             move_of_token: self.get(chain, "move_of_token")?,
             forward: self.get(chain, "forward")?,
             backward: self.get(chain, "backward")?,
+        })
+    }
+
+    fn traces(&self, traces: &Object<'py>) -> PyResult<Traces<'_>> {
+        Ok(Traces {
+            seen: self.family(&traces.getattr("seen")?)?,
+            centre: self.get(traces, "centre")?,
+            scale: field(traces, "scale")?,
+            decays: field(traces, "decays")?,
         })
     }
 

@@ -26,6 +26,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         passes::importance_influence,
         passes::step_influence,
         passes::pooled_influence,
+        passes::gain_influence,
         passes::rows,
         passes::features,
         passes::window_hashes,
@@ -34,6 +35,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         solves::solve_steps,
         solves::solve_pooled,
         solves::read_sums,
+        solves::sum_backward,
         solves::fewest_combinations,
     );
     module.add_class::<solves::Whitener>()

@@ -1,7 +1,7 @@
 //! What runs on a shard. Sums are added to `out`.
 
 use fdvf_core::features::Column;
-use fdvf_core::influence::{pooled, steps};
+use fdvf_core::influence::{gains, pooled, steps};
 use fdvf_core::moments::importance::{self, Influence, Model, Output, SUMS, Terms};
 use fdvf_core::moments::streamed::{Round, TASKS};
 use fdvf_core::moments::{accumulate, tally as tallies};
@@ -291,6 +291,40 @@ pub fn pooled_influence<'py>(
             &design,
             (pool, totals),
             &fits,
+            &mut out,
+        )
+    })?;
+    array(view.py(), out, &shape)
+}
+
+#[pyfunction]
+pub fn gain_influence<'py>(
+    view: Object<'py>,
+    members: (usize, usize),
+    advantages: Object<'py>,
+    targets: Vec<Object<'py>>,
+    request: Object<'py>,
+) -> PyResult<Floats<'py>> {
+    let held = Held::default();
+    let (episodes, advantages, targets) = (
+        held.episodes(&view)?,
+        held.family(&advantages)?,
+        held.targets(&targets)?,
+    );
+    let request = gains::Request {
+        advantages: &*advantages,
+        worth: held.get(&request, "worth")?,
+        fading: field(&request, "fading")?,
+        trend: held.get(&request, "trend")?.as_chunks().0,
+    };
+    let shape = [gains::COLUMNS * targets.len() + 1, members.1 - members.0];
+    let mut out = vec![0.0; shape.iter().product()];
+    run_kernel(view.py(), || {
+        gains::influence(
+            &episodes,
+            members.0..members.1,
+            &targets,
+            &request,
             &mut out,
         )
     })?;

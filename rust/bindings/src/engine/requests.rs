@@ -38,7 +38,7 @@ impl<'py> Held<'py> {
             propensity,
             censored: self.maybe(&shard, "censored")?,
             weight: self.maybe(&shard, "weight")?,
-            hash: self.get(&shard, "episode_hash")?,
+            hash: self.get(&shard, "unit_hash")?,
         };
         Ok(Episodes::new(arrays, self.horizon(&scope)?))
     }

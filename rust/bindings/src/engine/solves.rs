@@ -313,6 +313,20 @@ pub fn read_sums<'py>(
 }
 
 #[pyfunction]
+pub fn sum_backward<'py>(
+    py: Python<'py>,
+    terms: Object<'py>,
+    factors: Vec<f64>,
+    map: Object<'py>,
+) -> PyResult<Floats<'py>> {
+    let (terms, map) = (matrix(&terms)?, matrix(&map)?);
+    from_matrix(
+        py,
+        run_kernel(py, || fdvf_core::solve::sum_backward(terms, &factors, &map))?,
+    )
+}
+
+#[pyfunction]
 pub fn fewest_combinations<'py>(py: Python<'py>, weights: Object<'py>) -> PyResult<Floats<'py>> {
     let weights = matrix(&weights)?;
     from_matrix(

@@ -1,10 +1,12 @@
 //! Features of the history and the future. They are made a tile at a time, and never stored.
 
+pub mod advantages;
 pub mod beliefs;
 pub mod design;
 pub mod returns;
 pub mod stored;
 pub mod symbols;
+pub mod traces;
 pub mod windows;
 
 use crate::data::tile::Tile;
@@ -14,6 +16,8 @@ use crate::data::tile::Tile;
 pub struct Column {
     pub codes: Vec<u32>,
     pub numbers: Vec<f32>,
+    /// For the family's own use, kept from tile to tile.
+    pub room: Vec<f32>,
 }
 
 impl Column {

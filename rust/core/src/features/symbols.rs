@@ -51,6 +51,24 @@ impl Features for Recoding<'_> {
     }
 }
 
+/// Four numbers for each symbol.
+pub struct Scores<'a> {
+    pub symbols: Recoding<'a>,
+    pub table: &'a [[f32; 4]],
+}
+
+impl Features for Scores<'_> {
+    fn fill(&self, tile: &Tile, out: &mut [Column]) {
+        let out = out[0].numbers_for(tile, 4).as_chunks_mut().0;
+        for step in tile.window() {
+            self.symbols
+                .each(tile, step, &mut out[tile.room(step)], |row, symbol| {
+                    *row = self.table[symbol as usize]
+                });
+        }
+    }
+}
+
 /// A row's action together with the next observation: `leaving` of the row, plus `arriving` of the
 /// next row if there is one.
 pub struct Links<'a> {

@@ -1,5 +1,6 @@
 //! Each episode's influence on an estimate, and on the tests of it. Outputs are [columns, episodes].
 
+pub mod gains;
 pub mod pooled;
 pub mod steps;
 

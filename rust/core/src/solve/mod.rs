@@ -145,3 +145,17 @@ fn squares(matrix: &Matrix) -> Vec<f64> {
         .map(|j| (0..matrix.rows).map(|i| matrix[i][j].powi(2)).sum())
         .collect()
 }
+
+/// Row h becomes termsₕ + factorₕ·(row h + 1)·map.
+pub fn sum_backward(mut terms: Matrix, factors: &[f64], map: &Matrix) -> Matrix {
+    for step in (1..terms.rows).rev() {
+        for (row, later) in terms[step].to_vec().into_iter().enumerate() {
+            crate::kernels::product::add_scaled(
+                &mut terms[step - 1],
+                factors[step - 1] * later,
+                &map[row],
+            );
+        }
+    }
+    terms
+}

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan, step_names
+from fdvf_fast.logs.policy_arrays import indices_below
+from fdvf_fast.logs.policy_frames import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.logs.vocabulary import Cells
-from fdvf_fast.policies.arrays import indices_below
-from fdvf_fast.policies.frame import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import EPISODE

@@ -1,0 +1,1 @@
+"""From a dataset and methods to results: scheduling, shared checks, and wording."""

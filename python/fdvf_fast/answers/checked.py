@@ -1,0 +1,127 @@
+"""A method's values and differences, with the findings that any method can earn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fdvf_fast.diagnostics import general, support
+from fdvf_fast.diagnostics.findings import Finding, Kind, kinds
+from fdvf_fast.diagnostics.stability import has_failed
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.steps import solve_tables
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, both, ready, unless_refused
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
+from fdvf_fast.methods.fit import Draft, Fit
+
+
+@dataclass(frozen=True)
+class Checked:
+    values: Sequence[Fit]
+    """The targets', and perhaps then the logging policy's."""
+    contrast: Callable[[int, int], Fit]
+    """One value less a later one."""
+    spread: Spread
+
+
+@dataclass(frozen=True)
+class Context:
+    """What those findings need to know of a study."""
+
+    study: Study
+    rewards: tally.Rewards
+    folded_return: float
+    outliving: dict[Target, list[Finding]]
+
+    @staticmethod
+    def of(study: Study, by_step: bool) -> "Task[Context]":
+        step = support.first_thin_step(study) if by_step else None
+        fitted = ready(None) if step is None else unless_refused(solve_tables(study, study.targets))
+        totals = both(tally.rewards(study), general.later_return(study, study.steps))
+        (rewards, (_, folded)), tables = yield from both(totals, fitted)
+        outliving = {
+            target: support.outliving(study, support.Reach.of(study, tables, lane), step)
+            for lane, target in enumerate(study.targets)
+            if tables is not None and step is not None
+        }
+        return Context(study, rewards, folded, outliving)
+
+
+def checked(context: Context, draft: Draft, spread: Spread) -> Checked:
+    targets = [*context.study.targets, LOGGING_POLICY]
+    fits = [_unless_failed(context, spread, fit) for fit in draft.finish(spread)]
+
+    def contrast(index: int, base: int) -> Fit:
+        pair, plain = (targets[index], targets[base]), fits[index].minus(fits[base])
+        if all(target.on_policy for target in pair) or _alike(pair, plain, fits[base], spread):
+            return Fit(0.0, np.zeros(len(spread.mean)), exact=True)
+        fit = (
+            plain
+            if draft.contrast is None
+            else _unless_failed(context, spread, draft.contrast(spread, index, base))
+        )
+        return _with_findings(context, spread, fit, pair)
+
+    values = [
+        _with_findings(context, spread, fit, [target])
+        for fit, target in zip(fits, targets, strict=False)
+    ]
+    return Checked(values, contrast, spread)
+
+
+def refused(study: Study, error: InputError, compared: bool) -> Checked:
+    """For a segment that a method cannot take."""
+    fit = Fit(np.nan, None, [Kind.SEGMENT_REFUSED(cause=error)])
+    return Checked(
+        [fit] * (len(study.targets) + compared),
+        lambda index, base: fit,
+        Spread.empty(study.census.units),
+    )
+
+
+def _alike(pair: Sequence[Target], gap: Fit, base: Fit, spread: Spread) -> bool:
+    """Whether two policies act alike wherever the log could tell them apart."""
+    one, other = (target.table for target in pair)
+    if one is not None and other is not None:
+        return one.shape == other.shape and np.allclose(one, other, 0, 1e-12)
+    noise = base.noise(spread)
+    return (
+        noise > 0
+        and abs(gap.value) <= 1e-9 * noise
+        and gap.noise(spread) <= 1e-6 * noise
+        and not gap.findings
+    )
+
+
+def _unless_failed(context: Context, spread: Spread, fit: Fit) -> Fit:
+    if fit.mix is None or not kinds(fit.findings) & {Kind.UNSTABLE, Kind.GROWING}:
+        return fit
+    study, steps = context.study, fit.details.get("horizon", context.study.steps)
+    steps = steps or max(study.steps, 1 / (1 - study.discount) if study.discount < 1 else 0)
+    if not has_failed(context.rewards, steps, fit.value, spread.stderr(fit.mix)):
+        return fit
+    return replace(fit, value=np.nan, mix=None, findings=[Kind.FAILED(), *fit.findings])
+
+
+def _with_findings(context: Context, spread: Spread, fit: Fit, targets: Sequence[Target]) -> Fit:
+    study, stderr = context.study, fit.stderr(spread)
+    findings = [*fit.findings, *general.of_log(study, context.folded_return, stderr)]
+    findings += general.of_horizon(study, fit.details.get("horizon", study.longest))
+    off_policy = [target for target in targets if not target.on_policy]
+    if off_policy and study.dataset.logger_remembers and fit.needs_memoryless_logging:
+        findings.append(Kind.LOGGING_MEMORY())
+    if fit.mix is not None:
+        freedom = spread.freedom_of(fit.mix, gaps=len(targets) > 1)
+        findings += general.of_spread(fit.value, stderr, freedom, study.census.units)
+    if (
+        any(target.sees_more for target in off_policy)
+        and fit.needs_memoryless_target
+        and study.steps > 1
+    ):
+        findings.append(Kind.TARGET_SEES_MORE())
+    if not fit.pooled:
+        findings += [finding for target in targets for finding in context.outliving.get(target, [])]
+    return replace(fit, findings=findings)

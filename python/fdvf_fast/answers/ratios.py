@@ -1,0 +1,63 @@
+"""A metric that is a ratio of two expected sums, by the delta method."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fdvf_fast.answers.checked import Checked
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.methods.fit import Fit
+
+CLEAR_OF_ZERO = 4.0
+"""In standard errors: nearer 0, a denominator makes the ratio's error far from normal."""
+
+
+def ratio(above: Checked, below: Checked) -> Checked:
+    spread = above.spread
+
+    def quotient(top: Fit, bottom: Fit, rate: float, size: Fit) -> Fit:
+        """(top − rate·bottom) / size, with its error to first order in those two."""
+        # A denominator may well be the same in every episode.
+        findings = [*top.findings, *(f for f in bottom.findings if f.kind is not Kind.NO_VARIATION)]
+        if not abs(size.value) > CLEAR_OF_ZERO * size.stderr(spread) and size.mix is not None:
+            findings.append(Kind.SMALL_DENOMINATOR())
+        unit = 1 / size.value if size.value else np.nan
+        mix = (
+            None
+            if top.mix is None or bottom.mix is None or np.isnan(unit * rate)
+            else (top.mix - rate * bottom.mix) * unit
+        )
+        details = {
+            name: own
+            for name, own in top.details.items()
+            if name not in ("ladder", "bias_allowance")
+        }
+        bias = float(np.hypot(top.bias, rate * bottom.bias) * abs(unit))
+        return replace(
+            top,
+            value=(top.value - rate * bottom.value) * unit,
+            mix=mix,
+            findings=findings,
+            bias=bias,
+            details=details,
+        )
+
+    def value(top: Fit, bottom: Fit) -> Fit:
+        rate = top.value / bottom.value if bottom.value else np.nan
+        return replace(quotient(top, bottom, rate, bottom), value=rate)
+
+    values = [value(*pair) for pair in zip(above.values, below.values, strict=True)]
+
+    def contrast(index: int, base: int) -> Fit:
+        top, bottom, start = above.contrast(index, base), below.contrast(index, base), values[base]
+        if top.exact and bottom.exact:
+            return top
+        size = below.values[base].minus(bottom.scaled(-1))
+        fit = quotient(top, bottom, start.value, size)
+        if fit.mix is None or start.mix is None or size.mix is None:
+            return replace(fit, mix=None)
+        return replace(
+            fit, mix=fit.mix - (bottom.value * start.mix + fit.value * size.mix) / size.value
+        )
+
+    return Checked(values, contrast, spread)

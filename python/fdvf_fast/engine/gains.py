@@ -1,0 +1,93 @@
+"""The gain over the logging policy, estimated directly: Σₕ ρₕ(μₕ − 1)Aₕ.
+
+That holds for any logging policy with true propensities. The product ρ of the earlier μ is expanded
+to first or second order, so that noise grows only polynomially with the horizon.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats, ratio_or
+from fdvf_fast.engine.design import Maker
+from fdvf_fast.engine.spread import Columns, Influence, Spread
+from fdvf_fast.engine.steps import Test
+from fdvf_fast.engine.study import Study, View
+from fdvf_fast.engine.tally import Rewards
+from fdvf_fast.logs.dataset import Target
+
+FADING = 0.8
+
+
+class Term(IntEnum):
+    """The first-order term of each advantage, then two of the second order."""
+
+    SMOOTHED = 0
+    NEAR = 1
+    MIDDLE = 2
+    WHOLE = 3
+    SECOND_NEAR = 4
+    SECOND_WHOLE = 5
+
+
+class _Request(NamedTuple):
+    worth: Floats
+    fading: float
+    trend: Floats
+
+
+@dataclass(frozen=True)
+class Gains:
+    influence: Influence
+    lanes: int
+    slope: float
+    rows: float
+    """Those of an episode."""
+
+    @staticmethod
+    def of(
+        study: Study, targets: Sequence[Target], advantages: Maker, unit: float, rewards: Rewards
+    ) -> "Gains":
+        """`unit` is what an advantage of 1 is worth."""
+        step, effective = np.arange(study.steps), study.census.effective[: study.steps]
+        worth = np.cumprod(np.append(unit, study.discount * study.inflation[:-1]))
+        # A step's mean, which is in the baseline, takes up a share of each of its outcomes.
+        worth *= effective / np.maximum(effective - 1, 0.5)
+        late = study.mass * (step >= study.steps // 3)
+        away = (step - np.average(step, weights=late)) * (late > 0)
+        away = ratio_or(away, np.array(away**2 @ late), 0.0)
+        request = _Request(worth, FADING, np.column_stack([rewards.mean, away * study.mass[0]]))
+        kernel = partial(_influence, advantages, targets, request)
+        influence = Influence(kernel, np.zeros(len(Term) * len(targets)), len(targets) + 1)
+        return Gains(
+            influence, len(targets), float(away * late @ rewards.mean), float(study.reach.sum())
+        )
+
+    def mixes(self, spread: Spread, lane: int) -> Floats:
+        """A row for each term."""
+        return np.array([spread.mix(self.influence, term * self.lanes + lane) for term in Term])
+
+    def distance(self, spread: Spread, lane: int) -> float:
+        """The share of decisions that the target makes otherwise."""
+        return float(spread.tests[self.influence][0][lane]) / self.rows / 2
+
+    def trend(self, spread: Spread) -> Test:
+        """The change in the mean reward from one step to the next, after the first third."""
+        return Test(self.slope, float(spread.tests[self.influence][1][-1]))
+
+
+def _influence(
+    advantages: Maker,
+    targets: Sequence[Target],
+    request: _Request,
+    view: View,
+    members: tuple[int, int],
+) -> Columns:
+    own = [target.on(view.shard) for target in targets]
+    columns = engine.gain_influence(view, members, advantages.on(view.shard), own, request)
+    return Columns(*np.split(columns, [len(Term) * len(targets)]))

@@ -1,0 +1,70 @@
+"""How an estimate was reached."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from fdvf_fast.results.summary import Heading, Summarised, Summary
+from fdvf_fast.results.table import Column, Table
+from fdvf_fast.wording import counted, number
+
+_LADDER = {
+    "rung": pl.String,
+    "value": pl.Float64,
+    "stderr": pl.Float64,
+    "weight": pl.Float64,
+    "verdict": pl.String,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics(Summarised):
+    steps: pl.DataFrame
+    """A row per step, with the readings that the method has."""
+    details: Mapping[str, Any]
+    """Further findings, by name."""
+
+    @property
+    def ladder(self) -> pl.DataFrame:
+        """A row per estimator that `auto` tried, with its share of the answer and the reason.
+
+        It is empty for the other methods.
+        """
+        rungs = self.details.get("ladder", ())
+        rows = [[rung[name] for name in _LADDER] for rung in rungs]
+        return pl.DataFrame(rows, schema=_LADDER, orient="row")
+
+    def _summary(self) -> Summary:
+        simple = {name: v for name, v in self.details.items() if isinstance(v, str | int | float)}
+        findings = [
+            f"{name}: {number(v) if isinstance(v, float) else v}" for name, v in simple.items()
+        ]
+        others = [name for name in self.details if name not in simple]
+        findings += [f"Also in .details: {', '.join(others)}"] * bool(others)
+        ladder: list[str | Table] = [Heading("Ladder (.ladder)"), ladder_table(self)]
+        steps = self.steps.drop("step")
+        ranges = [
+            Column("reading", steps.columns),
+            Column("first step", [number(float(c[0])) for c in steps], numeric=True),
+            Column("least", [number(float(c.to_numpy().min())) for c in steps], numeric=True),
+            Column("most", [number(float(c.to_numpy().max())) for c in steps], numeric=True),
+        ]
+        title = Heading(f"Readings over {counted(steps.height, 'step')} (.steps)")
+        readings: list[str | Table] = [title, Table(ranges)]
+        return Summary([ladder * bool(self.ladder.height), readings, findings])
+
+
+def ladder_table(diagnostics: Diagnostics) -> Table:
+    ladder = diagnostics.ladder.fill_null(math.nan)
+    values = [number(*pair) for pair in ladder.select("value", "stderr").rows()]
+    columns = [
+        Column("estimator", ladder["rung"].to_list()),
+        Column("value", values, numeric=True),
+        Column("stderr", [number(stderr, stderr) for stderr in ladder["stderr"]], numeric=True),
+        Column("share", [f"{weight:.0%}" for weight in ladder["weight"]], numeric=True),
+        Column("why", ladder["verdict"].to_list()),
+    ]
+    return Table(columns)

@@ -1,0 +1,123 @@
+"""One metric's estimates by one method in one segment, and the differences among them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from fdvf_fast.arrays import Floats
+from fdvf_fast.errors import Notice
+from fdvf_fast.results.decision import Difference
+from fdvf_fast.results.estimate import Estimate
+from fdvf_fast.results.intervals import confidence_interval, joint_level
+
+
+@dataclass(frozen=True)
+class Group:
+    """Each target, then the logging policy. Entry (i, j) of an array is about i's value less
+    j's."""
+
+    estimates: tuple[Estimate, ...]
+    gaps: Floats
+    stderrs: Floats
+    """With any allowance for bias."""
+    noise: Floats
+    """Without it."""
+    relative: Floats
+    """The share of the gap that is in that allowance."""
+    freedom: Floats
+    notices: Mapping[tuple[int, int], tuple[Notice, ...]]
+    """For i < j."""
+    covariance: Floats
+    """Of the gains over any common baseline."""
+    sign: int = 1
+    margin: float | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "gaps" in state else _from_first_format(**state))
+
+    @property
+    def first(self) -> Estimate:
+        return self.estimates[0]
+
+    def differences(self, base: int, joint: bool) -> list[Difference]:
+        """Of each other target."""
+        level = self._level(base, joint)
+        return [self.difference(index, base, level) for index in self._others(base)]
+
+    def difference(self, index: int, base: int, level: float) -> Difference:
+        gap, stderr = float(self.gaps[index, base]), float(self.stderrs[index, base])
+        interval = confidence_interval(gap, stderr, level, self.freedom[index, base])
+        notices = self.notices[min(index, base), max(index, base)]
+        return Difference(
+            self.estimates[index], self.estimates[base], gap, stderr, interval, notices
+        )
+
+    def could_be_best(self, index: int) -> bool:
+        """Hsu's comparisons with the best: no other target is shown to beat it."""
+        level = self._level(index, True, one_sided=True)
+        rivals = (self.difference(other, index, level) for other in self._others(index))
+        return not any(
+            gap.usable and min(self.sign * end for end in gap.interval) > gap.rounding
+            for gap in rivals
+        )
+
+    def episodes_needed(self, gain: float, power: float) -> list[int | None]:
+        """For each target to get a verdict against the logging policy; None if the log cannot
+        say."""
+        found: list[int | None] = []
+        critical = ndtri((1 + self._level(-1, True)) / 2)
+        for index, gap in enumerate(self.differences(len(self.estimates) - 1, True)):
+            noise, relative = self.noise[index, -1], self.relative[index, -1]
+            # The rest of the allowance shrinks with the noise.
+            shrinking = np.sqrt(max(gap.stderr**2 - (relative * gap.value) ** 2, noise**2))
+            room = 1 - (critical * relative) ** 2
+            if not (gap.usable and room > 0 and noise > 0):
+                found.append(None)
+                continue
+            detectable = critical * shrinking / np.sqrt(room) + ndtri(power) * noise
+            episodes = self.first.log.episodes * (max(detectable, 0) / gain) ** 2
+            found.append(max(int(np.ceil(episodes)), 1) if episodes < 2**62 else None)
+        return found
+
+    def _others(self, base: int) -> list[int]:
+        return [index for index in range(len(self.estimates) - 1) if index != base]
+
+    def _level(self, base: int, joint: bool, *, one_sided: bool = False) -> float:
+        if not joint:
+            return self.first.level
+        others, whole = self._others(base), self.covariance
+        with np.errstate(invalid="ignore", over="ignore"):
+            shared = whole[others, base]
+            covariance = (
+                whole[np.ix_(others, others)] - shared - shared[:, None] + whole[base, base]
+            )
+        return joint_level(covariance, self.first.level, one_sided=one_sided)
+
+
+def _from_first_format(
+    estimates: tuple[Estimate, ...], covariance: Floats, bias: Floats, freedom: Floats
+) -> dict[str, Any]:
+    """Release 0.1.0 stored only the values, and subtracted them when asked."""
+    values, own = np.array([estimate.value for estimate in estimates]), covariance.diagonal()
+    with np.errstate(invalid="ignore", over="ignore"):
+        variance = np.maximum(np.add.outer(own, own) - 2 * covariance, 0)
+        gaps, stderrs = (
+            np.subtract.outer(values, values),
+            np.sqrt(variance + np.add.outer(bias**2, bias**2)),
+        )
+    pairs = ((i, j) for j in range(len(values)) for i in range(j))
+    notices = {
+        (i, j): tuple(dict.fromkeys(estimates[i].warnings + estimates[j].warnings))
+        for i, j in pairs
+    }
+    arrays = (
+        gaps,
+        stderrs,
+        np.sqrt(variance),
+        np.zeros_like(gaps),
+        np.minimum.outer(freedom, freedom),
+    )
+    return vars(Group(estimates, *arrays, notices, covariance))

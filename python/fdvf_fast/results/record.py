@@ -1,0 +1,78 @@
+"""The facts of one estimate."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fdvf_fast.errors import Notice
+from fdvf_fast.results.diagnostics import Diagnostics
+from fdvf_fast.results.plain import plain
+from fdvf_fast.wording import counted
+
+
+@dataclass(frozen=True)
+class LogSummary:
+    """Episodes that stop before the horizon were taken to have ended, unless `censored`."""
+
+    episodes: int
+    rows: int
+    shortest: int
+    longest: int
+    censored: int
+    reaches_horizon: bool = False
+    """Whether the longest episodes were counted only up to the horizon."""
+    clusters: int | None = None
+    weighted: bool = False
+
+    def __str__(self) -> str:
+        same = self.shortest == self.longest
+        lengths = f"{self.shortest:,} to " * (not same) + counted(self.longest, "step")
+        text = f"{counted(self.episodes, 'weighted ' * self.weighted + 'episode')} of {lengths}"
+        text += " within the horizon" * self.reaches_horizon
+        if self.clusters is not None:
+            text += f", in {counted(self.clusters, 'cluster')}"
+        if self.censored:
+            text += f"; {self.censored:,} were cut off"
+        if self.censored == self.episodes or (same and self.reaches_horizon):
+            return text
+        short = "the other short ones" if self.censored else "the short ones"
+        whole = "the others" if self.censored else "all"
+        return f"{text}; {whole if same else short} were taken to have ended"
+
+
+@dataclass(frozen=True, repr=False)
+class Record:
+    value: float
+    stderr: float
+    """NaN if the method has none; a warning then says why."""
+    interval: tuple[float, float]
+    method: str
+    warnings: tuple[Notice, ...]
+    policy: str
+    reward: str
+    level: float
+    horizon: int | None
+    discount: float
+    log: LogSummary
+    diagnostics: Diagnostics = field(compare=False)
+    segment: str | None = None
+    """None for the whole log."""
+    per: str | None = None
+    """For a ratio, what the reward is divided by."""
+
+    @property
+    def reliable(self) -> bool:
+        """False whenever there is evidence that the interval may miss."""
+        return not any(notice.unreliable for notice in self.warnings)
+
+    @property
+    def effective_sample_size(self) -> float | None:
+        """For weighted methods: how many unweighted episodes would be as informative."""
+        return self.diagnostics.details.get("effective_sample_size")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field and `reliable`, ready for `json.dumps`. NaN is None, and infinity "inf"."""
+        return {"reliable": self.reliable} | plain(self)
+
+    @property
+    def _unit(self) -> str:
+        return f"{self.reward} per {self.per or 'episode'}"

@@ -1,0 +1,155 @@
+"""What results say when they are printed."""
+
+import math
+from collections.abc import Sequence
+
+from fdvf_fast.results.decision import Decision
+from fdvf_fast.results.overview import Overview, baseline_name
+from fdvf_fast.results.record import Record
+from fdvf_fast.results.summary import UNRELIABLE, Heading, Summary, warning
+from fdvf_fast.results.table import Column, Table
+from fdvf_fast.wording import counted, number, percent, span
+
+MOST_ROWS = 40
+MOST_WARNINGS = 12
+
+
+def of_estimate(estimate: Record) -> Summary:
+    figures = estimate.value, estimate.stderr, estimate.interval, estimate.level
+    head = f"{estimate.policy}: {with_interval(*figures)}"
+    trust = "Reliable: every check passed. To see whether it beats the logging policy, use compare."
+    if not estimate.reliable:
+        head = f"{UNRELIABLE} {head}"
+        trust = "Do not act on this number: the interval may miss, for the reasons below."
+    leader = estimate.diagnostics.details.get("leading_rung")
+    method = f"Method: {estimate.method}" + f", mostly from {leader}" * bool(leader) + "."
+    log = "Log" if estimate.segment is None else f"Segment {estimate.segment}"
+    facts = [
+        Heading(head),
+        trust,
+        f"Value: {question([estimate])}.",
+        method,
+        f"{log}: {estimate.log}.",
+    ]
+    return Summary([facts, [warning(notice) for notice in estimate.warnings]])
+
+
+def with_interval(
+    value: float,
+    stderr: float,
+    interval: tuple[float, float],
+    level: float,
+    *,
+    signed: bool = False,
+) -> str:
+    spread = "no interval"
+    if not math.isnan(stderr):
+        spread = f"{percent(level)} interval {span(interval, stderr, signed=signed)}"
+        spread += f", standard error {number(stderr, stderr)}"
+    return f"{number(value, stderr, signed=signed)} ({spread})"
+
+
+def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
+    """Long tables are cut short, unless the `whole` is wanted."""
+
+    def section(title: str, table: Table, rest: str) -> list[str | Table]:
+        left_out = 0 if whole else max(table.height - MOST_ROWS, 0)
+        shown = table.head(table.height - left_out)
+        return [
+            Heading(title),
+            shown,
+            *[f"... and {left_out:,} more rows, in {rest}."] * bool(left_out),
+        ]
+
+    sections = [["".join(line) for line in (overview.headline(), *overview.advice())]]
+    overall = [d for d in overview.decisions if d.estimate.segment is None]
+    tables = []
+    if overall:
+        first = overall[0].difference
+        title = f"Against {baseline_name(first.baseline)}, by {first.estimate.method}"
+        title += ", with intervals that hold for all policies at once" * (
+            overview.joint and len(overview.ranked) > 1
+        )
+        tables.append(section(title, decision_table(overall), ".verdicts()"))
+        if overview.segments:
+            tables.append(
+                section(
+                    "By segment", decision_table(overview.decisions[len(overall) :]), ".verdicts()"
+                )
+            )
+    estimates = [estimate for estimate in overview.estimates if estimate.segment is None]
+    tables.append(section("Values", value_table(estimates), ".to_polars()"))
+    warnings = [warning(*pair) for pair in overview.warnings()]
+    if not whole and len(warnings) > MOST_WARNINGS:
+        warnings[MOST_WARNINGS:] = [
+            f"... and {len(warnings) - MOST_WARNINGS:,} more warnings, in the report."
+        ]
+    return Summary(
+        [
+            *sections,
+            *tables,
+            [f"Value: {question(estimates)}.", f"Log: {estimates[0].log}."],
+            warnings,
+        ]
+    )
+
+
+def question(estimates: Sequence[Record]) -> str:
+    """What the values measure."""
+    first = estimates[0]
+    names = (repr(e.reward) + f" (as a ratio, per {e.per})" * bool(e.per) for e in estimates)
+    steps = "an episode"
+    if first.horizon is not None:
+        steps += f"'s first {counted(first.horizon, 'step')}"
+    discount = f", discounted by {first.discount:.10g} a step" * (first.discount != 1)
+    return f"the expected sum of {' or '.join(dict.fromkeys(names))} over {steps}{discount}"
+
+
+def value_table(estimates: Sequence[Record]) -> Table:
+    columns = [
+        *_names(estimates),
+        Column("method", [estimate.method for estimate in estimates]),
+        Column("value", [number(e.value, e.stderr) for e in estimates], numeric=True),
+        Column("stderr", [number(e.stderr, e.stderr) for e in estimates], numeric=True),
+        Column(_level(estimates[0]), [span(e.interval, e.stderr) for e in estimates], numeric=True),
+        Column("reliable", ["yes" if e.reliable else f"no: {_faults(e)}" for e in estimates]),
+    ]
+    return Table(columns, [not estimate.reliable for estimate in estimates])
+
+
+def decision_table(decisions: Sequence[Decision]) -> Table:
+    """A difference without a verdict is left out, lest its sign be read as one."""
+    gaps, spans, verdicts = [], [], []
+    for decision in decisions:
+        gap, obstacle = decision.difference, decision.obstacle
+        gaps.append("-" if obstacle else number(gap.value, gap.stderr, signed=True))
+        spans.append("-" if obstacle else span(gap.interval, gap.stderr, signed=True))
+        verdicts.append(decision.verdict + f": {obstacle}" * bool(obstacle))
+    estimates = [decision.estimate for decision in decisions]
+    columns = [
+        *_names(estimates),
+        Column("difference", gaps, numeric=True),
+        Column(_level(estimates[0]), spans, numeric=True),
+        Column("verdict", verdicts),
+    ]
+    return Table(columns, [bool(decision.obstacle) for decision in decisions])
+
+
+def _names(estimates: Sequence[Record]) -> list[Column]:
+    segment, policy, reward = (
+        Column(name, [getattr(estimate, name) for estimate in estimates])
+        for name in ("segment", "policy", "reward")
+    )
+    return [
+        *[segment] * (estimates[0].segment is not None),
+        policy,
+        *[reward] * (len(set(reward.cells)) > 1),
+    ]
+
+
+def _level(estimate: Record) -> str:
+    return f"{percent(estimate.level)} interval"
+
+
+def _faults(estimate: Record) -> str:
+    return ", ".join(dict.fromkeys(n.code for n in estimate.warnings if n.unreliable))
