@@ -5,10 +5,7 @@ marked unreliable and the time; then each method's totals, and how `auto` does a
 """
 
 import argparse
-import multiprocessing
-import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ import polars as pl
 
 import fdvf_fast as ff
 from accuracy_cases import GROUPS, Case
+from running import gathered, show
 
 BASELINES = ["wpdis", "wdr", "fqe"]
 
@@ -120,17 +118,7 @@ def report(runs: pl.DataFrame) -> None:
     if {"auto", *BASELINES} <= set(runs["method"]):
         auto = auto_by_case(cases)
         tables += [auto, auto_by_group(runs, auto)]
-    with pl.Config(
-        tbl_formatting="ASCII_MARKDOWN",
-        tbl_rows=-1,
-        tbl_cols=-1,
-        tbl_width_chars=250,
-        fmt_str_lengths=60,
-        tbl_hide_column_data_types=True,
-        tbl_hide_dataframe_shape=True,
-    ):
-        for table in tables:
-            print(table.with_columns(pl.col(pl.Float64).round_sig_figs(3)), end="\n\n")
+    show(*tables)
 
 
 def main() -> None:
@@ -142,8 +130,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=["auto", "fdvf", *BASELINES])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
-    parser.add_argument("--save", type=Path, help="an NDJSON file that each run is added to")
+    parser.add_argument("--save", type=Path, help="an NDJSON file for a row of each run")
     options = parser.parse_args()
     cases = [
         (group, case)
@@ -153,15 +140,10 @@ def main() -> None:
     ]
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     jobs = [(group, case, seed, options.methods) for seed in seeds for group, case in cases]
-    os.environ.update(RAYON_NUM_THREADS="1", POLARS_MAX_THREADS="1", FDVF_FAST_MEMORY_MB="2000")
-    results = []
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-        for rows in filter(None, pool.map(run, jobs)):
-            results += rows
-            if options.save:
-                with options.save.open("a") as file:
-                    file.write(pl.DataFrame(rows).write_ndjson())
-    report(pl.DataFrame(results))
+    runs = gathered(run, jobs)
+    if options.save:
+        runs.write_ndjson(options.save)
+    report(runs)
 
 
 if __name__ == "__main__":

@@ -14,11 +14,11 @@ import fdvf_fast as ff
 from fdvf_fast.arrays import Floats
 from fdvf_fast.model.examples import random_model, uniform_policy
 from fdvf_fast.model.pomdp import tables_of
+from running import SHARED
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import icu_sepsis
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 HORIZON = 30
 
 Setting = tuple[ff.POMDP, Floats, Floats]

@@ -58,7 +58,8 @@ def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
     gains = np.zeros((count, len(spread.mean)))
     for pair in combinations(range(count), 2):
         fit = found.contrast(*pair)
-        figures = fit.stderr(spread), fit.noise(spread), fit.relative, _freedom(spread, fit, True)
+        stderr = fit.stderr(spread)
+        figures = stderr, *(fit.weak or (fit.noise(spread), stderr)), _freedom(spread, fit, True)
         arrays[:, *pair], arrays[:, *pair[::-1]] = (
             (fit.value, *figures),
             (0.0 - fit.value, *figures),
@@ -66,10 +67,10 @@ def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
         warnings[pair] = notices(fit, [targets[index] for index in pair])
         if pair[1] == count - 1 and fit.mix is not None:
             gains[pair[0]] = fit.mix
-    gaps, stderrs, noise, relative, freedom = arrays
+    gaps, stderrs, weak_noise, weak_stderrs, freedom = arrays
     return Group(
         tuple(map(estimate, targets, found.values)),
-        *(gaps, stderrs, noise, relative, freedom),
+        *(gaps, stderrs, weak_noise, weak_stderrs, freedom),
         warnings,
         spread.covariance_of(gains),
         1 if metric.greater_is_better else -1,

@@ -107,7 +107,12 @@ def _unless_failed(context: Context, spread: Spread, fit: Fit) -> Fit:
 
 
 def _with_findings(context: Context, spread: Spread, fit: Fit, targets: Sequence[Target]) -> Fit:
-    study, stderr = context.study, fit.stderr(spread)
+    study = context.study
+    if unseen := max(target.unseen_share for target in targets):
+        logged = study.discount ** np.arange(study.steps) * study.reach @ context.rewards.mean
+        gain = fit.value - logged * (len(targets) == 1)
+        fit = replace(fit, bias=float(np.hypot(fit.bias, unseen / (1 - unseen) * gain)))
+    stderr = fit.stderr(spread)
     findings = [*fit.findings, *general.of_log(study, context.folded_return, stderr)]
     findings += general.of_horizon(study, fit.details.get("horizon", study.longest))
     off_policy = [target for target in targets if not target.on_policy]

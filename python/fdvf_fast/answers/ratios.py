@@ -33,8 +33,16 @@ def ratio(above: Checked, below: Checked) -> Checked:
             if name not in ("ladder", "bias_allowance")
         }
         bias = float(np.hypot(top.bias, rate * bottom.bias) * abs(unit))
+        weak = (
+            None
+            if top.weak is None
+            or bottom.weak is None
+            or rate * bottom.noise(spread) > top.noise(spread) / 4
+            else (top.weak[0] * abs(unit), top.weak[1] * abs(unit))
+        )
         return replace(
             top,
+            weak=weak,
             value=(top.value - rate * bottom.value) * unit,
             mix=mix,
             findings=findings,

@@ -17,6 +17,9 @@ from fdvf_fast.engine.study import Scope, Study, View
 from fdvf_fast.engine.tasks import Task, early, together
 from fdvf_fast.logs.dataset import Target
 
+INTERPLAY_LIMIT = 3.0
+"""In standard errors."""
+
 
 class _Question(NamedTuple):
     scope: Scope
@@ -183,9 +186,13 @@ class Lane:
 
     def probe(self, spread: Spread) -> Test:
         """The effect on the logging policy's residuals of each step toward the target: to first
-        order, what the fit misses of the gain."""
-        column = len(self.influence.centre) + self.column
-        return Test(*(float(part[column]) for part in spread.tests[self.influence]))
+        order, what the fit misses of the gain. The target's own residuals are noisier, but show
+        how actions interplay, so they are used where they clearly show more."""
+        means, errors = (
+            part.reshape(3, -1)[1:, self.column] for part in spread.tests[self.influence]
+        )
+        own = int(abs(means[1]) > max(abs(means[0]), INTERPLAY_LIMIT * errors[1]))
+        return Test(float(means[own]), float(errors[own]))
 
 
 def memory_for(ratio_square: float) -> float:
@@ -213,7 +220,7 @@ def lanes_of(
     targets = [target for solution in solutions for target in solution.targets]
     kernel = partial(_influence, solutions[0].design, targets, fit)
     centre = np.concatenate([solution.value for solution in solutions])
-    influence = Influence(kernel, centre, 2 * len(centre), against)
+    influence = Influence(kernel, centre, 3 * len(centre), against)
     return [
         [
             Lane(part, index, influence, first + index, memory[first + index])

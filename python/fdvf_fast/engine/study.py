@@ -101,6 +101,16 @@ class Study:
         """The share of the episodes that reach each step."""
         return self.mass / self.mass[0]
 
+    def first_steps(self, steps: int) -> "Study":
+        """Of a log that ends there."""
+        dataset, whole = (
+            replace(self.dataset, horizon=steps),
+            None if self.whole is self else self.whole,
+        )
+        return Study(
+            dataset, self.census, self.scope.metric, self.discount, self.seed, steps, whole
+        )
+
     def shared(self, name: Hashable, make: Callable[[], Task[Result]]) -> Task[Result]:
         """The result of the task that `make` starts, worked out once for all methods."""
         if name not in self._shared:

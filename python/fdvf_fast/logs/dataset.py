@@ -61,6 +61,8 @@ class Target:
     """Whether `column` differs between rows of one step and cell."""
     on_policy: bool = False
     """Whether its probability is the propensity in every row."""
+    unseen_share: float = 0.0
+    """Of the decisions that it changes, those for which the logged actions stand in."""
 
     def on(self, shard: Shard | None) -> Probabilities:
         """Without a shard, only a table is known."""

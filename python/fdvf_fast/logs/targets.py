@@ -9,16 +9,17 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError, Notice
-from fdvf_fast.logs.behavior import apply_frequencies, apply_table, count_actions, drop_counted
 from fdvf_fast.logs.build import COUNTED
 from fdvf_fast.logs.checks.frequencies import check_frequencies
 from fdvf_fast.logs.checks.history import check_counts, check_propensity_history
 from fdvf_fast.logs.checks.overlap import Overlap
 from fdvf_fast.logs.checks.sample import Sample, Tally, draw_sample
+from fdvf_fast.logs.checks.uncounted import completed
+from fdvf_fast.logs.counts import apply_frequencies, count_actions, drop_counted
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.logs.episodes import find_episode
 from fdvf_fast.logs.plan import Plan, target_column
-from fdvf_fast.logs.policy_tables import Distributions, make_table
+from fdvf_fast.logs.policy_tables import MAX_ENTRIES, Distributions, make_table
 from fdvf_fast.logs.vocabulary import Cells
 from fdvf_fast.policies.policy import Counts, Policy
 from fdvf_fast.sources.faults import listed
@@ -51,15 +52,23 @@ def apply_policies(
     store, cells, plan = log.store, log.cells, log.plan
     targets = [_target(log, name, policy) for name, policy in policies.items()]
     known, frequencies = None, None
+    counted = [column.name for column in plan.counted or ()] or plan.observation_names
     if isinstance(behavior, Policy) and plan.propensity is None:
         known = _apply_behavior(log, behavior)
     elif log.counted is not None:
-        frequencies = count_actions(store, log.counted)
+        frequencies = count_actions(store, log.counted, log.alive)
         store.prepare(apply_frequencies, frequencies)
+        if (
+            counted == plan.observation_names
+            and (frequencies.period[-1] + 1) * len(frequencies.stratum) <= MAX_ENTRIES // 16
+        ):
+            targets = [
+                (completed(target, frequencies, cells, int(log.alive[0])), own)
+                for target, own in targets
+            ]
 
     sample = draw_sample(store, cells, log.alive, [*plan.rules, *[COUNTED] * bool(frequencies)])
     notices = []
-    counted = [column.name for column in plan.counted or ()] or plan.observation_names
     if frequencies is not None:
         notices = check_counts(sample, frequencies, cells, listed(counted))
         store.prepare(drop_counted)
@@ -168,8 +177,18 @@ def _apply_behavior(log: CodedLog, behavior: Policy) -> Distributions | None:
             f"{_BEHAVIOR} gives probability 0 to {log.cells.taken(log.cells.action[cell])} with "
             f"{log.cells.seen(log.cells.observation[cell])}, {place}."
         )
-    log.store.prepare(apply_table, table)
+    log.store.prepare(_apply_table, table)
     return distributions
+
+
+def _apply_table(store: LocalStore, table: Floats) -> None:
+    store.rewrite(_with_table, table)
+
+
+def _with_table(shard: Shard, table: Floats) -> Shard:
+    if len(table) == 1:
+        return shard.with_cell_propensity(table[0])
+    return shard.with_row_propensity(at_rows(table, shard))
 
 
 def _find(log: CodedLog, marks: Flags) -> tuple[int, int, str] | None:

@@ -34,8 +34,8 @@ class Fit:
     needs_memoryless_logging: bool = True
     needs_memoryless_target: bool = True
     """Whether the target must choose from the observation alone."""
-    relative: float = 0.0
-    """The share of its value that is in `bias`."""
+    weak: tuple[float, float] | None = None
+    """Its noise and its standard error, if they would be others for a gain that barely shows."""
     label: str = ""
     """What results call it, if not by the method's name."""
     exact: bool = False

@@ -93,7 +93,7 @@ class Policy:
 
 
 class Counts:
-    """As `behavior=`: estimate the logging policy by counting actions, at each step.
+    """As `behavior=`: estimate the logging policy by counting actions.
 
     It assumes that the logging policy saw nothing but `columns`; by default, the observation.
     """

@@ -23,10 +23,9 @@ class Group:
     gaps: Floats
     stderrs: Floats
     """With any allowance for bias."""
-    noise: Floats
-    """Without it."""
-    relative: Floats
-    """The share of the gap that is in that allowance."""
+    weak_noise: Floats
+    weak_stderrs: Floats
+    """For a gain that barely shows, without and with that allowance."""
     freedom: Floats
     notices: Mapping[tuple[int, int], tuple[Notice, ...]]
     """For i < j."""
@@ -70,14 +69,11 @@ class Group:
         found: list[int | None] = []
         critical = ndtri((1 + self._level(-1, True)) / 2)
         for index, gap in enumerate(self.differences(len(self.estimates) - 1, True)):
-            noise, relative = self.noise[index, -1], self.relative[index, -1]
-            # The rest of the allowance shrinks with the noise.
-            shrinking = np.sqrt(max(gap.stderr**2 - (relative * gap.value) ** 2, noise**2))
-            room = 1 - (critical * relative) ** 2
-            if not (gap.usable and room > 0 and noise > 0):
+            noise = self.weak_noise[index, -1]
+            if not (gap.usable and noise > 0):
                 found.append(None)
                 continue
-            detectable = critical * shrinking / np.sqrt(room) + ndtri(power) * noise
+            detectable = critical * self.weak_stderrs[index, -1] + ndtri(power) * noise
             episodes = self.first.log.episodes * (max(detectable, 0) / gain) ** 2
             found.append(max(int(np.ceil(episodes)), 1) if episodes < 2**62 else None)
         return found
@@ -117,7 +113,7 @@ def _from_first_format(
         gaps,
         stderrs,
         np.sqrt(variance),
-        np.zeros_like(gaps),
+        stderrs,
         np.minimum.outer(freedom, freedom),
     )
     return vars(Group(estimates, *arrays, notices, covariance))

@@ -5,10 +5,10 @@ from scipy.sparse import csr_array
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import Notice
-from fdvf_fast.logs.behavior import Frequencies
 from fdvf_fast.logs.build import COUNTED
 from fdvf_fast.logs.checks.bounds import deviation, threshold
 from fdvf_fast.logs.checks.sample import Sample, Tally
+from fdvf_fast.logs.counts import Frequencies
 from fdvf_fast.logs.vocabulary import Cells
 from fdvf_fast.sources.labels import intern_arrays
 
@@ -19,27 +19,17 @@ def check_propensity_history(sample: Sample, tally: Tally, cells: Cells) -> list
     later = sample.step > 0
     if tally.tabular or not later.any():
         return []
-    cell, previous, reward = (
-        sample.cell[later],
-        sample.previous_cell[later],
-        sample.previous_reward[later],
-    )
-    strata = tally.pair[tally.of_row[later]]
-    pasts: dict[str, np.ndarray] = {
-        "action": cells.action[previous],
-        "observation": cells.observation[previous],
-        "reward": (reward > np.median(reward)).astype(np.int8) - (reward < np.median(reward)) + 1,
-    }
+    cell, strata = sample.cell[later], tally.pair[tally.of_row[later]]
     propensity = sample.propensity[later]
-    for name, past in pasts.items():
+    for name, past in _pasts(sample, cells).items():
         if any(_depends(strata, past, kind, propensity) for kind in (cells.action[cell], cell)):
             return [
                 Notice(
                     "propensity_history",
                     f"For the same step, observation and action, the propensities vary with the "
-                    f"previous {name}: the logging policy seems to have a memory.",
-                    "If it does, set Logs(memory=m), or add what it remembers to the observation. "
-                    "Importance sampling holds either way.",
+                    f"previous {name}: the logging policy saw more than the observation.",
+                    "No action is needed if the propensities are true. To sharpen the estimate, "
+                    "add what it saw to the observation, or set Logs(memory=m).",
                 )
             ]
     return []
@@ -51,9 +41,9 @@ def check_counts(
     notices = [
         Notice(
             "estimated_propensities",
-            f"The propensities are the actions' frequencies at each step, given {names}. This "
-            "assumes that the logging policy saw nothing else; if it did, the value is biased, and "
-            "the interval does not show it.",
+            f"The propensities are the actions' frequencies {frequencies.where}, given {names}. "
+            "This assumes that the logging policy saw nothing else; if it did, the value is "
+            "biased, and the interval does not show it.",
             "Log the propensities, or give Counts everything that the logging policy saw.",
         )
     ]
@@ -62,18 +52,27 @@ def check_counts(
         return notices
     code = sample.columns[COUNTED][later]
     strata = intern_arrays(sample.step[later], frequencies.stratum[code])[0]
-    past, action = cells.action[sample.previous_cell[later]], cells.action[sample.cell[later]]
-    if any(_depends(strata, past, kind, np.ones(len(code))) for kind in (action, code)):
-        notices.append(
-            Notice(
-                "counts_miss_history",
-                f"The previous action still predicts the action, given the step and {names}: the "
-                "logging policy saw more than was counted on.",
-                "Add what it saw to Counts, set Logs(memory=m), or log the propensities.",
-                unreliable=True,
+    kinds, ones = (cells.action[sample.cell[later]], code), np.ones(len(code))
+    for name, past in _pasts(sample, cells).items():
+        if any(_depends(strata, past, kind, ones) for kind in kinds):
+            message = (
+                f"The previous {name} still predicts the action, given the step and {names}: the "
+                "logging policy saw more than was counted on."
             )
-        )
+            remedy = "Add what it saw to Counts, or log the propensities."
+            return [*notices, Notice("counts_miss_history", message, remedy, unreliable=True)]
     return notices
+
+
+def _pasts(sample: Sample, cells: Cells) -> dict[str, np.ndarray]:
+    """Codes for the step before each row that has one."""
+    later = sample.step > 0
+    previous, reward = sample.previous_cell[later], sample.previous_reward[later]
+    return {
+        "action": cells.action[previous],
+        "observation": cells.observation[previous],
+        "reward": np.sign(reward - np.median(reward)).astype(np.int8) + 1,
+    }
 
 
 def _depends(strata: np.ndarray, past: np.ndarray, kind: np.ndarray, values: Floats) -> bool:

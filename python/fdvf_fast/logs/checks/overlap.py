@@ -136,9 +136,7 @@ class Overlap:
         lost = sum(self.store.map(_lost_weight, target.table)) / self.episodes
         if lost <= 0.01:
             return None
-        return (
-            f"{lost:.2g} times an episode, one that was never counted at its step and observation"
-        )
+        return f"{lost:.2g} times an episode, one that was never counted with its observation"
 
     def _certain(self, rows: np.ndarray, count: Floats, chance: Floats) -> str | None:
         """A propensity of 1 rules out every other action."""

@@ -96,7 +96,9 @@ def _distrust(ladder: Ladder, leading: int) -> list[Finding]:
     if leader.doubt:
         return [Kind.UNCHECKED(name=leader.name, reason=leader.doubt.value)]
     below = zip(ladder.rungs[1:leading], ladder.gaps[1:leading], strict=True)
-    refuted = [rung.doubt for rung, gap in below if rung.doubt and abs(gap) > rules.TRUSTED_GAP]
+    refuted = [
+        rung.doubt for rung, gap in below if rung.doubt and abs(gap) > rules.MODELS.trusted_gap
+    ]
     return [Kind.METHODS_DISAGREE(reason=doubt.value) for doubt in refuted[:1]]
 
 

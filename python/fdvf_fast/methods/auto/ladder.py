@@ -24,8 +24,10 @@ class Blend:
 
 
 class Ladder:
-    def __init__(self, spread: Spread, rungs: Sequence[Rung]) -> None:
-        self.rungs, self._units = list(rungs), spread.units
+    def __init__(
+        self, spread: Spread, rungs: Sequence[Rung], style: rules.Style = rules.MODELS
+    ) -> None:
+        self.rungs, self._units, self._style = list(rungs), spread.units, style
         self.mixes = np.array([rung.mix for rung in rungs])
         self.values = np.array([rung.fit.value for rung in rungs])
         self._covariance = spread.covariance_of(self.mixes)
@@ -50,7 +52,7 @@ class Ladder:
     def descend(self) -> Blend:
         """From the top usable rung down."""
         usable = self._usable()
-        blend = Blend(self.single[usable[-1]], 0.0)
+        blend = Blend(self.single[usable[-1]], self.rungs[usable[-1]].fit.bias)
         for index, following in reversed(list(pairwise(usable))):
             blend = self._step_down(index, following, blend)
         return blend
@@ -83,15 +85,20 @@ class Ladder:
             )
         if not noise < self.stderr(above.weights):
             return above
-        kept = share_kept(self.gaps[index], rules.DOUBTED_GAP if rung.doubt else rules.TRUSTED_GAP)
+        style = self._style
+        kept = share_kept(
+            self.gaps[index],
+            rules.DOUBTED_GAP if rung.doubt else style.trusted_gap,
+            style.sharpness,
+        )
         # A doubted rung is known only as well as the check knows it.
         own_bias = max(check, above.bias)
         if not rung.doubt:
-            own_bias = min(rules.MISSED_BY_CHECK * check, rules.MISSED_IF_TRUSTED * noise)
+            own_bias = min(style.missed_by_check * check, style.missed_at_most * noise)
         squared = kept * own_bias**2 + (1 - kept) * above.bias**2 + kept * (1 - kept) * gap**2
         # The first rung fails wherever a state is hidden, which says nothing of the others.
         if index > 0 and not self.rungs[int(above.weights.argmax())].unbiased:
-            squared += (1 - kept) * rules.GAP_LEFT**2 * max(gap**2 - check**2, 0.0)
+            squared += (1 - kept) * style.gap_left**2 * max(gap**2 - check**2, 0.0)
         return Blend(kept * own + (1 - kept) * above.weights, float(np.sqrt(squared)))
 
     def table(self, blend: Blend) -> list[dict[str, Any]]:
@@ -108,8 +115,8 @@ class Ladder:
         ]
 
 
-def share_kept(score: float, halfway: float) -> float:
-    return float(1 / (1 + min(abs(score) / halfway, 1e6) ** rules.SHARPNESS))
+def share_kept(score: float, halfway: float, sharpness: int) -> float:
+    return float(1 / (1 + min(abs(score) / halfway, 1e6) ** sharpness))
 
 
 def _verdict(rung: Rung, weight: float, gap: float) -> str:

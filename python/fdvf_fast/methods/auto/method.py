@@ -1,21 +1,28 @@
 """`auto`: which rungs to fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
 
 from fdvf_fast.diagnostics import endings
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.diagnostics.general import later_return
 from fdvf_fast.diagnostics.history import history_test
 from fdvf_fast.diagnostics.stability import many_steps
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.spread import Spread, spread_of
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, both, early, run, unless_refused
+from fdvf_fast.engine.tasks import Task, both, early, ready, run, unless_refused
 from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.auto import rules, rungs
 from fdvf_fast.methods.auto.conclusion import conclude, settled
-from fdvf_fast.methods.auto.rung import Rung
+from fdvf_fast.methods.auto.direct import Direct, combined, with_direct
+from fdvf_fast.methods.auto.rung import Doubt, Rung
 from fdvf_fast.methods.fit import Draft, Fit, Method
+from fdvf_fast.methods.importance import logged_mean
 
 
 @dataclass(frozen=True)
@@ -25,62 +32,151 @@ class Auto(Method):
         return "auto"
 
     def plan(self, study: Study, compared: bool) -> Task[Draft]:
-        samples = [study.sample(rules.SETTLING_ROWS), study.whole.sample(SAMPLE_ROWS)] * (
-            study.steps > 1
+        steps = _steps_before_strays(study)
+        if steps is None:
+            return (yield from _plan(study, compared))
+        body = study.first_steps(steps)
+        draft, later = yield from both(_plan(body, compared), later_return(study, steps))
+        return _with_strays(study, body, draft, *later)
+
+
+def _plan(study: Study, compared: bool) -> Task[Draft]:
+    samples = [study.sample(rules.SETTLING_ROWS), study.whole.sample(SAMPLE_ROWS)] * (
+        study.steps > 1
+    )
+    yield from early(
+        tally.rewards(study),
+        tally.aims(study, study.targets),
+        tally.logging_table(study),
+        history_test(study),
+        *samples,
+    )
+    table, count = (yield from tally.logging_table(study)), len(study.targets)
+    targets = [*study.targets, replace(LOGGING_POLICY, table=table)]
+    # Only pooling can see past the log's last step, and nothing can check it there.
+    beyond = bool(study.census.censored[-1] and study.steps == study.longest)
+    logged, direct, ends = None, None, rungs.NONE
+    if beyond:
+        middle, is_pooled = (
+            (yield from rungs.pooled(study, targets, endings.pooled_horizon(study))),
+            True,
         )
-        yield from early(
-            tally.rewards(study),
-            tally.aims(study, study.targets),
-            tally.logging_table(study),
-            history_test(study),
-            *samples,
+    else:
+        modelled = both(rungs.ends(study, targets), _middle(study, targets))
+        plain = both(logged_mean(study), Direct.of(study) if study.steps > 1 else ready(None))
+        (ends, (middle, is_pooled)), (logged, direct) = yield from both(modelled, plain)
+
+    @cache
+    def by_lane(spread: Spread) -> list[list[Rung]]:
+        found = ends.finish(spread)
+        every = [*found[:1], *middle.finish(spread), *found[1:]]
+        return [[_for_logger(study, rung) for rung in own] for own in zip(*every, strict=True)]
+
+    def modelled_fit(spread: Spread, ladder: list[Rung], sees_more: bool) -> Fit:
+        if beyond:
+            return conclude(spread, ladder, probing=False)
+        ends = settled(
+            spread, ladder[0], ladder[-1], one_step=study.steps == 1, sees_more=sees_more
         )
-        table = yield from tally.logging_table(study)
-        targets = [
-            *study.targets,
-            LOGGING_POLICY if table is None else Target(LOGGING_POLICY.name, table),
+        fit = conclude(spread, ends or (ladder[1:-1] if is_pooled else ladder), probing=True)
+        biased = sees_more and fit.needs_memoryless_target and study.steps > 1
+        return replace(
+            fit,
+            findings=[*fit.findings, *[Kind.TARGET_SEES_MORE()] * biased],
+            needs_memoryless_target=False,
+        )
+
+    def finish(spread: Spread) -> list[Fit]:
+        lanes = by_lane(spread)[: count + (beyond and compared)]
+        fits = [
+            modelled_fit(spread, own, target.sees_more)
+            for own, target in zip(lanes, targets, strict=False)
         ]
-        if study.census.censored[-1] and study.steps == study.longest:
-            # Only pooling can see past the log's last step, and nothing can probe it there.
-            pooled = yield from rungs.pooled(study, targets, endings.pooled_horizon(study))
+        if logged is None:
+            return fits
+        (mean,) = logged.finish(spread)
+        if direct is not None:
+            gains = (direct.gain(spread, lane).minus(mean.scaled(-1)) for lane in range(count))
+            fits = [with_direct(spread, *pair) for pair in zip(fits, gains, strict=True)]
+        return fits + [mean] * compared
 
-            def beyond(spread: Spread) -> list[Fit]:
-                lanes = list(zip(*pooled.finish(spread), strict=True))
-                return [
-                    conclude(spread, own, probing=False)
-                    for own in lanes[: len(study.targets) + compared]
-                ]
+    def contrast(spread: Spread, lane: int, base: int) -> Fit:
+        ladder = [
+            own.minus(other)
+            for own, other in zip(by_lane(spread)[lane], by_lane(spread)[base], strict=True)
+        ]
+        fit = modelled_fit(spread, ladder, targets[lane].sees_more or targets[base].sees_more)
+        if direct is None:
+            return fit
+        return combined(
+            spread, fit, direct.gain(spread, lane, base if base < count else None), of_gain=True
+        )[0]
 
-            return Draft(pooled.influences, beyond, has_logging=compared)
-        ends, (middle, is_pooled) = yield from both(
-            rungs.ends(study, targets), _middle(study, targets)
+    influences = [*ends.influences, *middle.influences, *(logged.influences if logged else ())]
+    return Draft(
+        influences + ([direct.gains.influence] if direct else []), finish, compared, contrast
+    )
+
+
+def _for_logger(study: Study, rung: Rung) -> Rung:
+    """A logging policy that may remember is a doubt, which the ladder weighs, and not a fault."""
+    if not (study.dataset.logger_remembers and rung.fit.needs_memoryless_logging):
+        return rung
+    fit = replace(rung.fit, needs_memoryless_logging=False)
+    return replace(rung, fit=fit, doubt=rung.doubt or Doubt.LOGGER_REMEMBERS)
+
+
+def _steps_before_strays(study: Study) -> int | None:
+    """Where a small log's episodes end, if only one or two go on."""
+    steps = int(np.count_nonzero(study.census.alive > rules.MOST_STRAYS))
+    if (
+        not (_is_small_and_long(study) and 0 < steps < study.longest == study.steps)
+        or study.census.censored.any()
+    ):
+        return None
+    return None if endings.ends_steadily(study) else steps
+
+
+def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: float) -> Draft:
+    """Their later rewards count as logged. Their later decisions may gain as much as the others."""
+    worth = study.discount ** np.arange(study.steps) * study.reach
+    share = float(worth[body.steps :].sum() / worth[: body.steps].sum())
+    findings = [Kind.THIN_TAIL(episodes=study.alive[body.steps], steps=body.steps, size=size)]
+
+    def widened(fit: Fit, shift: float, bias: float) -> Fit:
+        return replace(
+            fit,
+            value=fit.value + shift,
+            bias=float(np.hypot(fit.bias, bias)),
+            findings=[*fit.findings, *findings],
         )
 
-        def finish(spread: Spread) -> list[Fit]:
-            (feet, tops), between = ends.finish(spread), middle.finish(spread)
-            fits = []
-            for lane, target in enumerate(study.targets):
-                own = [rung[lane] for rung in between]
-                ladder = _settled(study, target, spread, feet[lane], tops[lane]) or (
-                    own if is_pooled else [feet[lane], *own, tops[lane]]
-                )
-                fits.append(conclude(spread, ladder, probing=True))
-            return fits
+    def contrast(spread: Spread, lane: int, base: int) -> Fit:
+        assert draft.contrast is not None
+        fit = draft.contrast(spread, lane, base)
+        return widened(
+            fit,
+            0.0,
+            min(share, rules.LEAST_BIAS_SHARE)
+            * max(abs(fit.value) - rules.SURE_GAIN * fit.stderr(spread), 0),
+        )
 
-        return Draft([*ends.influences, *middle.influences], finish)
+    def finish(spread: Spread) -> list[Fit]:
+        return [widened(fit, total, size) for fit in draft.finish(spread)]
 
-
-def _settled(
-    study: Study, target: Target, spread: Spread, foot: Rung, top: Rung
-) -> list[Rung] | None:
-    return settled(spread, foot, top, one_step=study.steps == 1, sees_more=target.sees_more)
+    return replace(draft, finish=finish, contrast=contrast, scope=body.scope)
 
 
 def _middle(study: Study, targets: Sequence[Target]) -> Task[tuple[rungs.Rungs, bool]]:
     """The rungs between the ends, or the pooled ones that take the place of all; and which."""
     if study.steps == 1 or (yield from _ends_suffice(study, targets)):
         return rungs.NONE, False
-    if (yield from _should_pool(study)):
+    rewards = yield from tally.rewards(study)
+    if (
+        _is_small_and_long(study)
+        and endings.ends_steadily(study)
+        and not endings.final_outcome(study, rewards)
+    ):
         # Pooling by choice must not change the question, so it stops where the episodes must end.
         steps = study.longest if endings.has_fixed_end(study) else study.dataset.horizon
         horizon = None if steps is None else endings.unless_endless(int(steps), study.discount)
@@ -97,13 +193,12 @@ def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
         return False
     spread = run(spread_of(sample, ends.influences))
     pairs = zip(study.targets, *ends.finish(spread), strict=False)
-    return all(_settled(study, target, spread, foot, top) for target, foot, top in pairs)
-
-
-def _should_pool(study: Study) -> Task[bool]:
-    few = study.episodes < rules.FEW_EPISODES or bool(many_steps(study))
-    long = study.rows >= rules.LONG_EPISODES * study.episodes
-    rewards = yield from tally.rewards(study)
-    return bool(
-        few and long and endings.ends_steadily(study) and not endings.final_outcome(study, rewards)
+    return all(
+        settled(spread, foot, top, one_step=False, sees_more=target.sees_more)
+        for target, foot, top in pairs
     )
+
+
+def _is_small_and_long(study: Study) -> bool:
+    few = study.episodes < rules.FEW_EPISODES or bool(many_steps(study))
+    return few and study.rows >= rules.LONG_EPISODES * study.episodes

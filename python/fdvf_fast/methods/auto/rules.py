@@ -1,5 +1,7 @@
 """Every constant by which `auto` decides, with its reason."""
 
+from typing import NamedTuple
+
 # Which rungs are fitted
 
 CHEAP_SAFETY = 1.3
@@ -12,6 +14,8 @@ FEW_EPISODES = 500
 """With fewer, a fit at each step is too noisy, and steps are pooled if they are many."""
 LONG_EPISODES = 15
 """Shorter episodes leave too few rows with a whole future window to pool."""
+MOST_STRAYS = 2
+"""So few episodes, going on past the others, cannot show what makes one last."""
 EPISODES_PER_LAG_FEATURE = 20
 """With fewer, lag windows identify nothing."""
 MOST_SUM_BYTES = 1 << 28
@@ -29,15 +33,51 @@ LEAST_FREEDOM = 8
 
 # How rungs are blended
 
-TRUSTED_GAP = 3.0
-"""The gap, in paired standard errors, at which a rung keeps half its weight: rare by chance."""
+
+class Style(NamedTuple):
+    trusted_gap: float
+    """The gap, in paired standard errors, at which a rung keeps half its weight: rare by chance."""
+    sharpness: int
+    """The weight falls as this power of the gap, so that an estimate never jumps."""
+    missed_by_check: float
+    """The bias allowed for in a trusted rung, as a share of the check's standard error."""
+    missed_at_most: float
+    """Its cap, as a multiple of the rung's own: a very noisy check must not undo a sharp rung."""
+    gap_left: float
+    """The share of a real gap by which the noisier rung is taken to be biased as well."""
+
+
+MODELS = Style(3.0, 6, 0.6, 1.1, 0.3)
+DIRECT = Style(3.3, 10, 1.0, 0.45, 0.0)
+"""Its rungs are biased in proportion to the gain, which is allowed for below."""
 DOUBTED_GAP = 1.5
-"""The same for a rung against which there is other evidence."""
-SHARPNESS = 6
-"""The weight falls as this power of the gap, so that an estimate never jumps."""
-MISSED_BY_CHECK = 0.6
-"""The bias allowed for in a trusted rung, as a share of the check's standard error."""
-MISSED_IF_TRUSTED = 1.1
-"""Its cap, as a multiple of the rung's own: a very noisy check must not undo a sharp rung."""
-GAP_LEFT = 0.3
-"""The share of a real gap by which the noisier rung is taken to be biased as well."""
+"""In place of `trusted_gap`, for a rung against which there is other evidence."""
+
+# The direct estimates of the gain. The figures were set on `DEVELOPMENT` in benches/.
+
+TREND_LIMIT = 3.0
+"""In standard errors: a drift in the rewards from which effects may be building up."""
+WINDOW_SHORTFALL = 1.12
+"""Fitted values understate how long the state lasts, so short windows miss a tenth of a gain."""
+THIRD_ORDER = 0.3
+"""What the expansion is taken to leave out, as a share of its second-order term."""
+SURE_GAIN = 2.0
+"""In standard errors. Bias is allowed for in proportion to the gain beyond this much noise."""
+LEAST_BIAS_SHARE = 0.45
+"""That proportion. It is just too small to take away a verdict."""
+BIAS_PER_DISTANCE = 1.2
+"""For a target that changes over a third of the decisions, it grows with their share."""
+
+# The choice between the two ladders
+
+CONFLICT = 2.5
+"""In paired standard errors. Half of any further gap is added to the direct estimate's
+allowance."""
+POOLED_CONFLICT = 0.3
+"""And this share to a pooled model's, whose rungs learn from the same few episodes."""
+MODELS_AHEAD = 0.55
+"""For a gain, the models take half the weight when their error is this share of the direct one's.
+Choosing merely the narrower would favour whichever chance had flattered."""
+CHOICE_SHARPNESS = 8
+LEAST_SHARE = 0.01
+"""A smaller share of the direct estimate is none."""

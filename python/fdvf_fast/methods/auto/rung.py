@@ -1,6 +1,6 @@
 """One estimate on `auto`'s ladder, with what is known against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fdvf_fast.arrays import Floats
 from fdvf_fast.diagnostics.findings import Kind
 from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.steps import Test
 from fdvf_fast.methods.auto import rules
 from fdvf_fast.methods.fit import Fit
 
@@ -19,6 +20,7 @@ class Doubt(Enum):
     EMPTY_CELLS = "many of its cells are empty"
     OUTGROWN = "the log may need more states than its model has"
     RESIDUALS = "earlier actions predict its residuals"
+    LOGGER_REMEMBERS = "the logging policy may remember earlier steps"
     SMALL_LOG = "the log is small"
 
 
@@ -68,6 +70,17 @@ class Rung:
         return Rung(
             name, fit, next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt), fault
         )
+
+    def minus(self, other: "Rung") -> "Rung":
+        fit = self.fit.minus(other.fit)
+        if fit.probe and other.fit.probe:
+            # The two probes share their noise as they share their bias.
+            gap, (size, noise) = (
+                fit.probe.gap - other.fit.probe.gap,
+                max(fit.probe, other.fit.probe, key=lambda test: abs(test.gap)),
+            )
+            fit = replace(fit, probe=Test(gap, noise * min(abs(gap) / max(abs(size), 1e-300), 1)))
+        return Rung(self.name, fit, self.doubt or other.doubt, self.fault or other.fault)
 
     @property
     def mix(self) -> Floats:

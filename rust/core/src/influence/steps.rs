@@ -33,12 +33,13 @@ pub struct Fit<'a> {
 }
 
 /// The columns of a lane: its influence; Σₕ (Wₕ − wₕ)δₕ for the remembering weight W; and the probe,
-/// Σₕ γʰδₕ·Σₛ(μₛ − 1) over the steps s before h, which is minus the fit's bias, to first order.
-pub const COLUMNS: usize = 3;
+/// Σₕ γʰδₕ·Σₛ(μₛ − 1) over the steps s before h, which is minus the fit's bias, to first order:
+/// with the δ of the probed lane, and with its own.
+pub const COLUMNS: usize = 4;
 /// An episode's state is its columns, V, the weight that it carries on, its Σ(μ − 1), δ and μ.
 const PROBE: usize = 2;
-const TILT: usize = 5;
-const RESIDUAL: usize = 6;
+const TILT: usize = 6;
+const RESIDUAL: usize = 7;
 
 /// Per step: Σδ², and the least and the most V.
 pub const READINGS: usize = 3;
@@ -105,11 +106,22 @@ fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {
             for (row, (sum, tilt)) in probe.runs_mut::<L>().iter_mut().zip(tilts).enumerate() {
                 *sum = from_fn(|l| sum[l] + worth * tilt[l] * sources[l].0[row][sources[l].1]);
             }
-            let [.., tilts, _, ratios] = &mut groups[index].state;
-            update(
-                &mut tilts.runs_mut::<L>()[..tile.alive(step)],
-                ratios.runs(),
-                |tilt, ratio| tilt + ratio - 1.0,
+            let [_, _, _, own, _, _, tilts, residuals, ratios] = groups[index]
+                .state
+                .each_mut()
+                .map(|part| &mut part.runs_mut::<L>()[..tile.alive(step)]);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for ((own, tilt), (residual, ratio)) in own
+                        .iter_mut()
+                        .zip(tilts)
+                        .zip(residuals.iter().zip(&*ratios))
+                    {
+                        *own = from_fn(|l| own[l] + worth * tilt[l] * residual[l]);
+                        *tilt = from_fn(|l| tilt[l] + ratio[l] - 1.0);
+                    }
+                },
             );
             groups[index].state[PROBE] = probe;
         }
@@ -151,7 +163,7 @@ struct Group<'a, const L: usize> {
     memory: [f64; L],
     probed: [usize; L],
     /// For each episode of the tile.
-    state: [AlignedVec; 8],
+    state: [AlignedVec; 9],
     readings: Vec<[[f64; L]; READINGS]>,
 }
 
@@ -193,14 +205,14 @@ impl<'a, const L: usize> Group<'a, L> {
     }
 
     fn start(&mut self, future: &[Block], count: usize) {
-        let [influence, remembered, probe, values, carry, tilt, ..] = self
+        let [influence, remembered, probe, own, values, carry, tilt, ..] = self
             .state
             .each_mut()
             .map(|part| &mut part.runs_mut::<L>()[..count]);
         predict(future, self.values.at(0), 0, values);
         influence.copy_from_slice(values);
         carry.fill([1.0; L]);
-        for part in [remembered, probe, tilt] {
+        for part in [remembered, probe, own, tilt] {
             part.fill([0.0; L]);
         }
     }
@@ -221,6 +233,7 @@ impl<'a, const L: usize> Group<'a, L> {
             let [
                 influence,
                 remembered,
+                _,
                 _,
                 values,
                 carry,

@@ -1,0 +1,131 @@
+"""Propensities that are not in the log, from counts of its actions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.logs.build import ACTION, AVAILABLE, COUNTED
+from fdvf_fast.logs.checks.bounds import deviation
+from fdvf_fast.sources.labels import Indices, intern, intern_arrays
+from fdvf_fast.store.local import LocalStore
+from fdvf_fast.store.lookup import row_steps
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Store
+
+SPARSE = 0.01
+"""Decisions an episode that are the only one of their kind at their step. With more, counts by step
+miss actions that the logging policy takes, so steps that look alike are counted together."""
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """How often each action is taken, in each period and at each value of the counted columns."""
+
+    stratum: Indices
+    """For each code of the shard column `COUNTED`: the values of the counted columns."""
+    period: Integers
+    """For each step."""
+    keys: Integers
+    """Sorted: period × codes + code, for the pairs that occur."""
+    counts: Floats
+    share: Floats
+
+    @property
+    def where(self) -> str:
+        periods = self.period[-1] + 1
+        if periods == len(self.period):
+            return "at each step"
+        return "over all steps" if periods == 1 else f"in {periods} runs of steps"
+
+    def table(self, values: Floats) -> Floats:
+        """[periods, codes], from a value for each key."""
+        table = np.zeros((self.period[-1] + 1, len(self.stratum)))
+        table.ravel()[self.keys] = values
+        return table
+
+
+def count_actions(store: Store, labels: pl.DataFrame, alive: Integers) -> Frequencies:
+    """`labels` are those of the column `COUNTED`."""
+    keys, counts = np.zeros(0, np.int64), np.zeros(0)
+    for more_keys, more_counts in store.map(_count, labels.height):
+        keys, position = np.unique(np.append(keys, more_keys), return_inverse=True)
+        counts = np.bincount(position, np.append(counts, more_counts)).astype(np.float64)
+    stratum, action = (
+        intern(part, labels.height)[0] for part in (labels.drop(ACTION), labels.select(ACTION))
+    )
+    step, code = np.divmod(keys, labels.height)
+    free = labels[AVAILABLE].to_numpy() if AVAILABLE in labels else np.ones(labels.height, bool)
+
+    def within(period: Integers) -> tuple[Frequencies, Floats]:
+        """With the share of each pair of step and code."""
+        own, position = np.unique(period[step] * labels.height + code, return_inverse=True)
+        totals, (when, which) = (
+            np.bincount(position, counts).astype(float),
+            np.divmod(own, labels.height),
+        )
+        group = intern_arrays(when, stratum[which])[0]
+        share = np.where(free[which], totals / np.bincount(group, totals)[group], 1.0)
+        return Frequencies(stratum, period, own, totals, share), share[position]
+
+    def alike(found: Frequencies, share: Floats) -> bool:
+        """Whether no step has more or less of an action than its period's shares give."""
+        place = intern_arrays(step, stratum[code])[0]
+        rows = np.bincount(place, counts)[place]
+        when, which = np.divmod(found.keys, labels.height)
+        runs = intern_arrays(np.append(found.period[step], when), stratum[np.append(code, which)])[
+            0
+        ]
+        chances = csr_array((found.share * free[which], (runs[len(step) :], action[which])))
+        trials = csr_array((counts, (step, runs[: len(step)])), (len(alive), chances.shape[0]))
+        expected = (trials @ chances).toarray().ravel()
+        taken = np.bincount(
+            step * chances.shape[1] + action[code], counts * free[code], len(expected)
+        )
+        variance = expected - (trials @ chances.multiply(chances)).toarray().ravel()
+        evidence = np.append(
+            deviation(counts - rows * share, rows * share * (1 - share)),
+            deviation(taken - expected, variance),
+        )
+        return bool(evidence.max() < np.log(100 * len(evidence)))
+
+    steps = np.arange(len(alive))
+    if np.count_nonzero((counts == 1) & free[code]) > SPARSE * alive[0]:
+        for period in 0 * steps, np.ceil(np.log2(steps + 1)).astype(np.int64):
+            if alike(*(tried := within(period))):
+                return tried[0]
+    return within(steps)[0]
+
+
+def _count(shard: Shard, codes: int) -> tuple[Integers, Integers]:
+    numbers, keys = _pairs(shard, row_steps(shard), codes)
+    return keys, np.bincount(numbers)
+
+
+def _pairs(shard: Shard, when: Integers, codes: int) -> tuple[Indices, Integers]:
+    """A number for each row's pair of time and code, and the key of each number."""
+    keys = when * codes + shard.columns[COUNTED]
+    numbers, first_rows = intern_arrays(keys)
+    return numbers, keys[first_rows]
+
+
+def apply_frequencies(store: LocalStore, frequencies: Frequencies) -> None:
+    store.rewrite(_with_frequencies, frequencies)
+
+
+def _with_frequencies(shard: Shard, frequencies: Frequencies) -> Shard:
+    numbers, keys = _pairs(shard, frequencies.period[row_steps(shard)], len(frequencies.stratum))
+    propensity = frequencies.share[np.searchsorted(frequencies.keys, keys)].take(numbers)
+    return shard.with_row_propensity(propensity)
+
+
+def drop_counted(store: LocalStore) -> None:
+    store.rewrite(_without_counted)
+
+
+def _without_counted(shard: Shard) -> Shard:
+    return replace(
+        shard, columns={key: shard.columns[key] for key in shard.columns if key != COUNTED}
+    )

@@ -1,0 +1,142 @@
+"""`auto`'s second ladder, of direct estimates of the gain, and how it is weighed against the first.
+
+The direct ones need no model of the state, and are sharp on small logs. But they extrapolate from
+the logging policy, so their bias grows with the gain. Where that is large, the models take over.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.diagnostics.general import FEWEST_DEGREES_OF_FREEDOM
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.gains import Gains, Term
+from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, both
+from fdvf_fast.features.advantages import Advantages
+from fdvf_fast.methods.auto import rules
+from fdvf_fast.methods.auto.ladder import Ladder, share_kept
+from fdvf_fast.methods.auto.rung import Rung
+from fdvf_fast.methods.fit import Fit
+
+NAME = "the direct estimate of the gain"
+
+
+@dataclass(frozen=True)
+class Direct:
+    gains: Gains
+    leverage: list[float]
+    """For each target: its gain if its tilt had caused all of a trend of 1 a step."""
+
+    @staticmethod
+    def of(study: Study) -> "Task[Direct]":
+        advantages, aims = yield from both(Advantages.of(study), tally.aims(study, study.targets))
+        unit = advantages.traces.scale / (1 - advantages.fitted_share)
+        gains = Gains.of(study, study.targets, advantages, unit, (yield from tally.rewards(study)))
+        step = np.arange(study.steps)
+        area = float(study.discount**step * study.reach @ step)
+        return Direct(gains, [area * np.sqrt(tally.tilt_square(study, aim)) for aim in aims])
+
+    def gain(self, spread: Spread, lane: int, base: int | None = None) -> Fit:
+        """Over another target, or else over the logging policy."""
+        lanes = [lane] if base is None else [lane, base]
+        terms = self.gains.mixes(spread, lane) - (
+            0 if base is None else self.gains.mixes(spread, base)
+        )
+        second = spread.mean_of(terms[Term.SECOND_WHOLE])
+        mixes = [terms[Term.WHOLE], terms[Term.WHOLE] + terms[Term.SECOND_WHOLE]]
+        if not any(self._builds_up(spread, own) for own in lanes):
+            near = rules.WINDOW_SHORTFALL * terms[[Term.SMOOTHED, Term.NEAR]]
+            mixes = [*near, terms[Term.MIDDLE], *mixes]
+        rungs = [Rung(NAME, Fit(spread.mean_of(mix), mix)) for mix in mixes]
+        rungs[-1] = Rung(NAME, replace(rungs[-1].fit, bias=rules.THIRD_ORDER * abs(second)))
+        ladder = Ladder(spread, rungs, rules.DIRECT)
+        blend = ladder.descend()
+        value, noise = ladder.value(blend.weights), ladder.stderr(blend.weights)
+        weak = noise, float(np.hypot(noise, blend.bias))
+        distance = max(self.gains.distance(spread, own) for own in lanes)
+        share = max(rules.LEAST_BIAS_SHARE, rules.BIAS_PER_DISTANCE * distance)
+        bias = float(np.hypot(blend.bias, share * max(abs(value) - rules.SURE_GAIN * weak[1], 0)))
+        return Fit(
+            value,
+            blend.weights @ ladder.mixes,
+            bias=bias,
+            needs_memoryless_logging=False,
+            needs_memoryless_target=False,
+            weak=weak,
+        )
+
+    def _builds_up(self, spread: Spread, lane: int) -> bool:
+        """Whether the rewards drift enough to hide an effect that lasts, which windows would
+        miss."""
+        trend, noise = (
+            self.gains.trend(spread),
+            spread.stderr(self.gains.mixes(spread, lane)[Term.WHOLE]),
+        )
+        return abs(trend.gap) > max(
+            rules.TREND_LIMIT * trend.stderr, noise / max(self.leverage[lane], 1e-300)
+        )
+
+
+def combined(spread: Spread, modelled: Fit, direct: Fit, *, of_gain: bool) -> tuple[Fit, float]:
+    """With the share of the direct estimate."""
+    assert modelled.mix is not None and direct.mix is not None
+    freedom = spread.freedom_of(direct.mix, gaps=True)
+    if not (
+        np.isfinite(direct.stderr(spread))
+        and freedom >= min(FEWEST_DEGREES_OF_FREEDOM, spread.units - 1)
+    ):
+        return modelled, 0.0
+    gap, check = modelled.value - direct.value, spread.stderr(modelled.mix - direct.mix)
+    conflict = float(np.sqrt(np.fmax(gap**2 - (rules.CONFLICT * check) ** 2, 0)))
+    direct = replace(direct, bias=float(np.hypot(direct.bias, conflict / 2)))
+    if any(finding.unreliable for finding in modelled.findings):
+        # Actions that the log lacks are lacking for both.
+        lacking = [finding for finding in modelled.findings if finding.kind is Kind.RATIOS_OFF_ONE]
+        return (modelled, 0.0) if lacking else (direct, 1.0)
+    if modelled.pooled:
+        modelled = replace(
+            modelled, bias=float(np.hypot(modelled.bias, rules.POOLED_CONFLICT * conflict))
+        )
+    halfway = rules.MODELS_AHEAD if of_gain and modelled.probe is not None else 1.0
+    own = modelled.stderr(spread)
+    share = 1 - share_kept(
+        own / max(direct.stderr(spread), 1e-300), halfway, rules.CHOICE_SHARPNESS
+    )
+    if share < rules.LEAST_SHARE:
+        share = 0.0
+    fit = replace(
+        direct if share > 0.5 else modelled,
+        value=share * direct.value + (1 - share) * modelled.value,
+        mix=share * np.asarray(direct.mix) + (1 - share) * np.asarray(modelled.mix),
+        bias=share * direct.bias + (1 - share) * modelled.bias,
+        weak=None if direct.weak is None or own < halfway * direct.weak[1] else direct.weak,
+    )
+    return fit, share
+
+
+def with_direct(spread: Spread, modelled: Fit, direct: Fit) -> Fit:
+    """For a value, whose diagnostics show both."""
+    fit, share = combined(spread, modelled, direct, of_gain=False)
+    reason = "it needs no model, but extrapolates from the logging policy"
+    role = "Used" if share >= 0.5 else "Partly used" if share >= 0.05 else "Not used"
+    row = {
+        "rung": NAME,
+        "value": direct.value,
+        "stderr": direct.stderr(spread),
+        "weight": share,
+        "verdict": f"{role}: {reason}.",
+    }
+    ladder = [own | {"weight": (1 - share) * own["weight"]} for own in modelled.details["ladder"]]
+    details = {**modelled.details, "ladder": [*ladder, row], "bias_allowance": fit.bias}
+    if share > 0.5:
+        details = {
+            name: own for name, own in details.items() if name not in ("horizon", "pooled_rows")
+        }
+        details |= {
+            "leading_rung": NAME,
+            "choice": f"{NAME.capitalize()} carries {share:.0%} of the answer. {row['verdict']}",
+        }
+    return replace(fit, steps=modelled.steps, details=details)
