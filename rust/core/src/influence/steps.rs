@@ -106,6 +106,7 @@ fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {
             for (row, (sum, tilt)) in probe.runs_mut::<L>().iter_mut().zip(tilts).enumerate() {
                 *sum = from_fn(|l| sum[l] + worth * tilt[l] * sources[l].0[row][sources[l].1]);
             }
+            groups[index].state[PROBE] = probe;
             let [_, _, _, own, _, _, tilts, residuals, ratios] = groups[index]
                 .state
                 .each_mut()
@@ -123,7 +124,6 @@ fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {
                     }
                 },
             );
-            groups[index].state[PROBE] = probe;
         }
         future = next;
         worth *= tile.episodes.horizon.factor(step);
