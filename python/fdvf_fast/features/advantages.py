@@ -28,6 +28,9 @@ SMOOTHER_RIDGE = 0.1
 """As a share of all that the future tells of the state: weaker directions are not amplified."""
 SLOWEST_STATE = 0.98
 """The share of the fitted state that may last from one step to the next."""
+STRETCH = 1.15
+"""The mean over all earlier steps takes up part of a slow state, whose value is then
+understated."""
 PRIOR_ROWS = 10
 
 # Where things are in a row of traces, and in its map's outputs: see the kernels.
@@ -175,7 +178,7 @@ def _state_maps(
     expected = slopes[:, :-1]
     move = np.diag(fading) + intake @ expected.T
     move *= min(1, SLOWEST_STATE / np.abs(np.linalg.eigvals(move)).max())
-    value = engine.sum_backward(own_gain(slopes), study.discount * staying, move)
+    value = STRETCH * engine.sum_backward(own_gain(slopes), study.discount * staying, move)
     ahead = study.discount * staying[:, None] * np.vstack([value[1:], np.zeros(width)])
 
     maps = np.zeros((study.steps, len(gram), _OUTPUTS))

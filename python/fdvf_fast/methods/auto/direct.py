@@ -48,17 +48,17 @@ class Direct:
         second = spread.mean_of(terms[Term.SECOND_WHOLE])
         mixes = [terms[Term.WHOLE], terms[Term.WHOLE] + terms[Term.SECOND_WHOLE]]
         if not any(self._builds_up(spread, own) for own in lanes):
-            near = rules.WINDOW_SHORTFALL * terms[[Term.SMOOTHED, Term.NEAR]]
-            mixes = [*near, terms[Term.MIDDLE], *mixes]
+            mixes = [*terms[: Term.WHOLE], *mixes]
         rungs = [Rung(NAME, Fit(spread.mean_of(mix), mix)) for mix in mixes]
         rungs[-1] = Rung(NAME, replace(rungs[-1].fit, bias=rules.THIRD_ORDER * abs(second)))
         ladder = Ladder(spread, rungs, rules.DIRECT)
         blend = ladder.descend()
         value, noise = ladder.value(blend.weights), ladder.stderr(blend.weights)
-        weak = noise, float(np.hypot(noise, blend.bias))
+        stderr = float(np.hypot(noise, blend.bias))
+        weak = rules.PLANNING_MARGIN * noise, rules.PLANNING_MARGIN * stderr
         distance = max(self.gains.distance(spread, own) for own in lanes)
         share = max(rules.LEAST_BIAS_SHARE, rules.BIAS_PER_DISTANCE * distance)
-        bias = float(np.hypot(blend.bias, share * max(abs(value) - rules.SURE_GAIN * weak[1], 0)))
+        bias = float(np.hypot(blend.bias, share * max(abs(value) - rules.SURE_GAIN * stderr, 0)))
         return Fit(
             value,
             blend.weights @ ladder.mixes,

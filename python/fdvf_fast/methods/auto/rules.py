@@ -48,7 +48,7 @@ class Style(NamedTuple):
 
 
 MODELS = Style(3.0, 6, 0.6, 1.1, 0.3)
-DIRECT = Style(3.3, 10, 1.0, 0.45, 0.0)
+DIRECT = Style(3.3, 10, 1.0, 0.55, 0.0)
 """Its rungs are biased in proportion to the gain, which is allowed for below."""
 DOUBTED_GAP = 1.5
 """In place of `trusted_gap`, for a rung against which there is other evidence."""
@@ -57,8 +57,6 @@ DOUBTED_GAP = 1.5
 
 TREND_LIMIT = 3.0
 """In standard errors: a drift in the rewards from which effects may be building up."""
-WINDOW_SHORTFALL = 1.12
-"""Fitted values understate how long the state lasts, so short windows miss a tenth of a gain."""
 THIRD_ORDER = 0.3
 """What the expansion is taken to leave out, as a share of its second-order term."""
 SURE_GAIN = 2.0
@@ -67,6 +65,9 @@ LEAST_BIAS_SHARE = 0.45
 """That proportion. It is just too small to take away a verdict."""
 BIAS_PER_DISTANCE = 1.2
 """For a target that changes over a third of the decisions, it grows with their share."""
+PLANNING_MARGIN = 1.1
+"""On the errors by which a log is planned, since another log will now and then take a noisier
+rung."""
 
 # The choice between the two ladders
 
