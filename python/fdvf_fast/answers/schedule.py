@@ -18,6 +18,7 @@ from fdvf_fast.engine.tasks import Task, both, ready, run, together, unless_refu
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.metrics import denominator_key
+from fdvf_fast.methods.audit import audited
 from fdvf_fast.methods.fit import Draft, Method
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.results.group import Group
@@ -85,7 +86,7 @@ def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, 
     by_step = not method.pools_steps
     known = study.shared(("context", by_step), lambda: Context.of(study, by_step))
     ahead = unless_refused(logged_mean(study)) if compared and by_step else ready(None)
-    (context, _), draft = yield from both(both(known, ahead), method.plan(study, compared))
+    (context, _), draft = yield from both(both(known, ahead), audited(method, study, compared))
     if compared and not draft.has_logging:
         draft = Draft.joined([draft, (yield from logged_mean(study))])
     return context, draft

@@ -221,6 +221,12 @@ class Kind(Enum):
     METHODS_DISAGREE = Wording(
         "methods_disagree", "Methods that allow for a hidden state disagree, and {reason}.", _MORE
     )
+    CONTRADICTED = Wording(
+        "methods_disagree",
+        "An estimate that assumes less shows this one to be too {way} by about {size:.3g}.",
+        _MORE,
+        _AUTO,
+    )
     SMALL_SAMPLE = Wording(
         "small_sample",
         "With {units}, intervals can cover less often than they claim.",

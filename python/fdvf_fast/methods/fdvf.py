@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 
 import polars as pl
 
-from fdvf_fast.diagnostics import residuals, stability, support
+from fdvf_fast.diagnostics import late_effects, residuals, stability, support
 from fdvf_fast.diagnostics.endings import pooled_horizon
 from fdvf_fast.diagnostics.findings import Finding, Kind, kinds
 from fdvf_fast.engine import tally
@@ -43,6 +43,10 @@ class FDVF(Method):
         return self.features.number_columns()
 
     @property
+    def needs_audit(self) -> bool:
+        return not self.stationary
+
+    @property
     def pools_steps(self) -> bool:
         return self.stationary
 
@@ -65,7 +69,10 @@ class FDVF(Method):
         def finish(lane: Lane, spread: Spread) -> Fit:
             fit = instrumental_fit(study, lane, spread)
             ratios = fit.details["misfit_ratio"], fit.details["step_misfit_ratio"]
-            return replace(fit, findings=[*fit.findings, *residuals.misfit(study, lane, *ratios)])
+            findings = residuals.misfit(study, lane, *ratios)
+            findings += residuals.actions_predict(fit.details["residual_test_z"])
+            findings += late_effects.judged(lane.probe(spread), fit.value, 0.0, spread.units)[2]
+            return replace(fit, findings=[*fit.findings, *findings])
 
         return Draft([lanes[0].influence], lambda spread: [finish(lane, spread) for lane in lanes])
 

@@ -108,6 +108,11 @@ class Method(ABC):
         """Whether it learns from the rows past the horizon too."""
         return False
 
+    @property
+    def needs_audit(self) -> bool:
+        """Whether it can be biased in ways that its own checks miss."""
+        return False
+
     def number_columns(self) -> Mapping[str, pl.Expr]:
         """Further columns to read from the log, by their keys in `Shard.columns`."""
         return {}

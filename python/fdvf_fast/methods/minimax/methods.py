@@ -50,6 +50,10 @@ class _MinimaxPair(Method):
         return "weighted_minimax" if self._weighted else "minimax"
 
     @property
+    def needs_audit(self) -> bool:
+        return not self.stationary
+
+    @property
     def pools_steps(self) -> bool:
         return self.stationary
 
