@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.answers.checked import Checked
+from fdvf_fast.diagnostics.columns import column_readings
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import Notice
+from fdvf_fast.hidden_states.predictive import State
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fit import Fit
@@ -26,6 +28,8 @@ def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
     name, segment = dataset.reward_names[study.scope.metric], study.census.segment
     targets, metric, log = [*study.targets, LOGGING_POLICY], dataset.metrics[name], _summary(study)
 
+    state = study.finished(State) if study.scope.metric == 0 else None
+
     def notices(fit: Fit, concerned: Sequence[Target]) -> tuple[Notice, ...]:
         if fit.exact:
             return ()
@@ -37,6 +41,9 @@ def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
         stderr = fit.stderr(spread)
         alive = study.alive[: min(map(len, fit.steps.values()), default=study.steps)]
         steps = {"step": np.arange(len(alive)), "episodes": alive}
+        details = dict(fit.details)
+        if state is not None and target is not LOGGING_POLICY:
+            details["columns"] = column_readings(state, target)
         return Estimate(
             float(fit.value),
             stderr,
@@ -49,7 +56,7 @@ def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
             None if dataset.horizon is None else int(dataset.horizon),
             study.discount,
             log,
-            Diagnostics(pl.DataFrame(steps | dict(fit.steps)), fit.details),
+            Diagnostics(pl.DataFrame(steps | dict(fit.steps)), details),
             None if segment is None else dataset.segments[segment],
             _per(metric),
         )
@@ -91,7 +98,7 @@ def _per(metric: Metric) -> str | None:
 
 
 def _summary(study: Study) -> LogSummary:
-    census = study.census
+    census, dataset = study.census, study.dataset
     return LogSummary(
         study.episodes,
         int(census.alive.sum()),
@@ -101,4 +108,7 @@ def _summary(study: Study) -> LogSummary:
         study.longest == study.dataset.horizon,
         None if census.clusters is None else census.units,
         census.scale is not None,
+        tuple((field.name, field.kind) for field in dataset.fields)
+        or tuple((name, "label") for name in study.vocabulary.observations.columns),
+        dataset.joined,
     )

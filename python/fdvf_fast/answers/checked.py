@@ -38,7 +38,7 @@ class Context:
 
     @staticmethod
     def of(study: Study, by_step: bool) -> "Task[Context]":
-        step = support.first_thin_step(study) if by_step else None
+        step = support.first_thin_step(study) if by_step and not study.is_wide else None
         fitted = ready(None) if step is None else unless_refused(solve_tables(study, study.targets))
         totals = both(tally.rewards(study), general.later_return(study, study.steps))
         (rewards, (_, folded)), tables = yield from both(totals, fitted)

@@ -21,7 +21,7 @@ def history_test(study: Study) -> Task[float]:
     """
 
     def test() -> Task[float]:
-        if study.steps == 1:
+        if study.steps == 1 or study.is_wide:
             return 0.0
         yield from early(study.sample(SAMPLE_ROWS), rewards(study))
         return _test((yield from study.sample(SAMPLE_ROWS)), (yield from Returns.of(study)))

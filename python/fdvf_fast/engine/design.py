@@ -140,6 +140,10 @@ class Design:
         design, column = self.making(Position(depth))
         return replace(design, history=self.history + Side.of("indicator", column, depth + 1))
 
+    def by_cell(self, study: Study) -> "Design":
+        """With the means of the log's cells for its only controls."""
+        return replace(self, controls=Side(), cells=study.vocabulary.cells)
+
     def on(self, shard: Shard) -> "Design":
         return replace(self, families=tuple(family.on(shard) for family in self.families))
 

@@ -104,7 +104,9 @@ def moments(
     lanes = yield from aims(study, targets)
     if design.cells == 1:
         lanes = [aim.merged() for aim in lanes]
-    layout = choose_layout(study, design, lanes, pool is None, pool is not None)
+    layout = choose_layout(
+        study, design, lanes, pool is None and design.cells > 1, pool is not None
+    )
     if layout.by_cell and layout.leave_out and not roughly and not (yield from is_even(study)):
         layout = Layout(False, True)
     coded = all(term.kind != "dense" for term in design.terms) and not design.controls.width

@@ -201,12 +201,19 @@ def memory_for(ratio_square: float) -> float:
 
 
 def lanes_of(
-    study: Study, solutions: Sequence[Solution], *, logger: bool = False
+    study: Study,
+    solutions: Sequence[Solution],
+    *,
+    logger: bool = False,
+    weighted: Floats | None = None,
 ) -> list[list[Lane]]:
     """For solutions on one design, which share a walk over its features.
 
     With `logger`, the last target of each is the logging policy, which the others are set against.
+    `weighted` adds the first solution again, with importance weights on its residuals: they are
+    divided by these [steps, targets] on the way from each step to the next.
     """
+    solutions = [*solutions, *[solutions[0]] * (weighted is not None)]
     sizes = [len(solution.targets) for solution in solutions]
     firsts = np.cumsum([0, *sizes])
     against = np.repeat(firsts[1:] - 1, sizes) if logger else np.arange(firsts[-1])
@@ -216,9 +223,13 @@ def lanes_of(
         parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
         for parts in zip(*functions, strict=True)
     ]
-    fit = _Tested(*arrays, np.array(memory), against, np.ones((study.steps, len(memory))))  # type: ignore[call-arg]
+    divisors, plain = np.ones((study.steps, len(memory))), len(memory)
+    if weighted is not None:
+        plain -= sizes[0]
+        memory[plain:], divisors[:, plain:] = [1.0] * sizes[0], weighted
+    fit = _Tested(*arrays, np.array(memory), against, divisors)  # type: ignore[call-arg]
     targets = [target for solution in solutions for target in solution.targets]
-    kernel = partial(_influence, solutions[0].design, targets, fit)
+    kernel = partial(_influence, solutions[0].design, targets, fit, plain)
     centre = np.concatenate([solution.value for solution in solutions])
     influence = Influence(kernel, centre, 3 * len(centre), against)
     return [
@@ -231,9 +242,15 @@ def lanes_of(
 
 
 def _influence(
-    design: Design, targets: Sequence[Target], fit: _Tested, view: View, members: tuple[int, int]
+    design: Design,
+    targets: Sequence[Target],
+    fit: _Tested,
+    plain: int,
+    view: View,
+    members: tuple[int, int],
 ) -> Columns:
     own = [target.on(view.shard) for target in targets]
     columns, readings = engine.step_influence(view, members, design.on(view.shard), own, fit)
+    columns[0, plain:] += columns[1, plain:]
     tests = columns[1:].reshape(-1, columns.shape[2])
     return Columns(columns[0], tests, Readings(*readings.transpose(1, 0, 2)))

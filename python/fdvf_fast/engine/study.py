@@ -23,6 +23,9 @@ THIN_SHARE = 1e-3
 THIN_EPISODES = 30
 # A sample has at least about so many episodes, however long they are.
 FEWEST_SAMPLED = 50
+# For a sample of a log with many columns.
+MOST_WIDE_ROWS = 150_000
+MOST_WIDE_VALUES = 1 << 24
 LEAST_SEGMENT_SHARE = 0.2
 
 
@@ -93,6 +96,19 @@ class Study:
         return self.scope.inflation
 
     @property
+    def is_wide(self) -> bool:
+        """Whether the observation is many columns, and not the label in each cell."""
+        return bool(self.dataset.fields)
+
+    def require_labels(self, user: object) -> None:
+        if self.is_wide:
+            raise InputError(
+                f"{user} needs an observation that is a few labels, and this log's has numbers, or "
+                "too"
+                'many combinations. Use method="auto", or FDVF(Beliefs()).'
+            )
+
+    @property
     def rows(self) -> int:
         return int(self.alive.sum())
 
@@ -117,6 +133,10 @@ class Study:
             self._shared[name] = Promise(make())
         return self._shared[name].wait()
 
+    def finished(self, name: Hashable) -> Any:
+        """The result of a shared task, if some method has asked for it."""
+        return run(self._shared[name].wait()) if name in self._shared else None
+
     def sum(self, function: Callable[..., Result], *args: Any) -> Task[Result]:
         """The merged `function(view, *args)` of each shard."""
         return self.sum_blocks(partial(_each_view, function), *args)
@@ -129,6 +149,8 @@ class Study:
 
     def sample(self, rows: int) -> "Task[Sample]":
         """About so many rows, of whole episodes that are chosen by their hashes."""
+        if values := sum(field.width for field in self.dataset.fields):
+            rows = min(rows, MOST_WIDE_ROWS, MOST_WIDE_VALUES // values)
         return self.shared(("sample", rows), partial(self._sample, rows))
 
     def _sample(self, rows: float) -> "Task[Sample]":

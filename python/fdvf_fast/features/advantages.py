@@ -15,9 +15,11 @@ from fdvf_fast.arrays import Floats, Indices, Singles, ratio_or
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import Maker
 from fdvf_fast.engine.returns import Returns
+from fdvf_fast.engine.sampled import Rows
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.hidden_states.grouping import compact_alphabet
+from fdvf_fast.hidden_states.predictive import fitted_state
 from fdvf_fast.store.shard import Shard
 
 SAMPLE_ROWS = 250_000
@@ -54,6 +56,9 @@ class _Traces(Maker):
     scale: float
     decays: tuple[float, ...] = DECAYS
 
+    def on(self, shard: Shard) -> Self:
+        return replace(self, seen=self.seen.on(shard))
+
 
 @dataclass(frozen=True, eq=False)
 class Advantages(Maker):
@@ -69,7 +74,7 @@ class Advantages(Maker):
     windows: tuple[tuple[int, float], ...] = WINDOWS
 
     def on(self, shard: Shard) -> Self:
-        return replace(self, traces=replace(self.traces, seen=self.traces.seen.on(shard)))
+        return replace(self, traces=self.traces.on(shard))
 
     @staticmethod
     def of(study: Study) -> "Task[Advantages]":
@@ -88,8 +93,8 @@ class Advantages(Maker):
             study, sample, (onward / scale, staying), rewards.mean, scale
         )
         traces = _Traces(seen, rewards.mean, scale)
-        rows = _Rows(sample, study.steps)
-        inputs, means = rows.centred(traces)
+        rows = Rows(sample)
+        inputs, means = _centred(rows, traces, study.steps)
         maps, smoother = _state_maps(study, rows, inputs, onward / scale, staying)
         maps[:, 0] -= np.einsum("hi,hio->ho", means, maps)
         maps[:, [0, _STAYS, _REWARD], _OWN] = np.column_stack(
@@ -99,9 +104,11 @@ class Advantages(Maker):
 
         # An outcome's noise grows with the steps that are left, and so may its baseline.
         known, left = np.r_[_SEEN, _STATE, _MEANS], 1 - np.arange(study.steps) / study.steps
-        outcomes, levels = rows.centred(found)
-        before = np.hstack([inputs[:, known], inputs[:, known] * left[rows.step, None]])
-        plain, rising = _ridge(before.T @ before, before.T @ outcomes, 1e-6).reshape(
+        outcomes, levels = _centred(rows, found, study.steps)
+        before = np.hstack(
+            [inputs[:, known], inputs[:, known] * left[rows.step, None].astype(np.float32)]
+        )
+        plain, rising = _ridge(rows.moments(before), rows.moments(before, outcomes), 1e-4).reshape(
             2, len(known), -1
         )
         slopes = plain + left[:, None, None] * rising
@@ -114,21 +121,11 @@ class Advantages(Maker):
         )
 
 
-class _Rows:
-    """A sample's rows, each times the root of its weight."""
-
-    def __init__(self, sample: Sample, steps: int) -> None:
-        self.sample, self.steps, (self.step, episode) = sample, steps, sample.places()
-        weight = sample.shard.weight
-        self.weight = np.ones((len(episode), 1)) if weight is None else weight[episode, None]
-
-    def centred(self, maker: Maker) -> tuple[Floats, Floats]:
-        """Its numbers less their mean at each step, and those means."""
-        sample = self.sample
-        numbers = engine.features(sample.view, maker.on(sample.shard))[0]
-        means = np.add.reduceat(numbers * self.weight, sample.starts[:-1]) / sample.mass[:, None]
-        padded = np.pad(means, ((0, self.steps - len(means)), (0, 0)), "edge")
-        return (numbers - means[self.step]) * np.sqrt(self.weight), padded
+def _centred(rows: Rows, maker: Maker, steps: int) -> tuple[Singles, Floats]:
+    """Its numbers less their mean at each step, and those means for so many steps."""
+    numbers = rows.made(maker)
+    means = rows.means(numbers)
+    return rows.centred(numbers, means), np.pad(means, ((0, steps - len(means)), (0, 0)), "edge")
 
 
 def _scores(
@@ -136,6 +133,9 @@ def _scores(
 ) -> Task[tuple[Maker, int]]:
     """For each observation, the mean of its reward and of those soon after; and how many they
     are."""
+    if study.is_wide:
+        reduction = (yield from fitted_state(study)).reduction
+        return reduction.directions, reduction.fitted
     alphabet, (step, episode) = (yield from compact_alphabet(study)), sample.places()
     table = alphabet.observation[alphabet.table]
     fold = (sample.shard.unit_hash % np.uint64(len(table))).astype(np.int64)
@@ -156,11 +156,11 @@ def _ridge(gram: Floats, right: Floats, strength: float) -> Floats:
 
 
 def _state_maps(
-    study: Study, rows: _Rows, inputs: Floats, onward: Floats, staying: Floats
+    study: Study, rows: Rows, inputs: Singles, onward: Floats, staying: Floats
 ) -> tuple[Floats, Floats]:
     """A Kalman filter whose state is the fading means, z′ = F·z + K·s. The mean over all earlier
     steps stands for lasting traits, which actions do not move, so it is only regressed on."""
-    gram, strength, width = inputs.T @ inputs / rows.weight.sum(), 1 / len(inputs), len(_STATE)
+    gram, strength, width = rows.moments(inputs), max(1 / len(inputs), 1e-5), len(_STATE)
     fading = np.repeat(DECAYS, len(_SIGNALS))
     intake = np.vstack([(1 - decay) * np.eye(len(_SIGNALS)) for decay in DECAYS])
 

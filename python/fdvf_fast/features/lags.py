@@ -11,6 +11,7 @@ from fdvf_fast.engine.design import Design, FeatureFamily, Maker, Side
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
+from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.limits import refuse_oversized
 
 
@@ -41,6 +42,10 @@ class Lags(FeatureFamily):
                 raise InputError(f"Lags: {name} must be a whole number from {least}, not {lags!r}.")
 
     def design(self, study: Study, pooled: bool) -> Task[Design]:
+        if study.is_wide and self == Lags():
+            # The default features of every method. Many columns have no indicators to add up.
+            return Beliefs().design(study, pooled)
+        study.require_labels(self)
         return self.design_over(study, Alphabet.of_cells(study.vocabulary), pooled)
 
     def widths(self, study: Study, alphabet: Alphabet) -> tuple[int, int]:

@@ -80,6 +80,7 @@ class Windows(FeatureFamily):
                 )
 
     def design(self, study: Study, pooled: bool) -> Task[Design]:
+        study.require_labels(self)
         if pooled and self.future is None:
             raise InputError(
                 "Pooling steps needs a future of fixed length: give Windows a number for future."

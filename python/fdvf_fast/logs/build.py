@@ -1,7 +1,7 @@
 """From a block of whole episodes to a shard: evaluate, validate, code, transpose."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -10,11 +10,13 @@ import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Codes, Flags, Floats
+from fdvf_fast.arrays import Codes, Flags, Floats, Singles
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.episodes import Block, ScatteredError, episode_hashes, episode_name
 from fdvf_fast.logs.plan import POSITION, Plan
 from fdvf_fast.logs.steps import Origins, check_steps
+from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.policies.models import ModelError
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import (
     EPISODE,
@@ -33,6 +35,8 @@ from fdvf_fast.store.shard import Shard
 CELL = "__fdvf_cell"
 COUNTED = "__fdvf_counted"
 SEGMENT = "__fdvf_segment"
+ANY = "__fdvf_any"
+"""Stands for the observation in cells that have none of its columns."""
 ACTION = "__fdvf_action"
 AVAILABLE = "__fdvf_available"
 
@@ -52,6 +56,9 @@ class Draft:
     origins: Origins | None
     span: tuple[int, int] | None
     """The first and last episode label, if the labels are integers that increase."""
+    unlogged: dict[str, dict[object, str]]
+    """For each target's column, the actions that it takes and this shard lacks, each with a
+    place."""
 
 
 @dataclass(frozen=True)
@@ -69,19 +76,30 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         raise ScatteredError
     origins = check_steps(block, plan, regrouped=regrouped)
     rows = _Rows(block, plan, allocate)
-    cells = rows.coded([*rows.observation, *rows.choice])
+    cells = rows.coded(
+        [*([rows.seen[name] for name in plan.cell_names] or [rows.constant()]), *rows.choice]
+    )
     coded = {CELL: cells}
     for key, column in plan.labels.items():
         coded[key] = rows.coded([rows.labels(column)])
     if plan.counted is not None:
         strata = [rows.labels(column) for column in plan.counted]
         strata = [
-            labels.alias(str(index)) for index, labels in enumerate(strata or rows.observation)
+            labels.alias(str(index))
+            for index, labels in enumerate(
+                strata or [rows.seen[name] for name in plan.declared_names]
+            )
         ]
         coded[COUNTED] = rows.coded([*strata, *rows.choice])
     columns: dict[str, np.ndarray] = {key: rows.arranged_codes(coded[key]) for key in coded}
     columns |= {key: rows.numbers(column, "feature") for key, column in plan.numbers.items()}
-    columns |= {key: rows.arranged(rows.probability(rule)) for key, rule in plan.rules.items()}
+    answers = {key: rows.answers(rule) for key, rule in plan.rules.items()}
+    unlogged = {}
+    for key, rule in plan.rules.items():
+        columns[key] = rows.arranged(rows.probability(rule, answers[key]))
+        unlogged[key] = rows.unlogged(rule, answers[key])
+    if plan.wide is not None:
+        columns[WIDE] = rows.matrix(plan.wide.fields)
     order = rows.arrangement.order()
     if plan.segment is not None:
         segments = rows.of_episodes(rows.labels(plan.segment), plan.segment, "segment")
@@ -104,7 +122,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         cluster_hash=None if plan.cluster is None else rows.clusters(plan.cluster)[order],
     )
     labels = {key: coded[key].labels for key in coded}
-    return Draft(shard, labels, origins, span)
+    return Draft(shard, labels, origins, span, unlogged)
 
 
 def has_repeats(hashes: np.ndarray) -> bool:
@@ -133,8 +151,13 @@ class _Rows:
         self._count = int(self._bounds[-1])
         self.arrangement = _native.data.Arrangement(self._bounds)
 
-        parts = *plan.observation, plan.action
-        seen = {part.name: nan_as_null(part.evaluate(self._frame, plan.header)) for part in parts}
+        parts = *plan.observation, plan.action, *plan.joined
+        seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
+        labels = {*plan.cell_names, *plan.declared_names[len(plan.observation) :], plan.action.name}
+        seen = {
+            name: nan_as_null(own) if name in labels or plan.memory else own
+            for name, own in seen.items()
+        }
         positions = pl.Series(self._positions()) if plan.memory else pl.Series()
         for name, (remembered, lag) in plan.lags.items():
             earlier = pl.when(pl.lit(positions) >= lag).then(pl.lit(seen[remembered]).shift(lag))
@@ -142,7 +165,7 @@ class _Rows:
         self._add_readable(seen)
         seen = {name: self._cut(values).alias(name) for name, values in seen.items()}
         self._action = seen[plan.action.name]
-        self.observation = [seen[name] for name in plan.observation_names]
+        self.seen = seen
         self.choice = [self._action.alias(ACTION)]
         self._available = None
         if plan.available is not None:
@@ -244,9 +267,40 @@ class _Rows:
             self._refuse(wrong, values, column, part, "a finite number")
         return moved
 
-    def probability(self, rule: Rule) -> Floats:
-        """The rule's probability of each row's action, in the block's order."""
-        values = [self._values(column) for column in rule.columns]
+    def constant(self) -> pl.Series:
+        return pl.Series(ANY, np.zeros(self._count, np.int8))
+
+    def matrix(self, fields: Sequence[Field]) -> Singles:
+        """[rows, values], in the shard's order."""
+        parts = [field.stored(self.seen[field.name]) for field in fields]
+        out = self._allocate(self._count * sum(field.width for field in fields), np.float32)
+        if not self.arrangement.singles(parts, out):
+            field, part = next(
+                pair for pair in zip(fields, parts, strict=True) if np.isinf(pair[1]).any()
+            )
+            wrong, need = (
+                pl.Series(np.count_nonzero(np.isinf(part), axis=1) > 0),
+                "finite, or null where it is not known",
+            )
+            self._refuse(wrong, self.seen[field.name], Column.of(field.name), "observation", need)
+        return out.reshape(self._count, -1)
+
+    def answers(self, rule: Rule) -> list[pl.Series]:
+        try:
+            return rule.answers([self._values(column) for column in rule.columns], self._asked)
+        except ModelError as error:
+            raise InputError(f"{error} {self._place(error.row)}.") from error.__cause__
+
+    @property
+    def _asked(self) -> Flags | None:
+        return None if self._available is None else self._available.to_numpy()
+
+    def unlogged(self, rule: Rule, values: list[pl.Series]) -> dict[object, str]:
+        found = rule.unlogged(values, self._action, self._asked)
+        return {action: self._place(row) for action, row in found.items()}
+
+    def probability(self, rule: Rule, values: list[pl.Series]) -> Floats:
+        """Of each row's action, in the block's order."""
         probability = rule.probability_of(values, self._action)
         if self._available is not None:
             probability = np.where(self._available.to_numpy(), probability, 1.0)
@@ -259,7 +313,7 @@ class _Rows:
         """For each row or, if that says as much, for each cell."""
         given = self._plan.propensity
         if isinstance(given, Rule):
-            probability = self.probability(given)
+            probability = self.probability(given, self.answers(given))
             row = int(probability.argmin())
             if probability[row] == 0:
                 raise InputError(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import Notice
 from fdvf_fast.logs.metrics import Metric
+from fdvf_fast.logs.wide import Field
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
 
@@ -99,6 +100,9 @@ class Dataset:
     cluster: str | None = None
     """What messages call its column, as is the next."""
     weight: str | None = None
+    fields: tuple[Field, ...] = ()
+    """For an observation of many columns, those of the shard column `WIDE`."""
+    joined: tuple[str, ...] = ()
     logger_remembers: bool = False
     """Whether the propensities vary with the step before."""
 

@@ -73,7 +73,7 @@ def label_changes(labels: pl.Series) -> Integers:
 
 def checked_batches(frame: Frame, plan: Plan, first_row: int = 0) -> Iterator[pl.DataFrame]:
     """Batches in which every row names its episode."""
-    for batch in batches(frame):
+    for batch in batches(frame, rows=plan.shard_rows // 4):
         labels = batch.get_column(EPISODE)
         parts = labels.struct.unnest().get_columns() if len(plan.episode) > 1 else [labels]
         for column, part in zip(plan.episode, parts, strict=False):

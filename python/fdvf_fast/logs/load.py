@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import polars as pl
@@ -15,7 +17,14 @@ from fdvf_fast.logs.episodes import refuse_respelled
 from fdvf_fast.logs.ingest import ingest
 from fdvf_fast.logs.logs import ColumnLike, Logs, check_column, named_columns
 from fdvf_fast.logs.metrics import RewardsLike, named_metrics, summed_columns
-from fdvf_fast.logs.plan import Plan, make_plan
+from fdvf_fast.logs.observation import (
+    as_wide,
+    first_rows,
+    is_plainly_label,
+    looks_countable,
+    tabled_columns,
+)
+from fdvf_fast.logs.plan import Plan, declared_names, make_plan
 from fdvf_fast.logs.policy_arrays import refuse_rows_of_the_log
 from fdvf_fast.logs.policy_tables import MAX_ENTRIES
 from fdvf_fast.logs.reading import Summary, apply_codes
@@ -24,11 +33,14 @@ from fdvf_fast.logs.segments import segment_names, split_segments
 from fdvf_fast.logs.steps import check_origins, date_format_of
 from fdvf_fast.logs.targets import CodedLog, apply_policies
 from fdvf_fast.logs.vocabulary import in_order, make_cells, sorted_labels
+from fdvf_fast.logs.wide import is_countable
 from fdvf_fast.policies.policy import Counts, Policy, PolicyLike, as_policy
 from fdvf_fast.policies.rules import Rule
+from fdvf_fast.sources.columns import Column, nan_as_null
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
-from fdvf_fast.sources.headers import Expected
+from fdvf_fast.sources.headers import Expected, require_column
 from fdvf_fast.sources.opening import SourceLike, open_source
+from fdvf_fast.sources.source import Source, Uses
 
 __all__ = ["BehaviorLike", "LogsLike", "PolicyLike", "RewardsLike", "load"]
 
@@ -71,21 +83,34 @@ def load(
         source = files.enter_context(
             open_source(logs.source, logs.read_options, "The log", expected)
         )
-        for by_step in (True, False):
+        columns = summed_columns(metrics)
+        policies = {name: _bound(policy, logs, source) for name, policy in policies.items()}
+        logging = _bound(logging, logs, source) if isinstance(logging, Policy) else logging
+        planned = partial(
+            make_plan,
+            logs,
+            source,
+            policies,
+            logging,
+            horizon=horizon,
+            rewards=columns,
+            by=by,
+            numbers=numbers,
+            labels=labels,
+        )
+        by_step, wide, tabled = True, None, None
+        while True:
             stack.close()
-            plan = make_plan(
-                logs,
-                source,
-                policies,
-                logging,
-                horizon=horizon,
-                rewards=summed_columns(metrics),
-                by=by,
-                numbers=numbers,
-                labels=labels,
-                by_step=by_step,
-            )
+            plan = planned(by_step=by_step, wide=wide)
             frame = scan_log(source, plan)
+            if wide is None and tabled is None and not is_plainly_label(frame, plan):
+                head, tabled = (
+                    first_rows(frame, plan),
+                    tabled_columns(plan, [*policies.values(), logging]),
+                )
+                if not looks_countable(head, plan, tabled):
+                    wide = as_wide(head, plan, tabled)
+                    continue
             plan = replace(plan, date_format=date_format_of(frame, plan.step))
             if executor is not None and not plan.episode and source.disorder([]):
                 # Workers share out the rows by number, and each would number them differently.
@@ -97,8 +122,19 @@ def load(
                 refuse_respelled(frame, plan, int(summary.alive[0]))
             notices = check_origins(summary.origins, summary.alive, plan)
             final = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
-            if _rules_fit_tables([*policies.values(), logging], plan, summary, final[CELL].height):
+            # The first rows can mislead, as in a log that is sorted by step.
+            if (
+                wide is None
+                and tabled is not None
+                and not _is_label(final[CELL], plan, summary, tabled)
+            ):
+                wide = as_wide(head, plan, tabled)
+            elif _rules_fit_tables(
+                [*policies.values(), logging], plan, summary, final[CELL].height
+            ):
                 break
+            else:
+                by_step = False
         store.prepare(apply_codes, {key: (rows, in_order(rows)) for key, rows in final.items()})
         segments: tuple[str, ...] = ()
         if plan.segment is not None:
@@ -110,7 +146,9 @@ def load(
             if isinstance(policy, Policy):
                 refuse_rows_of_the_log(policy, title, cells, summary.rows_read, summary.alive)
         origin = summary.origins.lowest if summary.origins else 0
-        log = CodedLog(frame, plan, store, cells, summary.alive, origin, final.get(COUNTED))
+        log = CodedLog(
+            frame, plan, store, cells, summary.alive, origin, final.get(COUNTED), summary.unlogged
+        )
         checked, findings = apply_policies(log, policies, logging)
         reading.close()
         yield Dataset(
@@ -120,6 +158,8 @@ def load(
             censored=summary.censored,
             horizon=plan.horizon,
             reward_names=tuple(plan.rewards),
+            fields=wide.fields if wide else (),
+            joined=tuple(column.name for column in plan.joined),
             metrics=metrics,
             segments=segments,
             cluster=plan.cluster.title if plan.cluster else None,
@@ -131,6 +171,28 @@ def load(
             notices=tuple(notices),
             logger_remembers=any(notice.code == "propensity_history" for notice in findings),
         )
+
+
+def _bound(policy: Policy, logs: Logs, source: Source) -> Policy:
+    """A model with what it leaves to the log: its features, and its actions."""
+    if policy._model is None:
+        return policy
+    model = policy._model.on(declared_names(logs, source))
+    if model.needs_actions:
+        action = Column.of(logs.action)
+        for name in action.reads or ():
+            require_column(name, source.header, source.owner, "Name the right one with action=.")
+        rows = source.scan(action.reads or source.header, Uses(action.reads or ())).lazy()
+        distinct = rows.select(action.expression.unique()).collect(engine="streaming").to_series()
+        model = replace(model, actions=nan_as_null(distinct).drop_nulls().sort())
+    bound = copy(policy)
+    bound._model = model
+    return bound
+
+
+def _is_label(cells: pl.DataFrame, plan: Plan, summary: Summary, tabled: set[str]) -> bool:
+    seen = cells.select(plan.observation_names).unique()
+    return plan.counted == () or is_countable(seen, int(summary.alive.sum()), tabled)
 
 
 def _rules_fit_tables(

@@ -8,6 +8,7 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, is_count
 from fdvf_fast.logs.times import DateFormat
+from fdvf_fast.logs.wide import Field
 from fdvf_fast.policies.policy import Counts, Policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import Column
@@ -16,8 +17,18 @@ from fdvf_fast.sources.source import Source, Uses
 
 SHARD_EPISODES = 1 << 16
 SHARD_ROWS = 1 << 21
+SHARD_VALUES = 1 << 23
 POSITION = "step"
 """What rules call the position in the episode, where the log has no column of that name."""
+
+
+@dataclass(frozen=True)
+class Wide:
+    """For an observation of many columns."""
+
+    fields: tuple[Field, ...]
+    coded: tuple[str, ...]
+    """Those that also make up the cells, since a policy's table lists them."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,9 @@ class Plan:
     episode: tuple[Column, ...]
     step: Column | None
     observation: tuple[Column, ...]
+    joined: tuple[Column, ...]
+    """Further columns that policies choose by."""
+    wide: Wide | None
     action: Column
     memory: int
     rewards: Mapping[str, Column]
@@ -56,7 +70,15 @@ class Plan:
 
     @property
     def observation_names(self) -> list[str]:
+        return [*self.declared_names, *(column.name for column in self.joined)]
+
+    @property
+    def declared_names(self) -> list[str]:
         return [column.name for column in self.observation] + list(self.lags)
+
+    @property
+    def cell_names(self) -> Sequence[str]:
+        return self.observation_names if self.wide is None else self.wide.coded
 
     @property
     def lags(self) -> dict[str, tuple[str, int]]:
@@ -69,6 +91,7 @@ class Plan:
             "step": [self.step],
             "observation": self.observation,
             "action": [self.action],
+            "joined": self.joined,
             "reward": list(self.rewards.values()),
             "propensity": [self.propensity],
             "available": [self.available],
@@ -85,7 +108,7 @@ class Plan:
             for column in columns
             if isinstance(column, Column)
         ] + [
-            ("" if rule.kind == "action" else "probability", column)
+            ("" if rule.kind == "action" or rule.model else "probability", column)
             for rule in rules
             for column in rule.columns
         ]
@@ -122,6 +145,7 @@ def make_plan(
     numbers: Mapping[str, pl.Expr],
     labels: Mapping[str, ColumnLike],
     by_step: bool,
+    wide: Wide | None,
 ) -> Plan:
     """`by_step` lets a rule that reads the step become a table with a row for each position."""
     if horizon is not None and not is_count(horizon, least=1):
@@ -142,9 +166,16 @@ def make_plan(
     for name in names[len(observation) + 1 :]:
         if name not in added:
             raise InputError(f"memory= adds a column {name!r}, which the log already has.")
-    known = (plain | added) & set(names)
+    clocks = step_names(step, added)
+    later = [logs.propensity, logs.truncated, logs.available, *as_list(logs.episode or ())]
+    barred = {Column.of(own).name for own in later if isinstance(own, str)} | clocks | set(names)
+    barred |= {column.name for column in rewards.values() if column.is_stored}
+    joined = _joined([*targets.values(), behavior], barred, action)
+    known = ((plain | added) & set(names)) | set(joined)
+    if wide is not None:
+        known &= {*wide.coded, action.name}
     if by_step:
-        known |= step_names(step, added)
+        known |= clocks
     shadowed = {c.name for c in (*observation, action) if c.name not in (c.reads or ())} - added
 
     def row_rule(policy: Policy, title: str) -> Rule | None:
@@ -168,6 +199,8 @@ def make_plan(
         episode=() if logs.episode is None else _expanded(logs.episode, source),
         step=step,
         observation=observation,
+        joined=tuple(map(Column.of, joined)),
+        wide=wide,
         action=action,
         memory=int(logs.memory),
         rewards=rewards,
@@ -186,8 +219,33 @@ def make_plan(
         horizon=None if horizon is None else int(horizon),
         counts_quickly=source.counts_quickly,
         shard_episodes=SHARD_EPISODES,
-        shard_rows=SHARD_ROWS,
+        shard_rows=SHARD_ROWS
+        if wide is None
+        else min(SHARD_ROWS, SHARD_VALUES // sum(field.width for field in wide.fields)),
     )
+
+
+def _joined(
+    policies: Sequence[Policy | Counts | None], barred: set[str], action: Column
+) -> list[str]:
+    """What a policy chooses by is part of what it observes, unless it may follow from the
+    action."""
+    rules = [Rule.of(policy, "") for policy in policies if isinstance(policy, Policy)]
+    choosing = (
+        rule
+        for rule in rules
+        if rule
+        and rule.kind != "logged_probability"
+        and all(column.row_wise for column in rule.columns)
+        and not rule.reads & {action.name, *(action.reads or ())}
+    )
+    return sorted({name for rule in choosing for name in rule.reads} - barred)
+
+
+def declared_names(logs: Logs, source: Source) -> list[str]:
+    observation = _expanded(logs.observation, source)
+    lags = _lags([*observation, Column.of(logs.action)], logs.memory)
+    return [column.name for column in observation] + list(lags)
 
 
 def _optional(column: ColumnLike | None) -> Column | None:

@@ -63,6 +63,16 @@ def read_policy_frame(policy: Policy, title: str, plan: Plan, actions: pl.Series
     return _normalised(_checked(given, names, source), keys, names[ACTION], source, ignored)
 
 
+def table_columns(policy: Policy, plan: Plan) -> set[str]:
+    """The observation columns that it names."""
+    spellings = _spellings(plan)
+    expected = Expected(
+        [name for key, options in spellings.items() if key != POSITION for name in options]
+    )
+    with open_source(policy._source, policy._read_options, "A policy's table", expected) as source:
+        return set(_find_columns(source, spellings)) & set(plan.observation_names)
+
+
 def _spellings(plan: Plan) -> dict[str, list[str]]:
     """For each column of the result, what a table may call it."""
     spellings = {name: [name] for name in plan.observation_names}

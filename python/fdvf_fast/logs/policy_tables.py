@@ -13,6 +13,7 @@ from fdvf_fast.logs.plan import Plan, step_names
 from fdvf_fast.logs.policy_arrays import indices_below
 from fdvf_fast.logs.policy_frames import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.logs.vocabulary import Cells
+from fdvf_fast.policies.models import ModelError
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import EPISODE
@@ -175,7 +176,16 @@ def _from_rule(rule: Rule, cells: Cells, plan: Plan, steps: int, origin: int) ->
         pl.Series(name, position + (0 if name in plan.added else origin))
         for name in {EPISODE, *clocks}
     )
-    values = [column.evaluate(grid) for column in rule.columns]
+    try:
+        values = rule.answers([column.evaluate(grid) for column in rule.columns])
+    except ModelError as error:
+        failed = np.where(row == error.row, np.nan, 1.0)[:, cells.observation]
+        cause = str(error)
+        return Table(
+            failed,
+            lambda step, cell: f"{cause} for the observation {cells.seen(cells.observation[cell])}",
+            None,
+        )
 
     def fault(step: int, cell: int) -> str:
         observation = cells.observation[cell]

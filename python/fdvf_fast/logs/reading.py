@@ -59,6 +59,7 @@ class Summary:
     """Whether all steps are integers, not times."""
     spans: list[tuple[int, int] | None] = field(default_factory=list)
     labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
+    unlogged: dict[str, dict[object, str]] = field(default_factory=dict)
 
     def add(self, other: "Summary") -> None:
         self.rows_read += other.rows_read
@@ -68,6 +69,8 @@ class Summary:
         if other.origins is not None:
             self.origins = self.origins.merged(other.origins) if self.origins else other.origins
         self.spans += other.spans
+        for key, places in other.unlogged.items():
+            self.unlogged[key] = places | self.unlogged.get(key, {})
         for key, labels in other.labels.items():
             self.labels.setdefault(key, []).extend(labels)
 
@@ -127,8 +130,9 @@ class _Placed:
 
 def read_share(store: LocalStore, share: Share) -> Summary:
     """Fills an empty store. Raises `ScatteredError` if ordered rows turn out not to be."""
+    values = sum(field.width for field in share.plan.wide.fields) if share.plan.wide else 0
     # Keeping a small part of the shards in memory gains little.
-    store.space.keep_on_disk = _ROW_BYTES * share.rows > 2 * store.budget
+    store.space.keep_on_disk = (_ROW_BYTES + 4 * values) * share.rows > 2 * store.budget
     summary = Summary()
     watched: set[int] = set()
     reader = _read_ordered if share.buckets is None else _read_regrouped
@@ -158,7 +162,14 @@ def _place(block: Block, store: LocalStore, plan: Plan, *, regrouped: bool) -> _
     shard, counted = draft.shard, draft.origins is not None
     alive = np.diff(shard.starts)
     summary = Summary(
-        block.frame.height, alive, _censored(shard), draft.origins, counted, [draft.span]
+        block.frame.height,
+        alive,
+        _censored(shard),
+        draft.origins,
+        counted,
+        [draft.span],
+        {},
+        draft.unlogged,
     )
     # Following one episode in a thousand shows early that a log is in date partitions.
     watched = [] if regrouped else shard.episode_hash[shard.episode_hash < _WATCHED].tolist()

@@ -24,6 +24,7 @@ _REMEDIES = {
         "it with behavior=ff.Counts()."
     ),
     "probability": "",
+    "joined": "",
     "": "",
 }
 

@@ -18,11 +18,12 @@ from fdvf_fast.logs.checks.uncounted import completed
 from fdvf_fast.logs.counts import apply_frequencies, count_actions, drop_counted
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.logs.episodes import find_episode
-from fdvf_fast.logs.plan import Plan, target_column
+from fdvf_fast.logs.plan import Plan, step_names, target_column
 from fdvf_fast.logs.policy_tables import MAX_ENTRIES, Distributions, make_table
 from fdvf_fast.logs.vocabulary import Cells
 from fdvf_fast.policies.policy import Counts, Policy
-from fdvf_fast.sources.faults import listed
+from fdvf_fast.sources.faults import listed, shown
+from fdvf_fast.sources.labels import action_codes
 from fdvf_fast.sources.source import Frame
 from fdvf_fast.store.cluster import ClusterStore
 from fdvf_fast.store.local import LocalStore
@@ -31,6 +32,11 @@ from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
 
 _BEHAVIOR = "The behavior policy"
+_UNTRAINED = Notice(
+    "model_taken_as_untrained",
+    "The model is taken not to have been trained on this log. If it was, its gain is overstated.",
+    "To judge a model on the log that it learns from, use Policy.from_learner.",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class CodedLog:
     origin: int
     counted: pl.DataFrame | None
     """The labels of the shard column `COUNTED`."""
+    unlogged: Mapping[str, Mapping[object, str]]
+    """As in `Draft`."""
 
 
 def apply_policies(
@@ -52,14 +60,14 @@ def apply_policies(
     store, cells, plan = log.store, log.cells, log.plan
     targets = [_target(log, name, policy) for name, policy in policies.items()]
     known, frequencies = None, None
-    counted = [column.name for column in plan.counted or ()] or plan.observation_names
+    counted = [column.name for column in plan.counted or ()] or plan.declared_names
     if isinstance(behavior, Policy) and plan.propensity is None:
         known = _apply_behavior(log, behavior)
     elif log.counted is not None:
         frequencies = count_actions(store, log.counted, log.alive)
         store.prepare(apply_frequencies, frequencies)
         if (
-            counted == plan.observation_names
+            counted == list(plan.cell_names)
             and (frequencies.period[-1] + 1) * len(frequencies.stratum) <= MAX_ENTRIES // 16
         ):
             targets = [
@@ -80,7 +88,8 @@ def apply_policies(
     mismatches = []
     if frequencies is None:
         mismatches = check_frequencies(tally, cells)
-        notices = mismatches + check_propensity_history(sample, tally, cells)
+        # With many columns, the cells do not hold what the logging policy saw.
+        notices = mismatches + ([] if plan.wide else check_propensity_history(sample, tally, cells))
     overlap = Overlap(
         store,
         cells,
@@ -89,7 +98,7 @@ def apply_policies(
         episodes=int(log.alive[0]),
         behavior=known,
         counted=frequencies is not None,
-        counted_on_observation=set(counted) >= set(plan.observation_names),
+        counted_on_observation=set(counted) >= set(plan.cell_names),
         mismatched=bool(mismatches),
     )
     checked = (
@@ -104,20 +113,65 @@ def apply_policies(
 
 
 def _target(log: CodedLog, name: str, policy: Policy) -> tuple[Target, Distributions | None]:
-    column, title = target_column(name), f"Policy {name!r}"
-    if rule := log.plan.rules.get(column):
-        outside = sorted(rule.reads - set(log.plan.observation_names))
-        notice = Notice(
-            "rule_outside_observation",
-            f"{title} reads more than one row's observation"
-            f"{': ' + listed(outside) if outside else ''}. Estimators other than importance "
-            "sampling assume that a policy sees nothing else.",
-            "Add what it reads to observation=, or set Logs(memory=m) for earlier steps.",
+    plan, column, title = log.plan, target_column(name), f"Policy {name!r}"
+    notices = [_UNTRAINED] * (policy._model is not None)
+    if (rule := plan.rules.get(column)) is None:
+        table, distributions = _checked_table(log, policy, title)
+        return Target(
+            name,
+            table,
+            notices=(
+                *notices,
+                *_foreign_in_table(log, title, distributions if policy._model else None),
+            ),
+        ), distributions
+    known = {*plan.observation_names, *step_names(plan.step, plan.added)}
+    outside = sorted(rule.reads - known - {plan.action.name})
+    sees_more = False
+    if not (plan.wide and rule.reads_only({*known, plan.action.name}, plan.action.name)):
+        notices.append(
+            Notice(
+                "rule_outside_observation",
+                f"{title} reads more than one row's observation"
+                f"{': ' + listed(outside) if outside else ''}. Named methods other than importance "
+                "sampling assume that a policy sees nothing else.",
+                "Add what it chooses by to observation=, or set Logs(memory=m) for earlier steps.",
+            )
         )
-        sees_more = any(log.store.map(_varies_in_cells, column, log.cells.vocabulary.cells))
-        return Target(name, column=column, notices=(notice,), sees_more=sees_more), None
-    table, distributions = _checked_table(log, policy, title)
-    return Target(name, table), distributions
+        # With many columns every row is its own observation, so only the rule's form can tell.
+        sees_more = (
+            rule.kind != "logged_probability"
+            if plan.wide
+            else any(log.store.map(_varies_in_cells, column, log.cells.vocabulary.cells))
+        )
+    if places := log.unlogged.get(column):
+        actions = log.cells.vocabulary.actions
+        foreign = action_codes(actions, pl.Series(list(places), strict=False)) == len(actions)
+        found = [pair for pair, never in zip(places.items(), foreign, strict=True) if never]
+        notices += [
+            _foreign(title, f"the action {shown(action)}", place) for action, place in found[:1]
+        ]
+    return Target(name, column=column, notices=tuple(notices), sees_more=sees_more), None
+
+
+def _foreign(title: str, action: str, place: str) -> Notice:
+    return Notice(
+        "no_overlap",
+        f"{title} takes {action} {place}, and the log never has it.",
+        "No log can show its effect. Keep the policy to actions that were tried, and spell them "
+        "alike.",
+        unreliable=True,
+    )
+
+
+def _foreign_in_table(
+    log: CodedLog, title: str, distributions: Distributions | None
+) -> list[Notice]:
+    if distributions is None or not distributions.unlogged:
+        return []
+    unknown = distributions.matrix[:, [log.cells.n_actions]].toarray().ravel()[distributions.row]
+    found = _find(log, (unknown > 1e-4)[:, log.cells.observation] & ~log.cells.forced)
+    return [_foreign(title, "an action", found[2].removeprefix("which occurs "))] if found else []
 
 
 def _is_logger(store: Store, sample: Sample, target: Target) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Codes, Flags, Floats, code_type
-from fdvf_fast.logs.build import ACTION, AVAILABLE
+from fdvf_fast.logs.build import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.dataset import Vocabulary
 from fdvf_fast.sources.faults import described, explained, shown
 from fdvf_fast.sources.labels import Indices, Registry, intern, intern_arrays
@@ -46,6 +46,8 @@ class Cells:
         return np.add.reduceat(table, firsts, axis=-1)
 
     def seen(self, observation: int) -> str:
+        if self.vocabulary.observations.columns == [ANY]:
+            return "any observation"
         return described(self.vocabulary.observations, int(observation))
 
     def taken(self, action: int) -> str:

@@ -28,6 +28,7 @@ class FittedModel(Method):
         return "model"
 
     def plan(self, study: Study, compared: bool) -> Task[Draft]:
+        study.require_labels('method="model"')
         if study.vocabulary.n_observations > MOST_OBSERVATIONS:
             raise InputError(
                 f'method="model" takes up to {MOST_OBSERVATIONS} distinct observations. Merge '

@@ -11,12 +11,13 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.diagnostics import support
 from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.spread import Influence, Spread
-from fdvf_fast.engine.steps import solve_tables
+from fdvf_fast.engine.steps import Lane, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.engine.weights import Model, Terms, WeightSums, weight_sums, weighted_terms
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Draft, Fit, Method
+from fdvf_fast.methods.wide import wide_lanes
 
 # Past this mean log-weight, the fourth moments behind a standard error overflow.
 LARGEST_LOG_WEIGHT = 100.0
@@ -44,6 +45,8 @@ class Importance(Method):
         """With `logger`, the last target is the logging policy, which the others are set
         against."""
         study.require_whole_horizon()
+        if self.form == "dr" and study.is_wide:
+            return (yield from self._on_features(study, targets, logger))
         tables = (yield from solve_tables(study, targets)) if self.form == "dr" else None
         terms: Terms = "returns" if self.form == "is" else "rewards"
         terms = terms if tables is None else Model.of(study, tables)
@@ -78,6 +81,22 @@ class Importance(Method):
         return Draft(
             [influence], lambda spread: [fit(spread, lane) for lane in range(len(targets))]
         )
+
+    def _on_features(self, study: Study, targets: Sequence[Target], logger: bool) -> Task[Draft]:
+        lanes = (
+            yield from wide_lanes(study, targets, logger=logger, normalised=self.normalised)
+        ).weighted
+        sums = yield from weight_sums(study, targets, "rewards")
+
+        def fit(spread: Spread, lane: Lane) -> Fit:
+            mix, (findings, steps, size) = (
+                lane.mix(spread),
+                weight_findings(study, sums, lane.index),
+            )
+            details = {"effective_sample_size": size}
+            return Fit(spread.mean_of(mix), mix, findings, 0.0, steps, details, None, False, False)
+
+        return Draft([lanes[0].influence], lambda spread: [fit(spread, lane) for lane in lanes])
 
 
 def logged_mean(study: Study) -> Task[Draft]:

@@ -16,6 +16,7 @@ from fdvf_fast.engine.tally import ratio_square, tilt_square
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fit import Draft, Fit, Method, step_readings
+from fdvf_fast.methods.wide import regressed_fit, wide_lanes
 
 # The target's decisions per episode that may fall in empty cells before the fit is distrusted.
 UNSEEN_LIMIT = 0.05
@@ -38,6 +39,13 @@ class Tabular(Method):
     def draft(
         self, study: Study, targets: Sequence[Target], *, logger: bool = False
     ) -> Task[Draft]:
+        if study.is_wide:
+            own = yield from wide_lanes(study, targets, logger=logger)
+            pairs = list(zip(own.regressed, own.returns, strict=True))
+            return Draft(
+                [own.state[0].influence],
+                lambda spread: [regressed_fit(study, *pair, spread) for pair in pairs],
+            )
         yield from early(solve_tables(study, targets, not self.by_observation), history_test(study))
         tables = yield from solve_tables(study, targets, not self.by_observation)
         history = yield from history_test(study)

@@ -1,7 +1,7 @@
 """Policies as users give them: arrays, tables and rules."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError
+from fdvf_fast.policies.models import Model
 from fdvf_fast.sources.opening import SourceLike, check_source, is_source
 
 TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike
@@ -34,6 +35,11 @@ class Policy:
         read_options: Keywords for polars' reader, if `table` is a file.
     """
 
+    _array: Floats | None = None
+    _source: Any = None
+    _rules: Sequence[pl.Expr] = ()
+    _model: Model | None = None
+
     def __init__(
         self,
         table: TableLike | None = None,
@@ -57,11 +63,8 @@ class Policy:
                 "A policy takes exactly one of a table, action=, probabilities= and "
                 "logged_probability=."
             )
-        self._array: Floats | None = None
-        self._source: Any = None
         self._read_options = read_options
         self._kind = "table"
-        self._rules: list[pl.Expr] = []
         self._actions = pl.Series()
         if is_source(table):
             check_source(table, read_options)
@@ -86,7 +89,34 @@ class Policy:
                     f"pl.lit(value), not {rule!r:.80}."
                 )
 
+    @classmethod
+    def from_model(
+        cls,
+        model: Any,
+        features: str | Sequence[str] | None = None,
+        *,
+        actions: Sequence[Any] | None = None,
+        output: Literal["action", "probabilities", "scores"] = "action",
+        epsilon: float = 0.0,
+    ) -> "Policy":
+        """A fitted model, or a function of a polars frame of rows. It must not have seen this log.
+
+        Args:
+            model: Anything with `predict` or `predict_proba`, or a function.
+            features: The columns that it takes. By default its own names, else the observation.
+            actions: The label of each of its classes or columns. By default its `classes_`, else
+                the log's actions, sorted.
+            output: What it gives: each row's action; a probability for each action; or a score for
+                each, of which the largest is taken.
+            epsilon: The chance of a uniform choice in its place.
+        """
+        policy = cls.__new__(cls)
+        policy._model = Model.of(model, features, actions, output, epsilon)
+        return policy
+
     def __repr__(self) -> str:
+        if self._model is not None:
+            return f"Policy.from_model({type(self._model.model).__name__})"
         if self._array is not None:
             return f"Policy(array of shape {self._array.shape})"
         return f"Policy({self._kind}={', '.join(map(str, self._rules)) or '...'})"

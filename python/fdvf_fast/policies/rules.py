@@ -8,10 +8,14 @@ import polars as pl
 
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
+from fdvf_fast.policies.models import Model, ModelError
 from fdvf_fast.policies.policy import Policy, sums_to_one
 from fdvf_fast.sources.columns import Column, nan_as_null
 from fdvf_fast.sources.faults import listed, shown
 from fdvf_fast.sources.labels import action_codes, intern
+
+_NEGLIGIBLE = 1e-4
+_MOST_NAMED = 1000
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,40 @@ class Rule:
     kind: str
     columns: tuple[Column, ...]
     actions: pl.Series
+    model: Model | None = None
 
     @staticmethod
     def of(policy: Policy, title: str) -> "Rule | None":
+        """A model must have been given its features and, if it needs them, its actions."""
+        if (model := policy._model) is not None:
+            kind = "action" if model.output == "action" and not model.epsilon else "probabilities"
+            actions = pl.Series() if model.actions is None else model.actions
+            return Rule(title, kind, tuple(map(Column.of, model.features or ())), actions, model)
         columns = tuple(map(Column.of, policy._rules))
         return Rule(title, policy._kind, columns, policy._actions) if columns else None
+
+    def answers(self, values: list[pl.Series], asked: Flags | None = None) -> list[pl.Series]:
+        """What the methods below take, from the values of `columns`. A model gets only the rows
+        that are `asked`."""
+        if self.model is None:
+            return values
+        names = self.model.features or ()
+        rows = pl.DataFrame([own.alias(name) for own, name in zip(values, names, strict=True)])
+        places = np.arange(rows.height) if asked is None else np.flatnonzero(asked)
+        if not len(places):
+            return [pl.Series([None]).new_from_index(0, rows.height)] * (
+                1 if self.kind == "action" else len(self.actions)
+            )
+        try:
+            found = self.model.choose(rows if asked is None else rows.filter(asked))
+        except ModelError as error:
+            raise ModelError(f"{self.title} {error}", int(places[error.row])) from error.__cause__
+        answers = [found] if isinstance(found, pl.Series) else [pl.Series(own) for own in found.T]
+        return (
+            answers
+            if asked is None
+            else [own.gather(np.maximum(np.cumsum(asked) - 1, 0)) for own in answers]
+        )
 
     @property
     def reads(self) -> set[str]:
@@ -46,7 +79,7 @@ class Rule:
         return self.reads <= allowed and all(column.row_wise for column in self.columns)
 
     def choices(self, values: list[pl.Series]) -> Choices:
-        """For the rules that name actions; `values` are those of `columns`."""
+        """For the rules that name actions; `values` are its `answers`."""
         if self.kind == "action":
             (taken,) = values
             valid = nan_as_null(taken).is_not_null()
@@ -70,6 +103,25 @@ class Rule:
         codes = action_codes(action[first_rows], choices.actions, whole_log=False)
         taken = codes[choices.which] == logged[:, None]
         return np.where(choices.valid, np.sum(choices.probability, axis=1, where=taken), np.nan)
+
+    def unlogged(
+        self, values: list[pl.Series], action: pl.Series, asked: Flags | None
+    ) -> dict[object, int]:
+        """Actions that it takes and these rows never have, each with the first row where it
+        does."""
+        if self.kind == "logged_probability":
+            return {}
+        choices = self.choices(values)
+        logged = action.unique()
+        foreign = action_codes(logged, choices.actions, whole_log=False) == len(logged)
+        if not foreign.any():
+            return {}
+        taken = foreign[choices.which] & (choices.probability > _NEGLIGIBLE)
+        rows, places = np.nonzero(taken if asked is None else taken & asked[:, None])
+        which, first = np.unique(choices.which[rows, places], return_index=True)
+        return dict(
+            zip(choices.actions.gather(which[:_MOST_NAMED]), rows[first].tolist(), strict=False)
+        )
 
     def fault(self, values: list[pl.Series], row: int) -> str:
         """Why the rule gives no probability in this row."""

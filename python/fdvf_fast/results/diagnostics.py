@@ -18,6 +18,15 @@ _LADDER = {
     "weight": pl.Float64,
     "verdict": pl.String,
 }
+_COLUMNS = {
+    "column": pl.String,
+    "read_as": pl.String,
+    "missing": pl.Float64,
+    "state_share": pl.Float64,
+    "least_support": pl.Float64,
+    "where": pl.String,
+}
+MOST_COLUMNS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +46,15 @@ class Diagnostics(Summarised):
         rows = [[rung[name] for name in _LADDER] for rung in rungs]
         return pl.DataFrame(rows, schema=_LADDER, orient="row")
 
+    @property
+    def columns(self) -> pl.DataFrame:
+        """For an observation of many columns, a row for each.
+
+        `state_share` is its part in what the log says of the hidden state. `least_support` is the
+        effective share of the rows, from 0 to 1, `where` the target strays most from the log.
+        """
+        return pl.DataFrame(list(self.details.get("columns", ())), schema=_COLUMNS)
+
     def _summary(self) -> Summary:
         simple = {name: v for name, v in self.details.items() if isinstance(v, str | int | float)}
         findings = [
@@ -54,7 +72,15 @@ class Diagnostics(Summarised):
         ]
         title = Heading(f"Readings over {counted(steps.height, 'step')} (.steps)")
         readings: list[str | Table] = [title, Table(ranges)]
-        return Summary([ladder * bool(self.ladder.height), readings, findings])
+        columns: list[str | Table] = [Heading("Columns (.columns)"), *column_story(self)]
+        return Summary(
+            [
+                ladder * bool(self.ladder.height),
+                columns * bool(self.columns.height),
+                readings,
+                findings,
+            ]
+        )
 
 
 def ladder_table(diagnostics: Diagnostics) -> Table:
@@ -68,3 +94,30 @@ def ladder_table(diagnostics: Diagnostics) -> Table:
         Column("why", ladder["verdict"].to_list()),
     ]
     return Table(columns)
+
+
+def column_story(diagnostics: Diagnostics) -> list[str | Table]:
+    """The columns that say most of the hidden state, and where the log's support is thinnest."""
+    columns = diagnostics.columns.sort("state_share", descending=True, maintain_order=True)
+    shown = columns.head(MOST_COLUMNS_SHOWN)
+    table = [
+        Column("column", shown["column"].to_list()),
+        Column("read as", shown["read_as"].to_list()),
+        Column("missing", [f"{share:.0%}" for share in shown["missing"]], numeric=True),
+        Column(
+            "share of the hidden state",
+            [f"{share:.0%}" for share in shown["state_share"]],
+            numeric=True,
+        ),
+    ]
+    thinnest = (
+        columns.drop_nulls("least_support").sort("least_support", maintain_order=True).head(1)
+    )
+    return [
+        Table(table),
+        *(
+            f"The policy strays most from the log where {name} is {where}: there, the log is worth "
+            f"{support:.0%} of its rows."
+            for name, support, where in thinnest.select("column", "least_support", "where").rows()
+        ),
+    ]

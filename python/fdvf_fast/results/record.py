@@ -1,5 +1,6 @@
 """The facts of one estimate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,13 @@ from fdvf_fast.errors import Notice
 from fdvf_fast.results.diagnostics import Diagnostics
 from fdvf_fast.results.plain import plain
 from fdvf_fast.wording import counted
+
+_MOST_NAMES = 8
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {rest:,} more" * (rest > 0)
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,26 @@ class LogSummary:
     """Whether the longest episodes were counted only up to the horizon."""
     clusters: int | None = None
     weighted: bool = False
+    columns: tuple[tuple[str, str], ...] = ()
+    """Each of the observation's, with how it was read."""
+    joined: tuple[str, ...] = ()
+    """Those of them that were added because a policy chooses by them."""
+
+    @property
+    def _observation(self) -> list[str]:
+        """A sentence, unless it is one label."""
+        kinds: dict[str, list[str]] = {}
+        for name, kind in self.columns:
+            kinds.setdefault(kind, []).append(name)
+        if len(self.columns) <= 1 and set(kinds) <= {"label"}:
+            return []
+        parts = [
+            f"{_some(names)} as "
+            f"{kind.replace('array', 'arrays') if 'array' in kind else kind + 's'}"
+            for kind, names in kinds.items()
+        ]
+        joined = f" Policies choose by {_some(self.joined)}, which joined it." * bool(self.joined)
+        return [f"Observation: {'; '.join(parts)}.{joined}"]
 
     def __str__(self) -> str:
         same = self.shortest == self.longest

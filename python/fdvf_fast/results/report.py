@@ -6,7 +6,7 @@ from importlib.resources import files
 from fdvf_fast.errors import Notice
 from fdvf_fast.results import plots, text
 from fdvf_fast.results.decision import Decision
-from fdvf_fast.results.diagnostics import ladder_table
+from fdvf_fast.results.diagnostics import column_story, ladder_table
 from fdvf_fast.results.images import inline_figure
 from fdvf_fast.results.markup import Content, Html, tag
 from fdvf_fast.results.overview import Name, Overview, Sentence
@@ -51,6 +51,7 @@ def of_comparison(overview: Overview) -> Content:
         tag("div.advice", (tag("p", _sentence(line)) for line in overview.advice())),
         _verdicts(overview) if overview.decisions else "",
         tag("p.quiet", f"A policy's value is {text.question(estimates)}. Log: {estimates[0].log}."),
+        tag("p.quiet", estimates[0].log._observation),
         trust(estimates[0], overview.warnings(), _doubts(overview)),
         _segments(overview) if overview.decisions and overview.segments else "",
         tag("h2", "The estimates"),
@@ -218,4 +219,9 @@ def _diagnostics(decisions: Sequence[Decision]) -> Iterator[Html]:
             tag("p", diagnostics.details.get("choice", "")),
             tag("div.figures", (inline_figure(charts[kind], _CAPTIONS[kind]) for kind in kinds)),
             ladder_table(diagnostics).html() if "ladder" in charts else "",
+            [
+                tag("p", part) if isinstance(part, str) else part.html()
+                for part in column_story(diagnostics)
+                if diagnostics.columns.height
+            ],
         )

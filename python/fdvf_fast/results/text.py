@@ -30,6 +30,7 @@ def of_estimate(estimate: Record) -> Summary:
         f"Value: {question([estimate])}.",
         method,
         f"{log}: {estimate.log}.",
+        *estimate.log._observation,
     ]
     return Summary([facts, [warning(notice) for notice in estimate.warnings]])
 
@@ -88,7 +89,11 @@ def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
         [
             *sections,
             *tables,
-            [f"Value: {question(estimates)}.", f"Log: {estimates[0].log}."],
+            [
+                f"Value: {question(estimates)}.",
+                f"Log: {estimates[0].log}.",
+                *estimates[0].log._observation,
+            ],
             warnings,
         ]
     )

@@ -14,17 +14,21 @@ Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
 
 FILE = "__fdvf_file"
 _BATCH_ROWS = 1 << 19
+_LEAST_BATCH_ROWS = 1 << 10
 
 
-def batches(frame: Frame, owner: str = "the log") -> Iterator[pl.DataFrame]:
+def batches(
+    frame: Frame, owner: str = "the log", rows: int = _BATCH_ROWS
+) -> Iterator[pl.DataFrame]:
     """The rows in order, in batches of any size; polars decodes ahead on its own threads."""
+    rows = max(rows, _LEAST_BATCH_ROWS)
     if isinstance(frame, pl.DataFrame):
-        yield from frame.iter_slices(_BATCH_ROWS)
+        yield from frame.iter_slices(rows)
         return
     with explained(f"read {owner}"):
         # Polars calls this method unstable, so nothing else uses it.
-        for batch in runs(frame.collect_batches(), 3 * _BATCH_ROWS // 4):
-            yield from batch.iter_slices(_BATCH_ROWS) if batch.height > _BATCH_ROWS else [batch]
+        for batch in runs(frame.collect_batches(), 3 * rows // 4):
+            yield from batch.iter_slices(rows) if batch.height > rows else [batch]
 
 
 def runs(stream: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:

@@ -169,7 +169,7 @@ def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: fl
 
 def _middle(study: Study, targets: Sequence[Target]) -> Task[tuple[rungs.Rungs, bool]]:
     """The rungs between the ends, or the pooled ones that take the place of all; and which."""
-    if study.steps == 1 or (yield from _ends_suffice(study, targets)):
+    if study.steps == 1 or (not study.is_wide and (yield from _ends_suffice(study, targets))):
         return rungs.NONE, False
     rewards = yield from tally.rewards(study)
     if (

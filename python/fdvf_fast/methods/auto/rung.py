@@ -21,6 +21,7 @@ class Doubt(Enum):
     OUTGROWN = "the log may need more states than its model has"
     RESIDUALS = "earlier actions predict its residuals"
     LOGGER_REMEMBERS = "the logging policy may remember earlier steps"
+    APPROXIMATE = "its features only approximate the state"
     SMALL_LOG = "the log is small"
 
 

@@ -13,10 +13,11 @@ from fdvf_fast.engine.returns import Returns
 from fdvf_fast.engine.spread import Influence, Spread
 from fdvf_fast.engine.steps import Lane, lanes_of, solve_steps, solve_tables
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, ready, together, unless_refused
+from fdvf_fast.engine.tasks import Task, together, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.hidden_states.grouping import compact_alphabet
+from fdvf_fast.hidden_states.predictive import fitted_state
 from fdvf_fast.hidden_states.sizing import sized_model
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.auto import rules
@@ -26,6 +27,7 @@ from fdvf_fast.methods.fit import Draft, Fit
 from fdvf_fast.methods.importance import Importance
 from fdvf_fast.methods.stationary import stationary
 from fdvf_fast.methods.tabular import Tabular
+from fdvf_fast.methods.wide import wide_lanes
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,13 @@ NONE = Rungs([], lambda spread: [])
 
 def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
     """`fqe`, the foot of the ladder, and its top: `wdr`, unless empty cells could bias that."""
-    tables = yield from solve_tables(study, targets)
-    gaps = any(
-        support.Reach.of(study, tables, lane).unseen_decisions > 1e-9
-        for lane in range(len(targets))
-    )
+    gaps = study.is_wide
+    if not gaps:
+        tables = yield from solve_tables(study, targets)
+        gaps = any(
+            support.Reach.of(study, tables, lane).unseen_decisions > 1e-9
+            for lane in range(len(targets))
+        )
     methods = Tabular(), Importance("dr", normalised=True), Importance("pdis", normalised=True)
     foot, *tops = yield from together(
         method.draft(study, targets, logger=True) for method in methods[: 2 + gaps]
@@ -68,6 +72,9 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
 
     def top(fits: Sequence[Fit], spread: Spread) -> Rung:
         sparse = Kind.SPARSE_CELLS in kinds(fits[0].findings)
+        if study.is_wide:
+            # Features that miss the state can make residuals noisier than the rewards.
+            sparse = study.steps > 1 and not fits[0].noise(spread) <= fits[1].noise(spread)
         rung = Rung.judged(methods[1 + sparse].label, fits[sparse], spread)
         few = not rung.fault and rung.fit.details["effective_sample_size"] < enough
         return replace(rung, fault=Fault.FEW_EFFECTIVE) if few else rung
@@ -80,12 +87,19 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
             ]
         ]
 
-    return Rungs.of("fqe", foot) + Rungs(Draft.joined(tops).influences, finish)
+    return Rungs.of("fqe", foot, Doubt.APPROXIMATE if study.is_wide else None) + Rungs(
+        Draft.joined(tops).influences, finish
+    )
 
 
 def between(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
     """Learned beliefs, alone and with the rewards to come. Lag windows need no model, so they stand
     in where the beliefs have no stable check."""
+    if study.is_wide:
+        lanes = yield from wide_lanes(study, targets, logger=True)
+        return _tested(study, "predictive state", lanes.state) + _rungs(
+            study, "predictive state, returns", lanes.returns
+        )
     rungs, stable = (yield from unless_refused(_beliefs(study, targets))) or (NONE, False)
     return rungs if stable else rungs + ((yield from unless_refused(_lags(study, targets))) or NONE)
 
@@ -98,20 +112,20 @@ def _beliefs(study: Study, targets: Sequence[Target]) -> Task[tuple[Rungs, bool]
         return None
     name = f"beliefs, {model.states} states"
 
-    def first(lane: Lane, spread: Spread) -> Rung:
-        fit = instrumental_fit(study, lane, spread)
-        doubt = (
-            Doubt.RESIDUALS
-            if abs(fit.details["residual_test_z"]) > rules.RESIDUAL_TEST_LIMIT
-            else None
-        )
-        return Rung.judged(name, fit, spread, Doubt.OUTGROWN if model.outgrown else doubt)
-
-    lower = Rungs(
-        [solved[0][0].influence], lambda spread: [[first(lane, spread) for lane in solved[0]]]
-    )
+    lower = _tested(study, name, solved[0], Doubt.OUTGROWN if model.outgrown else None)
     stable = not any(instability(study, lane) for lane in solved[1])
     return lower + _rungs(study, name + ", returns", solved[1]), stable
+
+
+def _tested(study: Study, name: str, lanes: Sequence[Lane], doubt: Doubt | None = None) -> Rungs:
+    """In doubt where earlier actions predict its residuals."""
+
+    def rung(lane: Lane, spread: Spread) -> Rung:
+        fit = instrumental_fit(study, lane, spread)
+        predicted = abs(fit.details["residual_test_z"]) > rules.RESIDUAL_TEST_LIMIT
+        return Rung.judged(name, fit, spread, doubt or (Doubt.RESIDUALS if predicted else None))
+
+    return Rungs([lanes[0].influence], lambda spread: [[rung(lane, spread) for lane in lanes]])
 
 
 def _lags(study: Study, targets: Sequence[Target]) -> Task[Rungs | None]:
@@ -167,10 +181,16 @@ class _Observed(FeatureFamily):
 
     def design(self, study: Study, pooled: bool) -> Task[Design]:
         vocabulary = study.vocabulary
+        if study.is_wide:
+            maker = (yield from fitted_state(study)).maker
+            return replace(
+                maker.design(study),
+                history=Side.constant(vocabulary.cells),
+                future=maker.known.side(2, False),
+                reach=1,
+            )
         observed = Side.of("indicator", None, vocabulary.cell_observation)
-        return ready(
-            Design(Side.constant(vocabulary.cells), observed, study.inflation, vocabulary.cells)
-        )
+        return Design(Side.constant(vocabulary.cells), observed, study.inflation, vocabulary.cells)
 
 
 def pooled(study: Study, targets: Sequence[Target], horizon: int | None) -> Task[Rungs]:
@@ -181,6 +201,12 @@ def pooled(study: Study, targets: Sequence[Target], horizon: int | None) -> Task
         "pooled beliefs": (Beliefs(), None),
         "pooled lags of 3": (Lags(3, 3), None),
     }
+
+    if study.is_wide:
+        families = {
+            "pooled fqe": (_Observed(), Doubt.APPROXIMATE),
+            "pooled predictive state": (Beliefs(), None),
+        }
 
     def fitted(features: FeatureFamily) -> Task[Draft]:
         return stationary(study, features, targets, horizon, logger=True)

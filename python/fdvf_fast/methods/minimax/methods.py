@@ -63,6 +63,7 @@ class _MinimaxPair(Method):
     def plan(self, study: Study, compared: bool) -> Task[Draft]:
         features, ridge = self.features, None if self.ridge is None else float(self.ridge)
         if isinstance(features, Candidates):
+            study.require_labels("Candidates")
             settings = self._weighted, bool(self.centre), self._groups
             drafts = yield from together(
                 finite(study, features, target, *settings) for target in study.targets

@@ -35,8 +35,9 @@ from fdvf_fast.methods.stationary import tested
 
 def pooled(study: Study, settings: LinearClass, targets: Sequence[Target]) -> Task[Draft]:
     yield from early(tally.rewards(study), tally.aims(study, targets))
-    (design, pool), horizon = (
-        (yield from pooled_design(study, settings.features, targets)),
+    design, pool = yield from pooled_design(study, settings.features, targets)
+    design, horizon = (
+        design.by_cell(study),
         pooled_horizon(study),
     )
     steps = horizon or 1

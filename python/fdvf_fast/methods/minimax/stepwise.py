@@ -36,7 +36,7 @@ _ENTRIES_AT_ONCE = 1 << 24
 def stepwise(study: Study, settings: LinearClass) -> Task[Draft]:
     study.require_whole_horizon()
     yield from early(tally.rewards(study), tally.aims(study, study.targets))
-    design = yield from settings.features.design(study, pooled=False)
+    design = (yield from settings.features.design(study, pooled=False)).by_cell(study)
     pairs = int(np.minimum(design.history.width * design.future.width, study.alive).sum())
     settings.refuse_oversized(
         design, study.steps, study.steps, pairs if is_tabular(design) else None

@@ -44,6 +44,20 @@ impl Arrangement {
         run_kernel(py, || self.0.numbers(&column, low..=high, out))
     }
 
+    fn singles(
+        &self,
+        py: Python<'_>,
+        parts: Vec<numpy::PyReadonlyArray2<'_, f32>>,
+        mut out: PyReadwriteArray1<'_, f32>,
+    ) -> PyResult<bool> {
+        let parts = parts
+            .iter()
+            .map(|part| part.as_slice())
+            .collect::<Result<Vec<_>, _>>()?;
+        let out = out.as_slice_mut()?;
+        run_kernel(py, || self.0.singles(&parts, out))
+    }
+
     fn codes(&self, py: Python<'_>, codes: CodeArray<'_>, out: CodesOut<'_>) -> PyResult<()> {
         with_same_width!(codes, out => run_kernel(py, || self.0.codes(codes, out)))
     }

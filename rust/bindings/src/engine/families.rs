@@ -3,6 +3,8 @@
 use fdvf_core::features::Features;
 use fdvf_core::features::advantages::Advantages;
 use fdvf_core::features::beliefs::Beliefs;
+use fdvf_core::features::columns::Columns;
+use fdvf_core::features::predictive::{Expansion, Fading, Predictive, Steps};
 use fdvf_core::features::returns::Returns;
 use fdvf_core::features::stored::Stored;
 use fdvf_core::features::symbols::{Links, Position, Recoding, Scores};
@@ -53,6 +55,15 @@ impl<'py> Held<'py> {
                 symbols: self.recoding(family, "symbols")?,
                 table: self.get(family, "table")?.as_chunks().0,
             }),
+            "columns" => Box::new(Columns::new(
+                self.get(family, "values")?,
+                self.get(family, "lines")?,
+                self.transform(family, "map")?,
+                self.get(family, "additions")?,
+                (self.get(family, "places")?, self.get(family, "keys")?),
+            )),
+            "steps" => Box::new(self.steps(family)?),
+            "predictive" => Box::new(self.predictive(family)?),
             "traces" => Box::new(self.traces(family)?),
             "advantages" => Box::new(Advantages {
                 traces: self.traces(&family.getattr("traces")?)?,
@@ -114,6 +125,39 @@ impl<'py> Held<'py> {
             move_of_token: self.get(chain, "move_of_token")?,
             forward: self.get(chain, "forward")?,
             backward: self.get(chain, "backward")?,
+        })
+    }
+
+    fn steps(&self, steps: &Object<'py>) -> PyResult<Steps<'_>> {
+        Ok(Steps {
+            seen: self.family(&steps.getattr("seen")?)?,
+            actions: self.get(steps, "actions")?.as_chunks().0,
+            centre: field(steps, "centre")?,
+            scale: field(steps, "scale")?,
+        })
+    }
+
+    fn predictive(&self, family: &Object<'py>) -> PyResult<Predictive<'_>> {
+        let expansion = |part: &Object<'py>| {
+            PyResult::Ok(Expansion {
+                kept: field(part, "kept")?,
+                crossed: field(part, "crossed")?,
+            })
+        };
+        let fading = |name| {
+            let part = family.getattr(name)?;
+            PyResult::Ok(Fading {
+                map: self.transform(&part, "map")?,
+                decays: field(&part, "decays")?,
+                expansion: expansion(&part)?,
+            })
+        };
+        let known = family.getattr("known")?;
+        Ok(Predictive {
+            steps: self.steps(&family.getattr("steps")?)?,
+            past: fading("past")?,
+            future: fading("future")?,
+            known: (self.transform(&known, "map")?, expansion(&known)?),
         })
     }
 

@@ -27,6 +27,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         passes::step_influence,
         passes::pooled_influence,
         passes::gain_influence,
+        passes::faded,
         passes::rows,
         passes::features,
         passes::window_hashes,

@@ -374,6 +374,22 @@ pub fn features<'py>(
 }
 
 #[pyfunction]
+pub fn faded<'py>(
+    view: Object<'py>,
+    numbers: Object<'py>,
+    decay: f32,
+    ahead: bool,
+) -> PyResult<Bound<'py, PyArrayDyn<f32>>> {
+    let held = Held::default();
+    let (episodes, numbers) = (held.episodes(&view)?, held.slice(&numbers)?);
+    let tile = episodes.whole();
+    let sums = run_kernel(view.py(), || {
+        fdvf_core::features::predictive::faded(&tile, numbers, decay, ahead)
+    })?;
+    array(view.py(), sums, &[tile.size(), numbers.len() / tile.size()])
+}
+
+#[pyfunction]
 pub fn window_hashes<'py>(
     py: Python<'py>,
     view: Object<'py>,

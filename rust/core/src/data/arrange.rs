@@ -53,6 +53,42 @@ impl Arrangement {
         transpose(self, column, out, |x| (low <= x) & (x <= high))
     }
 
+    /// Moves matrices [rows, any width] side by side into one, and tells whether none has an infinity.
+    pub fn singles(&self, parts: &[&[f32]], out: &mut [f32]) -> bool {
+        let total = self.starts[self.starts.len() - 1] as usize;
+        let (width, mut bounded) = (out.len() / total, true);
+        let mut lines = Vec::new();
+        for (place, rows) in self.rows.iter().enumerate() {
+            lines.resize(rows.len() * width, 0.0);
+            let mut first = 0;
+            for part in parts {
+                let own = part.len() / total;
+                let values = &part[rows.start * own..rows.end * own];
+                if own == 1 {
+                    lines[first..]
+                        .iter_mut()
+                        .step_by(width)
+                        .zip(values)
+                        .for_each(|(slot, value)| *slot = *value);
+                } else {
+                    for (line, values) in
+                        lines.chunks_exact_mut(width).zip(values.chunks_exact(own))
+                    {
+                        line[first..first + own].copy_from_slice(values);
+                    }
+                }
+                first += own;
+            }
+            bounded &= lines
+                .iter()
+                .fold(true, |bounded, value| bounded & !value.is_infinite());
+            for (line, &start) in lines.chunks_exact(width).zip(&self.starts) {
+                out[(start as usize + place) * width..][..width].copy_from_slice(line);
+            }
+        }
+        bounded
+    }
+
     pub fn codes<C: Copy>(&self, codes: &[C], out: &mut [C]) {
         transpose(self, &Chunked::new(vec![codes]), out, |_| true);
     }

@@ -2,7 +2,9 @@
 
 pub mod advantages;
 pub mod beliefs;
+pub mod columns;
 pub mod design;
+pub mod predictive;
 pub mod returns;
 pub mod stored;
 pub mod symbols;
