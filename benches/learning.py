@@ -1,68 +1,282 @@
-"""Fitted models and their beliefs: `python benches/learning.py`. Needs hmmlearn."""
+"""What learning gains, against exact values: `python benches/learning.py [--groups ...]`.
 
-import time
+For tables, `share` is the learned policy's true gain over what 200 steps of the same ascent reach
+on the true model. For trees, `value` is the mean return of 100,000 episodes run with the tree.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
-from hmmlearn.hmm import CategoricalHMM
+import polars as pl
 
 import fdvf_fast as ff
-from fdvf_fast.features.alphabet import Alphabet
-from fdvf_fast.hidden_states.model import LearnedModel
-from fdvf_fast.hidden_states.tokens import Tokenizer
-from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
+from accuracy_cases import generated, public, reference
+from fdvf_fast.arrays import Floats
+from fdvf_fast.model.pomdp import tables_of
+from running import gathered, show
+from verdict_regimes import inert, mood, with_kinds
+from wide_logs import described, worlds
+
+EPISODES, STEPS = 20_000, 20
+Rows = list[dict[str, Any]]
 
 
-def em_iteration(
-    states: int = 8, symbols: int = 16, episodes: int = 50_000, steps: int = 20
-) -> None:
-    random = np.random.default_rng(0)
-    initial = random.dirichlet(np.ones(states))
-    transition = random.dirichlet(np.ones(states), states)
-    emission = random.dirichlet(np.ones(symbols), states)
-    seen = random.integers(symbols, size=(episodes, steps))
+@cache
+def models(group: str) -> dict[str, Any]:
+    def skewed(*paths: str) -> list[Any]:
+        return [public(path, skewed=True) for path in paths]
 
-    peer = CategoricalHMM(
-        states, n_features=symbols, n_iter=1, init_params="", implementation="scaling"
-    )
-    peer.startprob_, peer.transmat_, peer.emissionprob_ = initial, transition, emission
-    start = time.perf_counter()
-    peer.fit(seen.reshape(-1, 1), np.full(episodes, steps))
-    theirs = time.perf_counter() - start
+    cases = {
+        "nine": lambda: [case for case in reference()[:18] if "skewed" not in case.name],
+        "development": lambda: [
+            *skewed(
+                "gym-pomdps/loadunload.pomdp",
+                "pomdp-org/cheng.D4-1.POMDP",
+                "pomdp-org/concert.POMDP",
+            ),
+            *skewed(
+                "pomdp-org/ejs1.POMDP",
+                "zmdp/term3.pomdp",
+                "pomdp-org/hallway.POMDP",
+                "lambda-discrepancy/tmaze5.POMDP",
+            ),
+            generated("plain", 4, 16, 4, 1, skewed=True, reward_noise=0.5),
+            generated("aliased", 12, 4, 3, 4, skewed=True, hidden_reward=0.7, reward_noise=0.3),
+            generated("faint", 5, 40, 4, 7, skewed=True, hidden_reward=1, reward_noise=2),
+        ],
+        "held-out": lambda: [
+            *skewed(
+                "pomdp-org/stand-tiger.95.POMDP",
+                "pomdp-org/cheng.D5-1.POMDP",
+                "pomdp-org/ejs2.POMDP",
+            ),
+            *skewed(
+                "pomdp-org/1d.pomdp",
+                "lambda-discrepancy/4x3.POMDP",
+                "lambda-discrepancy/shuttle.POMDP",
+            ),
+            *skewed("zmdp/test05.pomdp", "pomdp-org/tiger-grid.POMDP"),
+            generated("wide", 8, 24, 5, 11, skewed=True, hidden_reward=1, reward_noise=0.5),
+            generated("slow", 6, 4, 3, 12, skewed=True, stickiness=0.85, observation_noise=0.5),
+            generated("quick", 5, 10, 2, 13, skewed=True, stickiness=0.2, reward_noise=1),
+            generated(
+                "short", 7, 7, 4, 14, skewed=True, terminal_probability=0.15, hidden_reward=0.5
+            ),
+        ],
+    }[group]()
+    return {case.name: case for case in cases}
 
-    alphabet = Alphabet("cell", np.arange(symbols, dtype=np.uint32), np.zeros(symbols, np.uint32))
-    tokenizer = Tokenizer(alphabet, np.empty((1, 0)), episodes_end=False, horizon=steps)
-    model = LearnedModel(
-        tokenizer, initial, emission.T, np.ones((symbols, 1, states)), transition[None, None]
-    )
-    rows = np.arange(steps + 1) * episodes, seen.T.ravel().astype(np.uint32)
-    start = time.perf_counter()
-    counts, _ = model.chain.expect(*rows, np.arange(episodes, dtype=np.uint32))
-    model = LearnedModel.maximising(tokenizer, counts)
-    ours = time.perf_counter() - start
 
-    np.testing.assert_allclose(model.transition[0, 0], peer.transmat_, atol=1e-4)
-    np.testing.assert_allclose(model.emission.T, peer.emissionprob_, atol=1e-4)
-    print(f"EM iteration, {states} states, {episodes:,} × {steps}, one thread each:")
-    print(f"  hmmlearn {theirs:.2f} s, fdvf_fast {ours:.3f} s: {theirs / ours:.0f}× faster")
-
-
-def wrong_model(horizon: int = 10, seeds: int = 6) -> None:
-    model = random_model(4, 8, 3, seed=1, observation_noise=0.3, stickiness=0.7)
-    wrong = random_model(4, 8, 3, seed=9, observation_noise=0.6, stickiness=0.4)
-    target = random_policy(model, seed=2)
-    truth = model.value(target, horizon)
-    print(f"A wrong model's own value is off by {wrong.value(target, horizon) - truth:.3f}.")
-    for episodes in 10_000, 100_000, 1_000_000:
-        logs = (
-            model.simulate(uniform_policy(model), episodes, horizon, seed=seed)
-            for seed in range(seeds)
+def advantages(model: ff.POMDP, table: Floats) -> Floats:
+    """The exact gradient of the value, for each visit to an observation."""
+    tables = tables_of(model)
+    live, visits = ~tables.terminal, [tables.initial]
+    for step in range(STEPS - 1):
+        visits.append(
+            np.einsum(
+                "s,sa,ast->t", visits[-1], tables.emission(step) @ table, tables.transition(step)
+            )
+            * live
         )
-        errors = [
-            ff.evaluate(log, target, ff.FDVF(ff.Beliefs(wrong))).value - truth for log in logs
-        ]
-        print(f"  beliefs, {episodes:>9,} episodes: RMSE {np.sqrt(np.mean(np.square(errors))):.4f}")
+    value, slopes, seen = np.zeros(tables.states), np.zeros(table.shape), np.zeros(len(table))
+    for step in reversed(range(STEPS)):
+        q = tables.mean_reward(step) + (tables.transition(step) @ (value * live)).T[:, None]
+        slopes += np.einsum("s,so,soa->oa", visits[step], tables.emission(step), q)
+        seen += visits[step] @ tables.emission(step)
+        value = np.einsum("so,oa,soa->s", tables.emission(step), table, q)
+    return (slopes - (slopes * table).sum(1, keepdims=True)) / np.maximum(seen, 1e-3)[:, None]
+
+
+@cache
+def attainable(group: str, name: str) -> float:
+    model, behavior, _ = models(group)[name].setting()
+    table, best = behavior, -np.inf
+    scale = np.sqrt((behavior * advantages(model, behavior) ** 2).sum(1).mean())
+    for _ in range(200):
+        table = table * np.exp(np.clip(0.4 * advantages(model, table) / scale, -1, 1))
+        table = 0.999 * table / table.sum(1, keepdims=True) + 0.001 * behavior
+        best = max(best, model.value(table, STEPS))
+    return best - model.value(behavior, STEPS)
+
+
+def table(group: str, name: str, seed: int) -> Rows:
+    model, behavior, _ = models(group)[name].setting()
+    fit, learned = (
+        ff.learn(model.simulate(behavior, EPISODES, STEPS, seed=seed), seed=seed),
+        behavior.copy(),
+    )
+    seen, action, chance = (column.to_numpy() for column in fit.to_polars())
+    learned[seen], learned[seen, action] = 0, chance
+    gain, (lower, upper) = (
+        model.value(learned, STEPS) - model.value(behavior, STEPS),
+        fit.gain.interval,
+    )
+    missed = fit.gain.reliable and not lower <= gain <= upper
+    return [
+        {
+            "group": group,
+            "case": name,
+            "share": gain / attainable(group, name),
+            "reliable": fit.gain.reliable,
+            "missed": missed,
+        }
+    ]
+
+
+def rolled_out(
+    world: Any, choose: Callable[[pl.DataFrame], Floats], episodes: int = 100_000
+) -> float:
+    """`choose` gives each row's probabilities."""
+    random, numbers = np.random.default_rng(2), 0
+    state, alive, total = world.start(random, episodes), np.ones(episodes, bool), 0.0
+    for _ in range(world.horizon):
+        seen = world.observe(random, state)
+        numbers = seen.shape[1] - world.labels
+        names = [f"x{j}" for j in range(numbers)] + [f"c{j}" for j in range(world.labels)]
+        rows = (
+            pl.DataFrame(seen, schema=names)
+            .fill_nan(None)
+            .with_columns(pl.col("^c.*$").cast(pl.Int64).cast(pl.String))
+        )
+        action = (random.random((episodes, 1)) > choose(rows).cumsum(1)[:, :-1]).sum(1)
+        state, reward, ended = world.move(random, state, action)
+        total, alive = total + np.mean(alive * reward), alive & ~np.asarray(ended)
+    return float(total)
+
+
+def tree(group: str, name: str, seed: int) -> Rows:
+    world = worlds("usual")[name]
+    rows = world.sample(EPISODES, seed)
+    logs, actions = described(rows)[0], range(rows["action"].n_unique())
+    fit = ff.learn(logs, max_depth=2, seed=seed)
+    single = ff.Logs(rows, episode=None, observation=logs.observation)
+    myopic = ff.learn(single, max_depth=2, seed=seed)
+
+    def value(own: Any) -> float:
+        return rolled_out(
+            world,
+            lambda seen: (
+                seen.with_columns(own.to_expr(a).alias(f"p{a}") for a in actions)
+                .select("^p.*$")
+                .to_numpy()
+            ),
+        )
+
+    found = {
+        "logged": world.value(on_target=False),
+        "value": value(fit),
+        "myopic": value(myopic),
+        "econml": _econml(world, rows),
+    }
+    missed = (
+        not fit.gain.interval[0] - 0.07
+        <= found["value"] - found["logged"]
+        <= fit.gain.interval[1] + 0.07
+    )
+    return [
+        {
+            "group": group,
+            "case": name,
+            "reliable": fit.gain.reliable,
+            "missed": fit.gain.reliable and missed,
+        }
+        | found
+    ]
+
+
+def _econml(world: Any, rows: pl.DataFrame) -> float | None:
+    """`DRPolicyTree` on the immediate reward, if EconML is installed."""
+    try:
+        from econml.policy import DRPolicyTree
+        from sklearn.linear_model import LinearRegression, LogisticRegression
+    except ImportError:
+        return None
+
+    def numbers(seen: pl.DataFrame) -> Floats:
+        return seen.select(pl.col(r"^[xc]\d+$").cast(pl.Float64).fill_null(0)).to_numpy()
+
+    peer = DRPolicyTree(
+        max_depth=2,
+        model_regression=LinearRegression(),
+        model_propensity=LogisticRegression(),
+        featurizer=None,
+        random_state=0,
+    )
+    peer.fit(rows["reward"].to_numpy(), rows["action"].to_numpy(), X=numbers(rows))
+    return rolled_out(
+        world, lambda seen: np.eye(rows["action"].n_unique())[peer.predict(numbers(seen))]
+    )
+
+
+def useless(group: str, name: str, seed: int) -> Rows:
+    """Actions do nothing. The learner takes, for each of 200 kinds of row, the action that paid
+    more."""
+    rows = with_kinds(inert(mood(2000, 10)), [-1, 0, 1])(seed).rows
+    rows = rows.with_columns(
+        noise=pl.Series(np.random.default_rng(seed).integers(40, size=rows.height))
+    )
+    logs = ff.Logs(rows, observation=["observation", "noise"])
+
+    def train(seen: pl.DataFrame) -> pl.DataFrame:
+        means = (
+            seen.group_by("observation", "noise", "action").agg(pl.mean("reward")).sort("reward")
+        )
+        return (
+            means.group_by("observation", "noise")
+            .last()
+            .select("observation", "noise", "action", probability=1.0)
+        )
+
+    if name == "from_learner":
+        verdict = (
+            ff.compare(logs, {"overfit": ff.Policy.from_learner(train)}, seed=seed)
+            .verdicts()["verdict"]
+            .item()
+        )
+        return [{"group": group, "case": name, "claimed": verdict == "better"}]
+    fit = ff.learn(logs, max_depth=2 if name == "tree" else None, seed=seed)
+    return [
+        {
+            "group": group,
+            "case": name,
+            "claimed": fit.gain.reliable and fit.gain.interval[0] > 0,
+            "kept": fit.keeps_logging,
+        }
+    ]
+
+
+def run(job: tuple[str, str, int]) -> Rows:
+    return {"trees": tree, "useless": useless}.get(job[0], table)(*job)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    groups = ["nine", "development", "held-out", "trees", "useless"]
+    parser.add_argument("--groups", nargs="+", choices=groups, default=groups)
+    parser.add_argument("--only", default="", help="cases whose names hold this")
+    parser.add_argument(
+        "--seeds", type=int, default=10, help="ten times as many where actions are useless"
+    )
+    options = parser.parse_args()
+    for group in options.groups:
+        names = {
+            "trees": lambda: worlds("usual"),
+            "useless": lambda: ["table", "tree", "from_learner"],
+        }.get(group, lambda own=group: models(own))()
+        seeds = range(options.seeds * (10 if group == "useless" else 1))
+        runs = gathered(
+            run, [(group, name, seed) for name in names if options.only in name for seed in seeds]
+        )
+        least = [pl.min("share").alias("least_share")] * ("share" in runs)
+        figures = pl.exclude("group", "case").mean(), *least
+        show(
+            runs.group_by("case", maintain_order=True).agg(*figures),
+            runs.group_by("group").agg(*figures),
+        )
 
 
 if __name__ == "__main__":
-    em_iteration()
-    wrong_model()
+    main()

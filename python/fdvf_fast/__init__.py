@@ -7,6 +7,7 @@ from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.expressions import Features
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.features.windows import Windows
+from fdvf_fast.learning.learn import learn
 from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fdvf import FDVF
@@ -39,6 +40,7 @@ __all__ = [
     "compare",
     "coverage",
     "evaluate",
+    "learn",
     "read_pomdp",
     "theory",
 ]

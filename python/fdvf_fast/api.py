@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any
 
-from fdvf_fast.answers.schedule import Settings, answer, steady_arithmetic
+from fdvf_fast.answers.schedule import Settings, answer, checked_settings, steady_arithmetic
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.logs.load import BehaviorLike, LogsLike, PolicyLike, RewardsLike, load
@@ -105,7 +104,15 @@ def _run(
     numbers = {key: column for method in methods for key, column in method.number_columns().items()}
     with (
         progress_line(progress) as line,
-        load(logs, targets, horizon=read, numbers=numbers, progress=line.read, **reading) as loaded,
+        load(
+            logs,
+            targets,
+            horizon=read,
+            numbers=numbers,
+            seed=settings.seed,
+            progress=line.read,
+            **reading,
+        ) as loaded,
         steady_arithmetic(),
     ):
         line.start(f"Estimating by {', '.join(labels)}")
@@ -136,17 +143,3 @@ def _distinct_labels(names: Sequence[str | Method]) -> list[str]:
         label if isinstance(name, str) or labels.count(label) == 1 else repr(name)
         for name, label in zip(names, labels, strict=True)
     ]
-
-
-def checked_settings(
-    horizon: object, discount: object, level: object, seed: object, *, compared: bool
-) -> Settings:
-    if horizon is not None and not (isinstance(horizon, Integral) and int(horizon) >= 1):
-        raise InputError(f"horizon must be a whole number from 1, or None, not {horizon!r}.")
-    if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
-        raise InputError(f"discount must lie between 0 and 1, not {discount!r}.")
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise InputError(f"level must lie strictly between 0 and 1, such as 0.95, not {level!r}.")
-    if not (isinstance(seed, Integral) and int(seed) >= 0):
-        raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
-    return Settings(float(discount), float(level), int(seed), compared)

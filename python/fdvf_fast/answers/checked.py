@@ -17,6 +17,10 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Draft, Fit
 
+SHARED_TRAINING = 0.8
+"""Each fold trains the others' policies, so their errors go together: for a policy that follows the
+sign of pure noise, this multiple of the standard error adds to it."""
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -112,6 +116,10 @@ def _with_findings(context: Context, spread: Spread, fit: Fit, targets: Sequence
         logged = study.discount ** np.arange(study.steps) * study.reach @ context.rewards.mean
         gain = fit.value - logged * (len(targets) == 1)
         fit = replace(fit, bias=float(np.hypot(fit.bias, unseen / (1 - unseen) * gain)))
+    if any(target.cross_fitted for target in targets):
+        fit = replace(
+            fit, bias=float(np.hypot(fit.bias, SHARED_TRAINING * fit.noise(spread))), weak=None
+        )
     stderr = fit.stderr(spread)
     findings = [*fit.findings, *general.of_log(study, context.folded_return, stderr)]
     findings += general.of_horizon(study, fit.details.get("horizon", study.longest))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from numbers import Integral, Real
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -33,6 +34,20 @@ class Settings:
     """Whether the logging policy's value, and differences, are wanted."""
 
 
+def checked_settings(
+    horizon: object, discount: object, level: object, seed: object, *, compared: bool
+) -> Settings:
+    if horizon is not None and not (isinstance(horizon, Integral) and int(horizon) >= 1):
+        raise InputError(f"horizon must be a whole number from 1, or None, not {horizon!r}.")
+    if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
+        raise InputError(f"discount must lie between 0 and 1, not {discount!r}.")
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"level must lie strictly between 0 and 1, such as 0.95, not {level!r}.")
+    if not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
+    return Settings(float(discount), float(level), int(seed), compared)
+
+
 @contextmanager
 def steady_arithmetic() -> Iterator[None]:
     """The solves are small: threaded BLAS would slow them, and change results. An estimate that
@@ -47,17 +62,25 @@ def _blas() -> ThreadpoolController:
 
 
 def answer(
-    dataset: Dataset, methods: Sequence[tuple[str, Method]], settings: Settings
+    dataset: Dataset,
+    methods: Sequence[tuple[str, Method]],
+    settings: Settings,
+    fitted: Sequence[Study] = (),
 ) -> list[Group]:
-    """`methods` come with their labels. The whole log is first, then each segment."""
+    """`methods` come with their labels. The whole log is first, then each segment. The features
+    of any `fitted` studies of this log are used again."""
     censuses = Census.of_dataset(dataset)
     # Rows past the horizon are read if a method pools steps, and the others must not see them.
     beyond = any(method.pools_steps for _, method in methods)
 
     @cache
     def study(part: int, column: str, cut: int | None) -> Study:
-        whole = study(0, column, cut) if part else None
         index = dataset.reward_names.index(column)
+        whole = (
+            study(0, column, cut)
+            if part
+            else next((own for own in fitted if own.scope.metric == index), None)
+        )
         return Study(dataset, censuses[part], index, settings.discount, settings.seed, cut, whole)
 
     def drafted(part: int, name: str, label: str, method: Method) -> Task[Task[Group]]:

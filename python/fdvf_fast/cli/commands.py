@@ -17,6 +17,7 @@ from fdvf_fast.cli import inputs
 from fdvf_fast.cli.messages import in_flags
 from fdvf_fast.cli.parser import UsageError
 from fdvf_fast.errors import Notice
+from fdvf_fast.learning.learn import learn
 from fdvf_fast.model.examples import uniform_policy
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
@@ -25,6 +26,7 @@ from fdvf_fast.results import text
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.files import check_destination, replacing
 from fdvf_fast.results.group import Group
+from fdvf_fast.results.learned import Learned
 from fdvf_fast.results.plain import plain
 from fdvf_fast.results.table import Table
 from fdvf_fast.sources.paths import find_files
@@ -38,6 +40,7 @@ _WRITERS: dict[str, Callable[..., object]] = {
     ".ndjson": pl.DataFrame.write_ndjson,
     ".arrow": pl.DataFrame.write_ipc,
 }
+_PICTURES = (".svg", ".png", ".pdf")
 _PRINTED_ROWS = 1 << 16
 
 
@@ -71,21 +74,41 @@ def _compare(flags: Namespace) -> None:
 def _estimate(flags: Namespace) -> Comparison:
     targets, methods = inputs.targets_of(flags), inputs.methods_of(flags)
     _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
-    comparison = api.compare(
-        inputs.logs_of(flags),
-        targets,
-        methods,
-        by=vars(flags).get("by"),
-        rewards=inputs.rewards_of(flags),
-        behavior=inputs.behavior_of(flags),
-        horizon=flags.horizon,
-        discount=flags.discount,
-        level=flags.level,
-        seed=flags.seed,
-        progress=flags.progress,
-    )
-
+    by = vars(flags).get("by")
+    comparison = api.compare(inputs.logs_of(flags), targets, methods, by=by, **_settings(flags))
     return Comparison([_reworded(group, flags) for group in comparison._groups])
+
+
+def _learn(flags: Namespace) -> None:
+    method, *others = inputs.methods_of(flags)
+    if others:
+        raise UsageError("learn takes one method.")
+    _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
+    _check_output(flags.output, flags.logs, flags, (".json", ".txt"))
+    suffix = _check_output(flags.plot, flags.logs, flags, _PICTURES)
+    own = {"max_depth": flags.max_depth, "folds": flags.folds, "method": method}
+    fit = learn(inputs.logs_of(flags), flags.features, **own, **_settings(flags))
+    fit = Learned(
+        fit._rules,
+        [_reworded(group, flags) for group in fit._comparison._groups],
+        fit.keeps_logging,
+    )
+    if flags.output is not None:
+        print(f"Wrote {printable(str(fit.save(flags.output)))}", file=sys.stderr)
+    _deliver(fit.to_dict() if flags.json else fit._summary(whole=True).text(), flags, fit.report)
+    if flags.plot is not None:
+        # Importing matplotlib takes longer than most commands.
+        from fdvf_fast.results import images, policy_chart
+
+        with replacing(flags.plot) as file:
+            file.write(images.image(policy_chart.PolicyChart.of(fit._rules), suffix[1:]))
+
+
+def _settings(flags: Namespace) -> dict[str, Any]:
+    plain_ones = {
+        name: getattr(flags, name) for name in ("horizon", "discount", "level", "seed", "progress")
+    }
+    return plain_ones | {"rewards": inputs.rewards_of(flags), "behavior": inputs.behavior_of(flags)}
 
 
 def _reworded(group: Group, flags: Namespace) -> Group:
@@ -131,7 +154,7 @@ def _simulate(flags: Namespace) -> None:
 
 
 def _coverage(flags: Namespace) -> None:
-    suffix = _check_output(flags.plot, [flags.model], flags, (".svg", ".png", ".pdf"))
+    suffix = _check_output(flags.plot, [flags.model], flags, _PICTURES)
     model, behavior = _model_and_behavior(flags)
     found = coverage(
         model,
@@ -187,6 +210,7 @@ def _print(result: str | Mapping[str, Any]) -> None:
 COMMANDS = {
     "evaluate": _evaluate,
     "compare": _compare,
+    "learn": _learn,
     "simulate": _simulate,
     "coverage": _coverage,
 }

@@ -11,7 +11,7 @@ from fdvf_fast.cli.parser import READER_SHORTCUTS
 _KEYWORDS = (
     "episode|step|observation|action|reward|propensity|behavior|available|truncated|cluster|by"
 )
-_SETTINGS = "memory|horizon|discount|level|seed|baseline|samples"
+_SETTINGS = "features|folds|memory|horizon|discount|level|seed|baseline|samples"
 _REWRITES = [
     (r"a discount with horizon=None", "--discount without --horizon"),
     (r"\b(episode|step)=None", r"--no-\1"),

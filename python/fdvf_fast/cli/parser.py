@@ -62,6 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
             "tell which policies beat the logging policy",
             partial(_estimating, several=True),
         ),
+        ("learn", "LOGS", "learn a better policy, and what it gains", _learning),
         (
             "simulate",
             "MODEL --episodes N --horizon N",
@@ -87,6 +88,28 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _estimating(command: argparse.ArgumentParser, several: bool) -> None:
     add = command.add_argument
+    if several:
+        add("--baseline", metavar="NAME", help="compare with this target, not the logging policy")
+        add("--by", metavar="COLUMN", help="also judge each of this column's segments")
+        add("--no-joint", action="store_true", help="intervals for one policy at a time")
+        add("--sample-size", type=float, metavar="GAIN", help="the episodes needed to detect it")
+        add("--power", type=float, default=0.8, metavar="X", help="of that (default: 0.8)")
+    _policies(command, several)
+    _on_logs(command, several, "Policy evaluation")
+
+
+def _learning(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--features", **_LIST, metavar="COLUMNS", help="to choose by (default: the observation)")
+    add("--max-depth", type=int, metavar="N", help="of a tree (default: a table, for labels)")
+    add("--folds", type=int, default=5, metavar="N", help="default: 5")
+    add("-o", "--output", metavar="FILE", help="save the policy as .json, which --target reads")
+    add("--plot", metavar="FILE", help="also draw it: .svg, .png or .pdf")
+    _on_logs(command, True, "Learned policy")
+
+
+def _on_logs(command: argparse.ArgumentParser, several: bool, title: str) -> None:
+    add = command.add_argument
     add(
         "logs",
         nargs="+",
@@ -94,15 +117,8 @@ def _estimating(command: argparse.ArgumentParser, several: bool) -> None:
         help="files, folders or globs: CSV, Parquet, JSON, Arrow, .xlsx, .zip",
     )
     add("--report", metavar="FILE", help="also write an HTML report")
-    add("--title", default="Policy evaluation", help="the report's title")
-    if several:
-        add("--baseline", metavar="NAME", help="compare with this target, not the logging policy")
-        add("--by", metavar="COLUMN", help="also judge each of this column's segments")
-        add("--no-joint", action="store_true", help="intervals for one policy at a time")
-        add("--sample-size", type=float, metavar="GAIN", help="the episodes needed to detect it")
-        add("--power", type=float, default=0.8, metavar="X", help="of that (default: 0.8)")
+    add("--title", default=title, help="the report's title")
     add("--progress", action=argparse.BooleanOptionalAction, help="default: only in a terminal")
-    _policies(command, several)
     _methods(command, several)
     _columns(command, several)
     _metrics(command)

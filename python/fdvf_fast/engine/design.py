@@ -124,6 +124,19 @@ class Design:
     def terms(self) -> tuple[Term, ...]:
         return self.history.terms + self.future.terms + self.controls.terms
 
+    @property
+    def is_dense_or_by_cell(self) -> bool:
+        """Whether its only codes are the row's own cell, as sums by cell need."""
+        return all(
+            term.kind == "dense"
+            or (
+                term.kind == "indicator"
+                and term.column is None
+                and not (term.offset or term.opening)
+            )
+            for term in self.terms
+        )
+
     def making(self, maker: Maker) -> tuple["Design", int]:
         """With one more maker, and the first of its columns."""
         first = sum(family.outputs for family in self.families)

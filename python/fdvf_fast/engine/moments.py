@@ -75,15 +75,10 @@ def choose_layout(
     study: Study, design: Design, lanes: Sequence[Aim], leave_out: bool, pooled: bool = False
 ) -> Layout:
     """By cell where that is possible and pays."""
-    of_cell = all(
-        term.kind == "dense"
-        or (term.kind == "indicator" and term.column is None and not (term.offset or term.opening))
-        for term in design.terms
-    )
     crowded = min(study.rows / study.steps, _BLOCK_EPISODES) >= ROWS_PER_CELL * design.cells
     layout = Layout(True, leave_out)
     tables = any(aim.by_action for aim in lanes)
-    if of_cell and tables and not design.controls.width and crowded:
+    if design.is_dense_or_by_cell and tables and not design.controls.width and crowded:
         size = kept_bytes(study, design, [], layout) // (study.steps if pooled else 1)
         if size <= MOST_SHARED_BYTES:
             return layout
@@ -114,7 +109,7 @@ def moments(
         wide = kept_bytes(study, design, lanes[:1], layout) > MOST_SHARED_BYTES
         if wide or len(design.terms) > MOST_KEPT_TERMS:
             return Moments(study, design, targets, lanes, rounds(study, design, targets))
-    sums = yield from study.sum_blocks(_add_sums, design, layout, targets, lanes, pool)
+    sums = yield from study.sum_blocks(add_sums, design, layout, targets, lanes, pool)
     return Moments(study, design, targets, lanes, (layout, sums), pool)
 
 
@@ -128,7 +123,7 @@ def zeros(size: int) -> Floats:
     return room[-room.ctypes.data % 64 // 8 :][:size]
 
 
-def _add_sums(
+def add_sums(
     views: Sequence[View],
     design: Design,
     layout: Layout,

@@ -21,16 +21,16 @@ INTERPLAY_LIMIT = 3.0
 """In standard errors."""
 
 
-class _Question(NamedTuple):
+class Question(NamedTuple):
     scope: Scope
     alive: Floats
     effective: Floats
     mean_reward: Floats
 
 
-def _question(study: Study) -> Task[_Question]:
+def _question(study: Study) -> Task[Question]:
     rewards = yield from tally.rewards(study)
-    return _Question(study.scope, study.mass, study.census.effective[: study.steps], rewards.mean)
+    return Question(study.scope, study.mass, study.census.effective[: study.steps], rewards.mean)
 
 
 @dataclass(frozen=True)

@@ -147,10 +147,10 @@ class Study:
         yield [request]
         return cast(Result, request.result)
 
-    def sample(self, rows: int) -> "Task[Sample]":
+    def sample(self, rows: int, *, learning: bool = False) -> "Task[Sample]":
         """About so many rows, of whole episodes that are chosen by their hashes."""
         if values := sum(field.width for field in self.dataset.fields):
-            rows = min(rows, MOST_WIDE_ROWS, MOST_WIDE_VALUES // values)
+            rows = min(rows, rows if learning else MOST_WIDE_ROWS, MOST_WIDE_VALUES // values)
         return self.shared(("sample", rows), partial(self._sample, rows))
 
     def _sample(self, rows: float) -> "Task[Sample]":

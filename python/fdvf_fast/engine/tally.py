@@ -17,7 +17,7 @@ MOST_MOVES = 1 << 22
 """Entries of a table of moves by step, cell and next observation. Beyond it, `fqe` streams."""
 # Less than this share of a mean, or of 1, is only rounding.
 ROUNDING = 1e-12
-_ANY_TABLE = Target("any table", np.ones((1, 1)))
+ANY_TABLE = Target("any table", np.ones((1, 1)))
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,13 @@ def tally(study: Study, target: Target) -> Task[Tally]:
         vocabulary = study.vocabulary
         following = vocabulary.n_observations * has_moves(study)
         return Tally(
-            *(yield from study.sum_blocks(_tally, own, vocabulary.cell_observation, following))
+            *(yield from study.sum_blocks(summed, own, vocabulary.cell_observation, following))
         )
 
     return study.shared(("tally", own), count)
 
 
-def _tally(
+def summed(
     views: Sequence[View], target: Target | None, observation: Indices, following: int
 ) -> tuple[Floats, Floats]:
     shape = views[0].scope.steps, len(observation)
@@ -118,13 +118,17 @@ class Aim(NamedTuple):
         return Aim(self.target, False, mass, squares, np.zeros(1, np.uint32))
 
 
+def aim_from(sums: Floats, target: Target, observation: Indices) -> Aim:
+    factor = 1.0 if target.table is None else target.table[: len(sums)]
+    mass, squares = sums[..., 0] * factor, sums[..., 1] * factor**2
+    return Aim(target.on(None), target.table is not None, mass, squares, observation)
+
+
 def aims(study: Study, targets: Sequence[Target]) -> Task[list[Aim]]:
     def aim(target: Target) -> Task[Aim]:
-        sums = (yield from tally(study, target)).sums
-        factor = 1.0 if target.table is None else target.table[: study.steps]
-        mass, squares = sums[..., 0] * factor, sums[..., 1] * factor**2
-        observation = study.vocabulary.cell_observation
-        return Aim(target.on(None), target.table is not None, mass, squares, observation)
+        return aim_from(
+            (yield from tally(study, target)).sums, target, study.vocabulary.cell_observation
+        )
 
     return together(study.shared(("aim", target), partial(aim, target)) for target in targets)
 
@@ -142,9 +146,9 @@ def tilt_square(study: Study, aim: Aim) -> float:
 
 def logging_table(study: Study) -> Task[Floats | None]:
     """[1, cells]: the propensities, if each cell has a single one."""
-    yield from early(counts(study), tally(study, _ANY_TABLE))
+    yield from early(counts(study), tally(study, ANY_TABLE))
     rows = (yield from counts(study)).sum(0)
-    inverse, squares = (yield from tally(study, _ANY_TABLE)).sums.sum(0).T[:2]
+    inverse, squares = (yield from tally(study, ANY_TABLE)).sums.sum(0).T[:2]
     single = np.all(rows * squares <= inverse**2 * (1 + 1e-9))
     return ratio_or(rows, inverse, 0.0)[None] if single else None
 

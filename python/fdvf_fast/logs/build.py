@@ -75,7 +75,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
     if not regrouped and span is None and has_repeats(hashes):
         raise ScatteredError
     origins = check_steps(block, plan, regrouped=regrouped)
-    rows = _Rows(block, plan, allocate)
+    rows = _Rows(block, plan, allocate, hashes)
     cells = rows.coded(
         [*([rows.seen[name] for name in plan.cell_names] or [rows.constant()]), *rows.choice]
     )
@@ -119,7 +119,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         censored=censored[order] if censored is not None and censored.any() else None,
         columns=columns,
         weight=None if plan.weight is None else rows.weights(plan.weight)[order],
-        cluster_hash=None if plan.cluster is None else rows.clusters(plan.cluster)[order],
+        cluster_hash=None if plan.cluster is None else rows.unit_hash[order],
     )
     labels = {key: coded[key].labels for key in coded}
     return Draft(shard, labels, origins, span, unlogged)
@@ -140,7 +140,9 @@ def _span(episodes: pl.Series) -> tuple[int, int] | None:
 class _Rows:
     """The rows of a block up to the horizon. Expressions see the rows past it too."""
 
-    def __init__(self, block: Block, plan: Plan, allocate: Allocate) -> None:
+    def __init__(
+        self, block: Block, plan: Plan, allocate: Allocate, hashes: NDArray[np.uint64]
+    ) -> None:
         self._allocate = allocate
         self._plan, self._frame, self._whole = plan, block.frame, block.bounds
         self._lengths = np.diff(block.bounds)
@@ -175,6 +177,7 @@ class _Rows:
             self.choice.append(self._available.alias(AVAILABLE))
         if self._action.has_nulls():
             self._check_actions()
+        self.unit_hash = hashes if plan.cluster is None else self._clusters(plan.cluster)
 
     def _positions(self) -> np.ndarray:
         return np.arange(self._whole[-1]) - np.repeat(self._whole[:-1], self._lengths)
@@ -287,23 +290,29 @@ class _Rows:
 
     def answers(self, rule: Rule) -> list[pl.Series]:
         try:
-            return rule.answers([self._values(column) for column in rule.columns], self._asked)
+            return rule.answers(
+                [self._values(column) for column in rule.columns], self._asked(rule)
+            )
         except ModelError as error:
             raise InputError(f"{error} {self._place(error.row)}.") from error.__cause__
 
-    @property
-    def _asked(self) -> Flags | None:
-        return None if self._available is None else self._available.to_numpy()
+    def _asked(self, rule: Rule) -> Flags | None:
+        """The rows at which it must choose; None for all."""
+        asked = None if self._available is None else self._available.to_numpy()
+        if rule.fold is None:
+            return asked
+        own = np.repeat(rule.fold[0].of(self.unit_hash) == rule.fold[1], np.diff(self._bounds))
+        return own if asked is None else own & asked
 
     def unlogged(self, rule: Rule, values: list[pl.Series]) -> dict[object, str]:
-        found = rule.unlogged(values, self._action, self._asked)
+        found = rule.unlogged(values, self._action, self._asked(rule))
         return {action: self._place(row) for action, row in found.items()}
 
     def probability(self, rule: Rule, values: list[pl.Series]) -> Floats:
         """Of each row's action, in the block's order."""
         probability = rule.probability_of(values, self._action)
-        if self._available is not None:
-            probability = np.where(self._available.to_numpy(), probability, 1.0)
+        if (asked := self._asked(rule)) is not None:
+            probability = np.where(asked, probability, 1.0)
         wrong = np.flatnonzero(np.isnan(probability))
         if len(wrong):
             raise InputError(f"{rule.fault(values, int(wrong[0]))} {self._place(wrong[0])}.")
@@ -353,7 +362,7 @@ class _Rows:
             self._refuse(wrong, values, column, part, need)
         return at_sorted_rows(values, first)
 
-    def clusters(self, column: Column) -> NDArray[np.uint64]:
+    def _clusters(self, column: Column) -> NDArray[np.uint64]:
         labels = self.labels(column)
         if labels.has_nulls():
             need = "a label; an episode that shares nothing with others needs one of its own"

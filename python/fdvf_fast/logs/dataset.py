@@ -30,6 +30,8 @@ class Vocabulary:
     actions: pl.Series
     cell_observation: NDArray[np.uint32]
     cell_action: NDArray[np.uint32]
+    forced: NDArray[np.bool_]
+    """For each observation code, whether it is a step with no choice."""
 
     @property
     def cells(self) -> int:
@@ -62,6 +64,8 @@ class Target:
     """Whether `column` differs between rows of one step and cell."""
     on_policy: bool = False
     """Whether its probability is the propensity in every row."""
+    cross_fitted: bool = False
+    """Whether each fold of episodes has a policy of its own, trained on the others."""
     unseen_share: float = 0.0
     """Of the decisions that it changes, those for which the logged actions stand in."""
 
@@ -95,6 +99,8 @@ class Dataset:
     """For each coded shard column, the label of each code."""
     notices: tuple[Notice, ...] = ()
     """Warnings about the log that hold for the logging policy too."""
+    propensity_notices: tuple[Notice, ...] = ()
+    """Those that hold for every other policy, which each target has among its own."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     segments: tuple[str, ...] = ()
     cluster: str | None = None

@@ -1,6 +1,6 @@
 """Reading logs and policies into a dataset."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -15,6 +15,7 @@ from fdvf_fast.logs.build import CELL, COUNTED, SEGMENT
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.episodes import refuse_respelled
 from fdvf_fast.logs.ingest import ingest
+from fdvf_fast.logs.learners import trained
 from fdvf_fast.logs.logs import ColumnLike, Logs, check_column, named_columns
 from fdvf_fast.logs.metrics import RewardsLike, named_metrics, summed_columns
 from fdvf_fast.logs.observation import (
@@ -31,7 +32,7 @@ from fdvf_fast.logs.reading import Summary, apply_codes
 from fdvf_fast.logs.scan import scan_log
 from fdvf_fast.logs.segments import segment_names, split_segments
 from fdvf_fast.logs.steps import check_origins, date_format_of
-from fdvf_fast.logs.targets import CodedLog, apply_policies
+from fdvf_fast.logs.targets import BEHAVIOR, CodedLog, apply_policies
 from fdvf_fast.logs.vocabulary import in_order, make_cells, sorted_labels
 from fdvf_fast.logs.wide import is_countable
 from fdvf_fast.policies.policy import Counts, Policy, PolicyLike, as_policy
@@ -59,6 +60,8 @@ def load(
     by: ColumnLike | None = None,
     numbers: Mapping[str, pl.Expr] = {},
     labels: Mapping[str, pl.Expr | str] = {},
+    chosen_by: Sequence[str] = (),
+    seed: int = 0,
     executor: Executor | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> Iterator[Dataset]:
@@ -84,6 +87,14 @@ def load(
             open_source(logs.source, logs.read_options, "The log", expected)
         )
         columns = summed_columns(metrics)
+        given = policies | ({BEHAVIOR: logging} if isinstance(logging, Policy) else {})
+        learners, parts = trained(
+            logs, source, {name: own for name, own in given.items() if own._learner}, seed
+        )
+        order, policies = (
+            list(policies),
+            {name: own for name, own in policies.items() if name not in learners} | parts,
+        )
         policies = {name: _bound(policy, logs, source) for name, policy in policies.items()}
         logging = _bound(logging, logs, source) if isinstance(logging, Policy) else logging
         planned = partial(
@@ -97,6 +108,7 @@ def load(
             by=by,
             numbers=numbers,
             labels=labels,
+            chosen_by=chosen_by,
         )
         by_step, wide, tabled = True, None, None
         while True:
@@ -149,7 +161,7 @@ def load(
         log = CodedLog(
             frame, plan, store, cells, summary.alive, origin, final.get(COUNTED), summary.unlogged
         )
-        checked, findings = apply_policies(log, policies, logging)
+        checked, findings = apply_policies(log, policies, logging, learners, order)
         reading.close()
         yield Dataset(
             store=store,
@@ -169,6 +181,7 @@ def load(
             ),
             labels={key: final[key].to_series().alias(key) for key in labels},
             notices=tuple(notices),
+            propensity_notices=tuple(findings),
             logger_remembers=any(notice.code == "propensity_history" for notice in findings),
         )
 

@@ -139,15 +139,17 @@ def make_plan(
     targets: Mapping[str, Policy],
     behavior: Policy | Counts | None,
     *,
-    horizon: int | None,
-    rewards: Mapping[str, Column],
-    by: ColumnLike | None,
-    numbers: Mapping[str, pl.Expr],
-    labels: Mapping[str, ColumnLike],
-    by_step: bool,
-    wide: Wide | None,
+    horizon: int | None = None,
+    rewards: Mapping[str, Column] = {},
+    by: ColumnLike | None = None,
+    numbers: Mapping[str, pl.Expr] = {},
+    labels: Mapping[str, ColumnLike] = {},
+    chosen_by: Sequence[str] = (),
+    by_step: bool = True,
+    wide: Wide | None = None,
 ) -> Plan:
-    """`by_step` lets a rule that reads the step become a table with a row for each position."""
+    """`by_step` lets a rule that reads the step become a table with a row for each position.
+    `chosen_by` names columns that a learned policy may read."""
     if horizon is not None and not is_count(horizon, least=1):
         raise InputError(f"horizon={horizon!r} is not a whole number of steps, 1 or more.")
     observation = _expanded(logs.observation, source)
@@ -171,6 +173,17 @@ def make_plan(
     barred = {Column.of(own).name for own in later if isinstance(own, str)} | clocks | set(names)
     barred |= {column.name for column in rewards.values() if column.is_stored}
     joined = _joined([*targets.values(), behavior], barred, action)
+    for name in (
+        name
+        for name in chosen_by
+        if name not in [*names[: len(observation)], *names[len(observation) + 1 :]]
+    ):
+        if name in barred:
+            raise InputError(
+                f"features= has {name!r}, which a policy cannot choose by: it is the step, the "
+                "episode, or known only after the action."
+            )
+        joined = sorted({*joined, name})
     known = ((plain | added) & set(names)) | set(joined)
     if wide is not None:
         known &= {*wide.coded, action.name}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, unwrapped
 from fdvf_fast.sources.faults import explained
-from fdvf_fast.sources.headers import require_column
+from fdvf_fast.sources.headers import is_unnamed, require_column
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 
 Readers = Mapping[str, Sequence[tuple[str, Column]]]
@@ -37,6 +38,20 @@ def scan_log(source: Source, plan: Plan) -> Frame:
     frame = source.scan(list(readers), _uses(readers), number_files=by_file)
     frame = _without_wrapping(frame, readers)
     _refuse_nesting(frame, readers)
+    only_episode = (n for n, own in readers.items() if {part for part, _ in own} == {"episode"})
+    return _with_episode(frame, plan).drop(set(only_episode) - {FILE})
+
+
+def whole_log(source: Source, plan: Plan) -> pl.DataFrame:
+    """All its columns, and `EPISODE`."""
+    readers = _readers(source, replace(plan, propensity=None))
+    names = dict.fromkeys(name for name in source.header if not is_unnamed(name))
+    frame = source.scan(list(names | dict(readers)), replace(_uses(readers), unparsed=()))
+    with explained("read the log"):
+        return _with_episode(frame, plan).lazy().collect()
+
+
+def _with_episode(frame: Frame, plan: Plan) -> Frame:
     if not plan.episode:
         return frame.with_row_index(EPISODE)
     parts = [part.expression.alias(part.name) for part in plan.episode]
@@ -45,8 +60,7 @@ def scan_log(source: Source, plan: Plan) -> Frame:
             (parts[0] if len(parts) == 1 else pl.struct(parts)).alias(EPISODE)
         )
         frame.collect_schema()
-    only_episode = (n for n, own in readers.items() if {part for part, _ in own} == {"episode"})
-    return frame.drop(set(only_episode) - {FILE})
+    return frame
 
 
 def _readers(source: Source, plan: Plan) -> Readers:

@@ -1,6 +1,6 @@
 """Policies against a log that has been read: the targets, the propensities and the warnings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +11,14 @@ from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError, Notice
 from fdvf_fast.logs.build import COUNTED
 from fdvf_fast.logs.checks.frequencies import check_frequencies
-from fdvf_fast.logs.checks.history import check_counts, check_propensity_history
+from fdvf_fast.logs.checks.history import check_counts, check_fitted, check_propensity_history
 from fdvf_fast.logs.checks.overlap import Overlap
 from fdvf_fast.logs.checks.sample import Sample, Tally, draw_sample
 from fdvf_fast.logs.checks.uncounted import completed
 from fdvf_fast.logs.counts import apply_frequencies, count_actions, drop_counted
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.logs.episodes import find_episode
+from fdvf_fast.logs.learners import Trained, join_folds
 from fdvf_fast.logs.plan import Plan, step_names, target_column
 from fdvf_fast.logs.policy_tables import MAX_ENTRIES, Distributions, make_table
 from fdvf_fast.logs.vocabulary import Cells
@@ -31,6 +32,8 @@ from fdvf_fast.store.lookup import at_rows, first_marked
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
 
+BEHAVIOR = "(the behavior policy)"
+"""Its name among the learners."""
 _BEHAVIOR = "The behavior policy"
 _UNTRAINED = Notice(
     "model_taken_as_untrained",
@@ -54,14 +57,37 @@ class CodedLog:
 
 
 def apply_policies(
-    log: CodedLog, policies: Mapping[str, Policy], behavior: Policy | Counts | None
+    log: CodedLog,
+    policies: Mapping[str, Policy],
+    behavior: Policy | Counts | None,
+    learners: Mapping[str, Trained],
+    order: Sequence[str],
 ) -> tuple[tuple[Target, ...], list[Notice]]:
-    """Fills in the propensities; returns the targets, and the notices about the log."""
+    """Fills in the propensities; returns the targets in this `order`, and the notices about the
+    log. `policies` has those of the learners' folds."""
     store, cells, plan = log.store, log.cells, log.plan
-    targets = [_target(log, name, policy) for name, policy in policies.items()]
+    found = {name: _target(log, name, policy) for name, policy in policies.items()}
+    for name, own in learners.items():
+        parts = {fold: found.pop(part)[0] for fold, part in own.names.items()}
+        column = None if name == BEHAVIOR else target_column(name)
+        store.prepare(join_folds, own.folds, parts, column)
+        notices = {
+            notice.code: notice
+            for part in parts.values()
+            for notice in part.notices
+            if notice is not _UNTRAINED
+        }
+        sees_more = any(part.sees_more for part in parts.values())
+        found[name] = (
+            Target(name, None, column, tuple(notices.values()), sees_more, cross_fitted=True),
+            None,
+        )
+    targets = [found[name] for name in order]
     known, frequencies = None, None
     counted = [column.name for column in plan.counted or ()] or plan.declared_names
-    if isinstance(behavior, Policy) and plan.propensity is None:
+    if BEHAVIOR in learners:
+        _refuse_impossible(log)
+    elif isinstance(behavior, Policy) and plan.propensity is None:
         known = _apply_behavior(log, behavior)
     elif log.counted is not None:
         frequencies = count_actions(store, log.counted, log.alive)
@@ -75,21 +101,23 @@ def apply_policies(
                 for target, own in targets
             ]
 
-    sample = draw_sample(store, cells, log.alive, [*plan.rules, *[COUNTED] * bool(frequencies)])
-    notices = []
+    columns = [str(target.column) for target, _ in targets if target.table is None]
+    sample = draw_sample(store, cells, log.alive, [*columns, *[COUNTED] * bool(frequencies)])
+    fitted = isinstance(behavior, Policy) and bool(behavior._learner or behavior._model)
+    of_log = check_fitted(sample, cells) if fitted else []
     if frequencies is not None:
-        notices = check_counts(sample, frequencies, cells, listed(counted))
+        of_log = check_counts(sample, frequencies, cells, listed(counted))
         store.prepare(drop_counted)
     if not len(sample.step):
         return tuple(
             replace(target, on_policy=_is_logger(store, sample, target)) for target, _ in targets
-        ), notices
+        ), of_log
     tally = Tally(sample, cells)
     mismatches = []
     if frequencies is None:
         mismatches = check_frequencies(tally, cells)
         # With many columns, the cells do not hold what the logging policy saw.
-        notices = mismatches + ([] if plan.wide else check_propensity_history(sample, tally, cells))
+        of_log += mismatches + ([] if plan.wide else check_propensity_history(sample, tally, cells))
     overlap = Overlap(
         store,
         cells,
@@ -109,7 +137,7 @@ def apply_policies(
         )
         for target, distributions in targets
     )
-    return tuple(checked), notices
+    return tuple(checked), of_log
 
 
 def _target(log: CodedLog, name: str, policy: Policy) -> tuple[Target, Distributions | None]:
@@ -233,6 +261,23 @@ def _apply_behavior(log: CodedLog, behavior: Policy) -> Distributions | None:
         )
     log.store.prepare(_apply_table, table)
     return distributions
+
+
+def _refuse_impossible(log: CodedLog) -> None:
+    if found := next(filter(None, log.store.map(_first_impossible)), None):
+        raise InputError(
+            f"{_BEHAVIOR} gives probability 0 to the action that was taken in "
+            f"{find_episode(log.frame, log.plan, found[1])}, at position {found[0]} (counting from "
+            "0)."
+            "Have it return probabilities above 0, as with "
+            'Policy.from_model(model, output="probabilities", epsilon=0.01).'
+        )
+
+
+def _first_impossible(shard: Shard) -> tuple[int, int] | None:
+    row = int(shard.propensity().argmin())
+    step, episode = (int(part[row]) for part in shard.places())
+    return None if shard.propensity()[row] > 0 else (step, int(shard.episode_hash[episode]))
 
 
 def _apply_table(store: LocalStore, table: Floats) -> None:

@@ -15,10 +15,13 @@ from fdvf_fast.sources.labels import Indices, Registry, intern, intern_arrays
 
 @dataclass(frozen=True)
 class Cells:
-    """A vocabulary, and which of its observation codes are steps with no choice."""
+    """A vocabulary, as the checks read it."""
 
     vocabulary: Vocabulary
-    forced_observation: Flags
+
+    @property
+    def forced_observation(self) -> Flags:
+        return self.vocabulary.forced
 
     @property
     def observation(self) -> Indices:
@@ -79,6 +82,10 @@ def make_cells(labels: pl.DataFrame, action_name: str) -> Cells:
         intern(seen, seen.height)[0], np.where(forced, action.astype(np.int64), -1)
     )
     vocabulary = Vocabulary(
-        seen[first_cells], actions.to_series().alias(action_name), observation, action.copy()
+        seen[first_cells],
+        actions.to_series().alias(action_name),
+        observation,
+        action.copy(),
+        forced[first_cells],
     )
-    return Cells(vocabulary, forced[first_cells])
+    return Cells(vocabulary)

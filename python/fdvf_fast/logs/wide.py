@@ -37,6 +37,7 @@ class Field:
     is_label: bool
     width: int = 1
     is_array: bool = False
+    is_time: bool = False
     offset: float = 0.0
     """Taken from its numbers, if they lie too far from 0 for single precision to tell them
     apart."""
@@ -79,7 +80,7 @@ class Field:
             2.0 ** math.ceil(math.log2(256 * spread)) if 0 < spread < 1e300 else abs(middle) or 1.0
         )
         offset = round(middle / unit) * unit if spread or abs(middle) > 1 << 16 else 0.0
-        found = Field(name, False, offset=offset)
+        found = Field(name, False, is_time=dtype.is_temporal(), offset=offset)
         return (
             found._with_levels(values, FEW_LEVELS) if len(np.unique(known)) <= FEW_LEVELS else found
         )

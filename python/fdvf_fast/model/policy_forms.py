@@ -48,8 +48,7 @@ def _from_frame(model: POMDP, policy: Policy, horizon: int | None, name: str) ->
     # The frame is read as it would be for a log that the model simulates.
     log = pl.DataFrame(schema=dict.fromkeys(["episode", "step", "observation", "action"], pl.Int64))
     source = PolarsSource(log, "The model")
-    unused: dict[str, Any] = {"horizon": None, "rewards": None, "numbers": {}, "labels": {}}
-    plan = make_plan(Logs(log), source, {}, None, by_step=True, **unused)
+    plan = make_plan(Logs(log), source, {}, None)
     actions = pl.Series([*map(str, range(model.n_actions)), *(model.action_names or ())])
     frame = read_policy_frame(policy, name, plan, actions.unique(maintain_order=True))
     table = _zeros(model, POSITION in frame, horizon, name)

@@ -1,6 +1,6 @@
 """Policies as users give them: arrays, tables and rules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError
+from fdvf_fast.policies.folds import Folds
+from fdvf_fast.policies.learned import TablePolicy, TreePolicy, read_learned
 from fdvf_fast.policies.models import Model
 from fdvf_fast.sources.opening import SourceLike, check_source, is_source
 
@@ -28,7 +30,8 @@ class Policy:
             are integer codes; or a frame or file with the observation columns, the action column,
             `probability`, and optionally `step`, the position in the episode from 0. Actions that
             it leaves out have probability 0. In place of the action and `probability`, it may
-            have a column of probabilities for each action, named by its label.
+            have a column of probabilities for each action, named by its label. Or a file that a
+            learned policy was saved to.
         action: An expression for the action that the policy takes.
         probabilities: For each action's label, an expression or number for its probability.
         logged_probability: An expression for the probability of the action in each row of the log.
@@ -39,6 +42,9 @@ class Policy:
     _source: Any = None
     _rules: Sequence[pl.Expr] = ()
     _model: Model | None = None
+    _learner: tuple[Callable[[pl.DataFrame], Any], int] | None = None
+    _fold: tuple[Folds, int] | None = None
+    """For a policy that a learner gave: the one fold that it is judged on."""
 
     def __init__(
         self,
@@ -66,7 +72,9 @@ class Policy:
         self._read_options = read_options
         self._kind = "table"
         self._actions = pl.Series()
-        if is_source(table):
+        if (learned := read_learned(table)) is not None:
+            vars(self).update(vars(Policy._of_learned(learned)))
+        elif is_source(table):
             check_source(table, read_options)
             self._source = table
         elif read_options:
@@ -114,7 +122,32 @@ class Policy:
         policy._model = Model.of(model, features, actions, output, epsilon)
         return policy
 
+    @classmethod
+    def from_learner(cls, train: Callable[[pl.DataFrame], Any], folds: int = 5) -> "Policy":
+        """A policy that is trained on the log itself, and so is judged by cross-fitting.
+
+        Args:
+            train: Takes a frame of whole episodes, with the log's own columns, and returns any
+                policy, or a model that `from_model` takes as it is.
+            folds: Each fold's episodes are judged under the policy trained without them.
+        """
+        if not callable(train):
+            raise InputError(
+                f"from_learner takes a function from a frame to a policy, not {train!r:.80}."
+            )
+        policy = cls.__new__(cls)
+        policy._learner = train, Folds(folds).count
+        return policy
+
+    @staticmethod
+    def _of_learned(rules: TablePolicy | TreePolicy) -> "Policy":
+        if isinstance(rules, TablePolicy):
+            return Policy(rules.table)
+        return Policy(probabilities={action: rules.probability(action) for action in rules.actions})
+
     def __repr__(self) -> str:
+        if self._learner is not None:
+            return f"Policy.from_learner(folds={self._learner[1]})"
         if self._model is not None:
             return f"Policy.from_model({type(self._model.model).__name__})"
         if self._array is not None:

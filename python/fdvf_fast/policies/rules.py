@@ -8,6 +8,7 @@ import polars as pl
 
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
+from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.models import Model, ModelError
 from fdvf_fast.policies.policy import Policy, sums_to_one
 from fdvf_fast.sources.columns import Column, nan_as_null
@@ -35,6 +36,7 @@ class Rule:
     columns: tuple[Column, ...]
     actions: pl.Series
     model: Model | None = None
+    fold: tuple[Folds, int] | None = None
 
     @staticmethod
     def of(policy: Policy, title: str) -> "Rule | None":
@@ -42,9 +44,20 @@ class Rule:
         if (model := policy._model) is not None:
             kind = "action" if model.output == "action" and not model.epsilon else "probabilities"
             actions = pl.Series() if model.actions is None else model.actions
-            return Rule(title, kind, tuple(map(Column.of, model.features or ())), actions, model)
+            return Rule(
+                title,
+                kind,
+                tuple(map(Column.of, model.features or ())),
+                actions,
+                model,
+                policy._fold,
+            )
         columns = tuple(map(Column.of, policy._rules))
-        return Rule(title, policy._kind, columns, policy._actions) if columns else None
+        return (
+            Rule(title, policy._kind, columns, policy._actions, None, policy._fold)
+            if columns
+            else None
+        )
 
     def answers(self, values: list[pl.Series], asked: Flags | None = None) -> list[pl.Series]:
         """What the methods below take, from the values of `columns`. A model gets only the rows

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +23,7 @@ FARTHEST_SPANS = 20.0
 LARGEST_DRAWN = 1e100
 _ROUND_STEPS = [1, 2, 5, 10]
 # Labels are users' text, never TeX.
-_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Row(NamedTuple):
@@ -68,7 +68,7 @@ class Intervals:
             note = f" ({note})" * bool(note)
             label = shortened(row.label, max(LABEL_COLUMNS - len(note), 16)) + note
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.85}
-            text = ax.text(0.005, place - 0.24, label, size=9, bbox=backing, **_TEXT)
+            text = ax.text(0.005, place - 0.24, label, size=9, bbox=backing, **PLAIN_TEXT)
             text.set(transform=ax.get_yaxis_transform(), in_layout=False)
         if left <= self.reference <= right:
             ax.axvline(self.reference, color=GREY, lw=1, zorder=1)
@@ -130,11 +130,18 @@ class Lines:
         _frame(ax, self.title, "step")
 
 
-Chart: TypeAlias = Intervals | Lines
+class Chart(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def size(self) -> tuple[float, float]: ...
+
+    def draw(self, ax: Axes) -> None: ...
 
 
 def _frame(ax: Axes, title: str, axis: str) -> None:
-    ax.set_title(shortened(title, 48), loc="left", size=10, weight="bold", **_TEXT)
-    ax.set_xlabel(shortened(axis, LABEL_COLUMNS), size=9, **_TEXT)
+    ax.set_title(shortened(title, 48), loc="left", size=10, weight="bold", **PLAIN_TEXT)
+    ax.set_xlabel(shortened(axis, LABEL_COLUMNS), size=9, **PLAIN_TEXT)
     ax.tick_params(labelsize=9)
     ax.spines[["top", "right"]].set_visible(False)

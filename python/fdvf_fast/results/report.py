@@ -5,12 +5,14 @@ from importlib.resources import files
 
 from fdvf_fast.errors import Notice
 from fdvf_fast.results import plots, text
+from fdvf_fast.results.charts import Chart
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.diagnostics import column_story, ladder_table
 from fdvf_fast.results.images import inline_figure
 from fdvf_fast.results.markup import Content, Html, tag
 from fdvf_fast.results.overview import Name, Overview, Sentence
 from fdvf_fast.results.record import Record
+from fdvf_fast.results.table import Table
 from fdvf_fast.wording import counted, number, percent, span
 
 MOST_CHARTED = 12
@@ -44,20 +46,34 @@ def page(title: str, sections: Content) -> str:
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def of_comparison(overview: Overview) -> Content:
+def of_comparison(overview: Overview, rules: Content = "", headline: str = "") -> Content:
+    """A `headline` takes the place of the comparison's own, and of its advice."""
     estimates = [estimate for estimate in overview.estimates if estimate.segment is None]
     return [
-        tag("h1", _sentence(overview.headline())),
-        tag("div.advice", (tag("p", _sentence(line)) for line in overview.advice())),
+        tag("h1", headline or _sentence(overview.headline())),
+        ""
+        if headline
+        else tag("div.advice", (tag("p", _sentence(line)) for line in overview.advice())),
         _verdicts(overview) if overview.decisions else "",
         tag("p.quiet", f"A policy's value is {text.question(estimates)}. Log: {estimates[0].log}."),
         tag("p.quiet", estimates[0].log._observation),
+        rules,
         trust(estimates[0], overview.warnings(), _doubts(overview)),
         _segments(overview) if overview.decisions and overview.segments else "",
         tag("h2", "The estimates"),
         [_estimates(overview, reward) for reward in overview.rewards],
         _diagnostics(overview.ranked),
     ]
+
+
+def rules(chart: Chart, table: Table, note: str) -> Html:
+    figure = tag("div.figures", inline_figure(chart, note))
+    return tag(
+        "section",
+        tag("h2", "The policy"),
+        figure,
+        _folded("All rules", table.html(), shown=table.height <= MOST_CHARTED),
+    )
 
 
 def _sentence(parts: Sentence) -> Content:

@@ -1,17 +1,20 @@
 """What results say when they are printed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.overview import Overview, baseline_name
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.summary import UNRELIABLE, Heading, Summary, warning
 from fdvf_fast.results.table import Column, Table
+from fdvf_fast.sources.faults import shown
 from fdvf_fast.wording import counted, number, percent, span
 
 MOST_ROWS = 40
 MOST_WARNINGS = 12
+MOST_ACTIONS = 4
 
 
 def of_estimate(estimate: Record) -> Summary:
@@ -55,10 +58,10 @@ def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
 
     def section(title: str, table: Table, rest: str) -> list[str | Table]:
         left_out = 0 if whole else max(table.height - MOST_ROWS, 0)
-        shown = table.head(table.height - left_out)
+        head = table.head(table.height - left_out)
         return [
             Heading(title),
-            shown,
+            head,
             *[f"... and {left_out:,} more rows, in {rest}."] * bool(left_out),
         ]
 
@@ -97,6 +100,18 @@ def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
             warnings,
         ]
     )
+
+
+def choice(chances: Mapping[Any, float]) -> str:
+    """The actions that are taken, the likeliest first."""
+    taken = sorted(
+        ((chance, shown(action)) for action, chance in chances.items() if chance > 0),
+        key=lambda pair: -pair[0],
+    )
+    if len(taken) == 1:
+        return taken[0][1]
+    rest = f", and {len(taken) - MOST_ACTIONS} more" * (len(taken) > MOST_ACTIONS)
+    return ", ".join(f"{action} ({chance:.0%})" for chance, action in taken[:MOST_ACTIONS]) + rest
 
 
 def question(estimates: Sequence[Record]) -> str:

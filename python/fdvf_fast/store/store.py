@@ -23,6 +23,11 @@ class Store(ABC):
     def reduce(self, job: Job[Result]) -> Result:
         """The `merged` results of all blocks. They merge in order, so sums never vary."""
 
+    def prepare(self, command: Callable[..., object], *args: Any) -> None:
+        """Changes the shards before the passes that read them: `command(store, *args)` on the store
+        of every process."""
+        raise NotImplementedError
+
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         """`function(shard, *args)` for each shard."""
         return self.reduce(partial(_each, function, args))

@@ -8,6 +8,7 @@ pub mod learn;
 pub mod loss;
 pub mod model;
 pub mod moments;
+pub mod policy;
 pub mod shard;
 pub mod simd;
 pub mod solve;

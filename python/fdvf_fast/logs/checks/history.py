@@ -64,6 +64,38 @@ def check_counts(
     return notices
 
 
+def check_fitted(sample: Sample, cells: Cells) -> list[Notice]:
+    """For propensities from a model. If they are right, 1{action = a} / propensity averages 1 after
+    any past."""
+    notices = [
+        Notice(
+            "estimated_propensities",
+            "The propensities come from a model. This assumes that it is right, and that the "
+            "logging policy saw nothing else; if not, the value is biased, and the interval does "
+            "not show it.",
+            "Log the propensities, or give the model everything that the logging policy saw.",
+        )
+    ]
+    later = sample.step > 0
+    if not later.any():
+        return notices
+    weights = 1 / sample.propensity[later]
+    # The test is for values within 1 of their means, and a few large weights need not set the
+    # scale.
+    weights = np.minimum(weights / np.quantile(weights, 0.999), 1)
+    for name, past in _pasts(sample, cells).items():
+        if _depends(sample.step[later], past, cells.action[sample.cell[later]], weights):
+            message = (
+                f"The previous {name} still predicts the action: the logging policy saw more "
+                "than the model does."
+            )
+            return [
+                *notices,
+                Notice("counts_miss_history", message, notices[0].remedy, unreliable=True),
+            ]
+    return notices
+
+
 def _pasts(sample: Sample, cells: Cells) -> dict[str, np.ndarray]:
     """Codes for the step before each row that has one."""
     later = sample.step > 0

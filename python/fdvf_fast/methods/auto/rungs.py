@@ -7,7 +7,7 @@ from fdvf_fast.diagnostics import support
 from fdvf_fast.diagnostics.findings import Kind, kinds
 from fdvf_fast.diagnostics.history import HISTORY_TEST_LIMIT, history_test
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.design import Design, FeatureFamily, Side
+from fdvf_fast.engine.design import Design, FeatureFamily
 from fdvf_fast.engine.moments import choose_layout, kept_bytes, moments
 from fdvf_fast.engine.returns import Returns
 from fdvf_fast.engine.spread import Influence, Spread
@@ -16,8 +16,8 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, together, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.lags import Lags
+from fdvf_fast.features.observed import Observed
 from fdvf_fast.hidden_states.grouping import compact_alphabet
-from fdvf_fast.hidden_states.predictive import fitted_state
 from fdvf_fast.hidden_states.sizing import sized_model
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.auto import rules
@@ -174,37 +174,18 @@ def _rungs(study: Study, name: str, lanes: Sequence[Lane]) -> Rungs:
     )
 
 
-@dataclass(frozen=True)
-class _Observed(FeatureFamily):
-    """ψ = 1, and φ is an indicator of the observation now, which makes `fdvf` fitted
-    Q-evaluation."""
-
-    def design(self, study: Study, pooled: bool) -> Task[Design]:
-        vocabulary = study.vocabulary
-        if study.is_wide:
-            maker = (yield from fitted_state(study)).maker
-            return replace(
-                maker.design(study),
-                history=Side.constant(vocabulary.cells),
-                future=maker.known.side(2, False),
-                reach=1,
-            )
-        observed = Side.of("indicator", None, vocabulary.cell_observation)
-        return Design(Side.constant(vocabulary.cells), observed, study.inflation, vocabulary.cells)
-
-
 def pooled(study: Study, targets: Sequence[Target], horizon: int | None) -> Task[Rungs]:
     """Raises `InputError` if none can be fitted."""
     hidden = (yield from history_test(study)) > HISTORY_TEST_LIMIT
     families = {
-        "pooled fqe": (_Observed(), Doubt.NOT_A_STATE if hidden else Doubt.SMALL_LOG),
+        "pooled fqe": (Observed(), Doubt.NOT_A_STATE if hidden else Doubt.SMALL_LOG),
         "pooled beliefs": (Beliefs(), None),
         "pooled lags of 3": (Lags(3, 3), None),
     }
 
     if study.is_wide:
         families = {
-            "pooled fqe": (_Observed(), Doubt.APPROXIMATE),
+            "pooled fqe": (Observed(), Doubt.APPROXIMATE),
             "pooled predictive state": (Beliefs(), None),
         }
 
@@ -215,6 +196,6 @@ def pooled(study: Study, targets: Sequence[Target], horizon: int | None) -> Task
         unless_refused(fitted(features)) for features, _ in families.values()
     )
     if not any(drafts):
-        yield from fitted(_Observed())
+        yield from fitted(Observed())
     pairs = zip(families.items(), drafts, strict=True)
     return sum((Rungs.of(name, draft, doubt) for (name, (_, doubt)), draft in pairs if draft), NONE)

@@ -3,6 +3,7 @@
 mod families;
 pub mod held;
 mod passes;
+mod policy;
 mod requests;
 mod solves;
 
@@ -32,6 +33,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         passes::features,
         passes::window_hashes,
         passes::tokens,
+        policy::table_gradient,
+        policy::row_scores,
+        policy::grow_tree,
         solves::solve_tabular,
         solves::solve_steps,
         solves::solve_pooled,

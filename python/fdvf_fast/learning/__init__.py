@@ -1,0 +1,1 @@
+"""Learning a better policy from the log."""

@@ -1,0 +1,68 @@
+"""Learning for each fold and for the whole log, each as far as held-out episodes support."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from fdvf_fast.arrays import Floats
+from fdvf_fast.learning.goal import Goal
+from fdvf_fast.progress import Progress
+from fdvf_fast.threads import ordered_map
+
+Candidate = TypeVar("Candidate")
+
+
+class Learner(Protocol[Candidate]):
+    def path(self, folds: Sequence[int]) -> list[Candidate]:
+        """Policies ever further from the logging one, learned on these folds. There are always as
+        many."""
+
+    def gains(self, folds: Sequence[int], candidates: Sequence[Candidate]) -> Floats:
+        """[metrics, candidates], over the logging policy, on these folds."""
+
+
+@dataclass(frozen=True)
+class Crossed(Generic[Candidate]):
+    """None stands for the logging policy."""
+
+    whole: Candidate | None
+    by_fold: dict[int, Candidate | None]
+    """Each was learned, and chosen, without its fold."""
+    variation: Floats
+    """For each metric, how far the policies' gains lie apart."""
+
+
+def crossed(
+    learner: Learner[Candidate], goal: Goal, folds: Sequence[int], progress: Progress
+) -> Crossed[Candidate]:
+    """A fold's stopping point comes from paths that leave out one more fold each. With fewer than
+    four folds, too few are left for that, so `folds` should have at least so many."""
+    outs = [out for size in range(3) for out in combinations(folds, size)]
+    progress.start("Learning", len(outs))
+
+    def explored(out: tuple[int, ...]) -> tuple[list[Candidate], dict[int, Floats]]:
+        path = learner.path([fold for fold in folds if fold not in out])
+        found = {fold: learner.gains([fold], path) for fold in out}
+        progress.done += 1
+        return path, found
+
+    paths = dict(zip(outs, ordered_map(explored, outs), strict=True))
+
+    def chosen(out: tuple[int, ...]) -> Candidate | None:
+        held_out = [
+            paths[tuple(sorted((*out, fold)))][1][fold] for fold in folds if fold not in out
+        ]
+        place = goal.choose(np.nan_to_num(np.array(held_out), nan=-np.inf))
+        return None if place is None else paths[out][0][place]
+
+    whole, by_fold = chosen(()), {fold: chosen((fold,)) for fold in folds}
+    moved = [own for own in (whole, *by_fold.values()) if own is not None]
+    gains = np.zeros((len(goal.signs), 1 + len(folds)))
+    if moved:
+        gains[:, [own is not None for own in (whole, *by_fold.values())]] = learner.gains(
+            folds, moved
+        )
+    return Crossed(whole, by_fold, np.sqrt(np.mean((gains[:, 1:] - gains[:, :1]) ** 2, axis=1)))

@@ -1,0 +1,190 @@
+"""The entry point: learn a policy, and cross-fit what learning gains."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fdvf_fast.answers.schedule import answer, checked_settings, steady_arithmetic
+from fdvf_fast.arrays import Floats
+from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.study import Study
+from fdvf_fast.errors import InputError
+from fdvf_fast.learning.crossing import Crossed, crossed
+from fdvf_fast.learning.goal import Goal
+from fdvf_fast.learning.tables import TableLearner
+from fdvf_fast.learning.trees import MOST_DEPTH, TreeLearner
+from fdvf_fast.logs.dataset import Dataset, Target
+from fdvf_fast.logs.load import BehaviorLike, LogsLike, RewardsLike, load
+from fdvf_fast.logs.logs import is_count
+from fdvf_fast.methods.fit import Method
+from fdvf_fast.methods.registry import resolve
+from fdvf_fast.policies.folds import Folds
+from fdvf_fast.progress import progress_line
+from fdvf_fast.results.group import Group
+from fdvf_fast.results.learned import Learned
+from fdvf_fast.store.local import LocalStore
+from fdvf_fast.store.shard import Shard
+
+DEFAULT_DEPTH = 2
+FEWEST_UNITS = 20
+INNER_FOLDS = 4
+"""The fewest that leave enough to learn on, and to hold out, without any one of them."""
+NAME = "the learned policy"
+_COLUMN = "learned"
+
+
+def learn(
+    logs: LogsLike,
+    features: str | Sequence[str] | None = None,
+    *,
+    max_depth: int | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    rewards: RewardsLike | None = None,
+    method: str | Method = "auto",
+    behavior: BehaviorLike | None = None,
+    horizon: int | None = None,
+    discount: float = 1.0,
+    level: float = 0.95,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Learned:
+    """Learns a policy that beats the logging one, and estimates by how much on held-out episodes.
+
+    Args:
+        logs: A `Logs`, or a path or frame with the default columns.
+        features: The columns that the policy may choose by. By default, the observation.
+        max_depth: That of a tree. By default, it learns a table if the observation is a set of
+            labels, and otherwise a tree of depth 2.
+        folds: Each fold's episodes judge a policy that was learned without them.
+        seed: It draws the folds.
+        rewards: As for `compare`. The first is the aim, and the others' margins are guard-rails.
+        method: What estimates the gain. The other keywords are those of `evaluate`.
+    """
+    settings, judge = (
+        checked_settings(horizon, discount, level, seed, compared=True),
+        resolve(method),
+    )
+    names = _checked_features(features)
+    if max_depth is not None and not (is_count(max_depth, least=1) and max_depth <= MOST_DEPTH):
+        raise InputError(
+            f"max_depth must be a whole number from 1 to {MOST_DEPTH}, or None, not {max_depth!r}."
+        )
+    # Few folds are each made of several parts.
+    outer = Folds(folds, settings.seed).count
+    parts = Folds(outer * -(-INNER_FOLDS // outer), settings.seed)
+    reading: dict[str, Any] = {
+        "behavior": behavior,
+        "rewards": rewards,
+        "executor": executor,
+        "seed": settings.seed,
+    }
+    with (
+        progress_line(progress) as line,
+        load(
+            logs,
+            horizon=horizon,
+            numbers=judge.number_columns(),
+            chosen_by=names or (),
+            progress=line.read,
+            **reading,
+        ) as dataset,
+        steady_arithmetic(),
+    ):
+        line.start("Describing the hidden state")
+        census, goal = Census.of_dataset(dataset)[0], Goal.of(dataset)
+        _refuse_unlearnable(dataset, census)
+        studies = [
+            Study(dataset, census, column, settings.discount, settings.seed)
+            for column in goal.columns
+        ]
+        studies[0].require_whole_horizon()
+        learner: Any
+        if max_depth is None and not dataset.fields:
+            learner = TableLearner(
+                studies, goal, parts, names or dataset.vocabulary.observations.columns
+            )
+        else:
+            learner = TreeLearner(studies, goal, parts, names, int(max_depth or DEFAULT_DEPTH))
+        found = crossed(learner, goal, learner.folds, line)
+        line.start("Estimating the gain")
+        chances = {
+            fold: learner.chances(own) for fold, own in found.by_fold.items() if own is not None
+        }
+        dataset.store.prepare(_add_column, parts, chances)
+        target = Target(
+            NAME,
+            column=_COLUMN,
+            notices=dataset.propensity_notices,
+            on_policy=not chances,
+            cross_fitted=True,
+        )
+        label = method if isinstance(method, str) else judge.label
+        groups = answer(
+            replace(dataset, targets=(target,), store=line.counting(dataset.store)),
+            [(label, judge)],
+            settings,
+            studies,
+        )
+        return _result(dataset, goal, learner, found, groups)
+
+
+def _checked_features(features: str | Sequence[str] | None) -> list[str] | None:
+    names = [features] if isinstance(features, str) else features
+    if names is not None and not (
+        isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)
+    ):
+        raise InputError(f"features= takes the names of columns, not {features!r:.80}.")
+    return None if names is None else list(dict.fromkeys(names))
+
+
+def _refuse_unlearnable(dataset: Dataset, census: Census) -> None:
+    if census.units < FEWEST_UNITS:
+        units = "episodes" if census.clusters is None else "clusters"
+        raise InputError(
+            f"Learning holds episodes out to judge by, so it needs {FEWEST_UNITS} {units}, and the "
+            f"log has {census.units}."
+        )
+    if dataset.vocabulary.forced.all():
+        raise InputError(
+            "No step of the log had a choice, so there is nothing to learn. Check available=."
+        )
+
+
+def _add_column(
+    store: LocalStore, folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]]
+) -> None:
+    store.rewrite(_with_column, folds, chances)
+
+
+def _with_column(
+    shard: Shard, folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]]
+) -> Shard:
+    column, fold = shard.propensity().copy(), folds.of(shard.unit_hash)[shard.places()[1]]
+    for own, chance in chances.items():
+        np.copyto(column, chance(shard), where=fold == own)
+    return replace(shard, columns={**shard.columns, _COLUMN: column})
+
+
+def _result(
+    dataset: Dataset, goal: Goal, learner: Any, found: Crossed[Any], groups: list[Group]
+) -> Learned:
+    """The folds' policies stand for the final one only as nearly as they agree with it."""
+    first = groups[0]
+    # A move that held-out episodes hardly favour is more likely noise than gain.
+    keeps = found.whole is None or not first.sign * first.gaps[0, 1] > first.stderrs[0, 1] / 2
+    variation = dict(
+        zip(
+            (dataset.reward_names[column] for column in goal.columns),
+            np.nan_to_num(found.variation),
+            strict=False,
+        )
+    )
+    widened = [
+        replace(group, stderrs=np.hypot(group.stderrs, variation.get(group.first.reward, 0.0)))
+        for group in groups
+    ]
+    return Learned(learner.policy(None if keeps else found.whole), widened, keeps)

@@ -1,0 +1,179 @@
+"""Learning a table, by mirror ascent on the fitted value from the logging policy."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fdvf_fast.arrays import Flags, Floats, Integers
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import run, together
+from fdvf_fast.learning.evidence import Sampled, Summed, design_for
+from fdvf_fast.learning.goal import Goal
+from fdvf_fast.learning.support import is_tried
+from fdvf_fast.policies.folds import Folds
+from fdvf_fast.policies.learned import TablePolicy
+from fdvf_fast.sources.labels import intern
+from fdvf_fast.store.shard import Shard
+
+STEPS = (1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 29)
+"""The steps of the ascent after which it may stop."""
+RATE = float(os.environ.get("RATE", 0.4))
+"""The change in a log-probability for a typical advantage at the start."""
+LEAST_PROBABILITY = 0.02
+"""Less is rounded to 0 in what is handed over."""
+KEPT_ALIVE = 0.002
+"""The logging policy's share during the ascent, so that an action can come back."""
+PRIOR = float(os.environ.get("PRIOR", 20))
+"""In rows: an observation with no more takes steps half as long."""
+FLOOR = float(os.environ.get("FLOOR", 0.2))
+SAMPLE_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A table's entries: the pairs of a group of observations and an action that occur with a
+    choice."""
+
+    of_cell: Integers
+    """−1 where there is no choice."""
+    group: Integers
+    labels: pl.DataFrame
+    start: Floats
+    """The logging policy, or as near as the groups allow."""
+    tried: Flags
+    rows: Floats
+    """Those of each entry's group."""
+
+    @staticmethod
+    def of(study: Study, features: Sequence[str]) -> "Entries":
+        vocabulary = study.vocabulary
+        free = np.flatnonzero(~vocabulary.forced[vocabulary.cell_observation])
+        seen = vocabulary.observations.select(features)[vocabulary.cell_observation[free]]
+        labels = seen.with_columns(action=vocabulary.actions[vocabulary.cell_action[free]])
+        distinct = labels.unique().sort(pl.all())
+        both = pl.concat([distinct, labels])
+        entry = intern(both, both.height)[0][distinct.height :].astype(np.int64)
+        group = intern(distinct.drop("action"), distinct.height)[0].astype(np.int64)
+        of_cell = np.full(vocabulary.cells, -1)
+        of_cell[free] = entry
+        counts, (inverse, squares) = (
+            run(tally.counts(study)).sum(0),
+            run(tally.tally(study, tally.ANY_TABLE)).sums.sum(0).T[:2],
+        )
+        counts, inverse, squares = (
+            np.bincount(entry, own[free]).astype(float) for own in (counts, inverse, squares)
+        )
+        rows = np.bincount(group, counts).astype(float)[group]
+        # A propensity that never varies is known exactly, where a frequency is not.
+        start = np.where(
+            counts * squares <= inverse**2 * (1 + 1e-9), counts / inverse, counts / rows
+        )
+        start /= np.bincount(group, start)[group]
+        return Entries(of_cell, group, distinct, start, is_tried(rows, inverse, squares), rows)
+
+    def total(self, values: Floats) -> Floats:
+        return np.bincount(self.group, values).astype(float)[self.group]
+
+    def from_cells(self, values: Floats) -> Floats:
+        return np.bincount(self.of_cell + 1, values, len(self.group) + 1).astype(float)[1:]
+
+    def by_cell(self, table: Floats) -> Floats:
+        return np.append(table, 1.0)[self.of_cell]
+
+
+class TableLearner:
+    def __init__(
+        self, studies: Sequence[Study], goal: Goal, folds: Folds, features: Sequence[str]
+    ) -> None:
+        self._goal, self._folds = goal, folds
+        designs = run(together(map(design_for, studies)))
+        self._entries = Entries.of(studies[0], features)
+        self._evidence: Callable[[Sequence[int]], Sequence[Summed | Sampled]]
+        pairs = list(zip(studies, designs, strict=True))
+        if all(Summed.fits(*pair) for pair in pairs):
+            parts: Any = run(together(Summed.by_fold(*pair, folds) for pair in pairs))
+            self.folds = [fold for fold, own in enumerate(parts[0]) if own is not None]
+            self._evidence = lambda some: [
+                reduce(add, (own[fold] for fold in some)) for own in parts
+            ]
+        else:
+            sample = run(studies[0].sample(SAMPLE_ROWS))
+            fold = folds.of(sample.shard.unit_hash)
+            self.folds = np.unique(fold).tolist()
+            self._evidence = lambda some: [
+                Sampled.of(study, sample, np.flatnonzero(np.isin(fold, some)), design)
+                for study, design in pairs
+            ]
+
+    def path(self, folds: Sequence[int]) -> list[Floats]:
+        entries, goal, evidence = self._entries, self._goal, self._evidence(folds)
+        table, path = entries.start, []
+        worths: list[Floats] = []
+        sizes = np.zeros(0)
+
+        def moved(prices: Floats) -> tuple[Floats, Floats]:
+            change = RATE * (prices @ advantages) / (np.linalg.norm(prices * sizes) + 1e-300)
+            own = table * np.exp(np.clip(change, -1, entries.tried))
+            own = (1 - KEPT_ALIVE) * own / entries.total(own) + KEPT_ALIVE * entries.start
+            return own, worths[-1] - worths[0] + slopes @ (own - table)
+
+        for step in range(1, STEPS[-1] + 1):
+            sums, slopes, visits = map(
+                np.array,
+                zip(*(own.slopes(entries.by_cell(table)) for own in evidence), strict=True),
+            )
+            worths.append(goal.worth(sums))
+            slopes = np.nan_to_num(
+                goal.slopes(sums, np.array([entries.from_cells(own) for own in slopes]))
+            )
+            advantages = np.array(
+                [own - entries.total(own * table) for own in slopes]
+            ) * self._per_visit(visits[0], table)
+            if step == 1:
+                sizes = np.sqrt(np.average(advantages**2, 1, table * entries.rows))
+            table = goal.within_rails(moved, sizes)
+            path += [self._rounded(table)] * (step in STEPS)
+        return path
+
+    def _per_visit(self, visits: Floats, table: Floats) -> Floats:
+        """Weights are noisy, so an observation that the policy has left counts as seldom
+        visited."""
+        entries = self._entries
+        visited = np.abs(np.nan_to_num(entries.total(entries.from_cells(visits))))
+        logged = entries.rows * (visited @ table) / (entries.rows @ table)
+        return entries.rows / (entries.rows + PRIOR) / np.maximum(visited, FLOOR * logged + 1e-300)
+
+    def _rounded(self, table: Floats) -> Floats:
+        entries = self._entries
+        kept = table * (table >= np.minimum(LEAST_PROBABILITY, entries.start / 2))
+        return kept / entries.total(kept)
+
+    def gains(self, folds: Sequence[int], candidates: Sequence[Floats]) -> Floats:
+        tables = [self._entries.by_cell(own) for own in (self._entries.start, *candidates)]
+        worth = self._goal.worth(np.array([own.values(tables) for own in self._evidence(folds)]))
+        return worth[:, 1:] - worth[:, :1]
+
+    def chances(self, table: Floats) -> Callable[[Shard], Floats]:
+        return _ByCell(self._entries.by_cell(table))
+
+    def policy(self, table: Floats | None) -> TablePolicy:
+        entries = self._entries
+        table = entries.start if table is None else table
+        rows = entries.rows[np.flatnonzero(np.diff(entries.group, prepend=-1))]
+        frame = entries.labels.with_columns(probability=table).filter(table > 0)
+        return TablePolicy(frame, tuple((rows / rows.sum()).tolist()))
+
+
+@dataclass(frozen=True)
+class _ByCell:
+    table: Floats
+
+    def __call__(self, shard: Shard) -> Floats:
+        return self.table.take(shard.cell)

@@ -1,0 +1,229 @@
+"""Learning a shallow tree: each round fits one to the rows' scores, and moves toward it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats, Integers, ratio_or
+from fdvf_fast.engine.study import Sample, Study
+from fdvf_fast.engine.tasks import run, together
+from fdvf_fast.learning.bins import Binned, Values, binned
+from fdvf_fast.learning.evidence import Sampled, design_for
+from fdvf_fast.learning.goal import Goal
+from fdvf_fast.learning.support import is_tried
+from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
+from fdvf_fast.policies.folds import Folds
+from fdvf_fast.policies.learned import TreePolicy
+from fdvf_fast.policies.trees import Leaf, Node, Split
+from fdvf_fast.store.shard import Shard
+
+ROUNDS = int(os.environ.get("ROUNDS", 4))
+MOVE = float(os.environ.get("MOVE", 0.4))
+"""The share of the way to each round's tree at which the next scores are taken."""
+PENALTY = float(os.environ.get("PEN", 1.0))
+"""What a split must gain, in standard errors of its node's scores."""
+PESSIMISM = 0.1
+"""In typical outcomes: what an action loses where it was not tried."""
+SAMPLE_ROWS = 500_000
+MOST_DEPTH = 6
+
+
+@dataclass(frozen=True)
+class Grown:
+    """A tree on bins."""
+
+    values: Values
+    nodes: list[tuple[Binned, int] | None]
+    """As the kernel gives them."""
+    table: Floats
+    """[leaves, actions]"""
+    shares: Floats
+    cell_action: Integers
+    """−1 where there is no choice."""
+
+    def leaf_of(self, shard: Shard) -> Integers:
+        nodes, found, count = iter(self.nodes), np.zeros(len(shard.cell), np.int64), 0
+
+        def walk(rows: Integers) -> None:
+            nonlocal count
+            if (node := next(nodes)) is None:
+                found[rows], count = count, count + 1
+                return
+            column, (_, yes, flipped) = node[0], node[0].question(node[1])
+            first = (
+                np.uint32(yes) >> column.bins(self.values.column(shard, column.place)[rows]) & 1
+            ) != flipped
+            walk(rows[first])
+            walk(rows[~first])
+
+        walk(np.arange(len(found)))
+        return found
+
+    def __call__(self, shard: Shard) -> Floats:
+        """Its probability of each row's action."""
+        action = self.cell_action[shard.cell]
+        return np.where(action < 0, 1.0, self.table[self.leaf_of(shard), action])
+
+    def root(self) -> Node:
+        nodes, leaves = (
+            iter(self.nodes),
+            zip(self.table.tolist(), self.shares.tolist(), strict=True),
+        )
+
+        def built() -> Node:
+            if (node := next(nodes)) is None:
+                chances, share = next(leaves)
+                return Leaf(tuple(chances), share)
+            (question, _, flipped), sides = node[0].question(node[1]), (built(), built())
+            first, second = sides
+            if (
+                isinstance(first, Leaf)
+                and isinstance(second, Leaf)
+                and first.probabilities == second.probabilities
+            ):
+                return Leaf(first.probabilities, first.share + second.share)
+            return Split(question, *(sides[::-1] if flipped else sides))
+
+        return built()
+
+
+class TreeLearner:
+    def __init__(
+        self,
+        studies: Sequence[Study],
+        goal: Goal,
+        folds: Folds,
+        features: Sequence[str] | None,
+        depth: int,
+    ) -> None:
+        self._studies, self._goal, self._depth = studies, goal, depth
+        self._designs = run(together(map(design_for, studies)))
+        self._sample = run(studies[0].sample(SAMPLE_ROWS, learning=True))
+        self._fold = folds.of(self._sample.shard.unit_hash)
+        self.folds = np.unique(self._fold).tolist()
+        self._values, self._columns = binned(studies[0], self._sample.shard, features)
+        vocabulary = studies[0].vocabulary
+        free = ~vocabulary.forced[vocabulary.cell_observation]
+        chosen, codes = np.unique(vocabulary.cell_action[free], return_inverse=True)
+        self._actions, self._cell_action = vocabulary.actions[chosen], np.full(vocabulary.cells, -1)
+        self._cell_action[free] = codes
+
+    def _evidence(self, folds: Sequence[int]) -> list[Sampled]:
+        members = np.flatnonzero(np.isin(self._fold, folds))
+        return [
+            Sampled.of(study, self._sample, members, design)
+            for study, design in zip(self._studies, self._designs, strict=True)
+        ]
+
+    def path(self, folds: Sequence[int]) -> list[Grown]:
+        evidence, goal = self._evidence(folds), self._goal
+        sample = evidence[0].sample
+        shard, free = sample.shard, np.flatnonzero(self._cell_action[sample.cell] >= 0)
+        bins = np.column_stack(
+            [own.bins(self._values.column(shard, own.place)[free]) for own in self._columns]
+        )
+        action, propensity = self._cell_action[shard.cell[free]], shard.propensity()
+        chances, scores = propensity, np.zeros((len(goal.signs), len(free)))
+        path: list[Grown] = []
+        worths: list[Floats] = []
+
+        def step(prices: Floats) -> tuple[tuple[Grown, Grown], Floats]:
+            trees = self._grown(sample, free, bins, action, prices @ scores)
+            return trees, worths[-1] - worths[0] + fresh @ (trees[1](shard) - chances)[free]
+
+        for turn in range(ROUNDS):
+            target = Target("", column=partial(_given, chances))
+            sums, weights, outcomes = map(
+                np.array, zip(*(own.scores(target) for own in evidence), strict=True)
+            )
+            worths.append(goal.worth(sums))
+            outcomes += PESSIMISM * outcomes.std(1, keepdims=True)
+            fresh = np.nan_to_num(
+                goal.slopes(sums, (weights * outcomes)[:, free] / propensity[free])
+            )
+            # Later scores count for more, as they come from nearer the tree.
+            scores += (fresh - scores) * 2 / (turn + 2)
+            path += goal.within_rails(step, scores.std(1))
+            chances = chances + MOVE * (path[-1](shard) - chances)
+        return path
+
+    def _grown(
+        self,
+        sample: Sample,
+        free: Integers,
+        bins: NDArray[np.uint8],
+        action: Integers,
+        scores: Floats,
+    ) -> tuple[Grown, Grown]:
+        """The tree that goes half the way from the logged actions, and the one that goes all of
+        it."""
+        ordered, count = [not own.field.is_label for own in self._columns], len(self._actions)
+        found = engine.grow_tree(
+            (bins, action.astype(np.uint32), scores), ordered, count, self._depth, PENALTY
+        )
+        logged, sums = self._leaves(
+            sample, free, [node and (self._columns[node[0]], node[1]) for node in found], scores
+        )
+        best = np.where(
+            np.isfinite(sums).any(1, keepdims=True),
+            sums.argmax(1)[:, None] == np.arange(count),
+            logged.table,
+        )
+        return replace(logged, table=(logged.table + best) / 2), replace(logged, table=best)
+
+    def _leaves(
+        self, sample: Sample, free: Integers, nodes: list[tuple[Binned, int] | None], scores: Floats
+    ) -> tuple[Grown, Floats]:
+        """The tree of the logged actions' shares, and each leaf's score for the actions that were
+        tried."""
+        shape, shard = (nodes.count(None), len(self._actions)), sample.shard
+        tree = Grown(self._values, nodes, np.zeros(shape), np.zeros(shape[0]), self._cell_action)
+        entry = (tree.leaf_of(shard) * shape[1] + self._cell_action[shard.cell])[free]
+        inverse = 1 / shard.propensity(free)
+        weight = None if shard.weight is None else shard.weight[shard.places()[1][free]]
+        counts, mass, totals, squares, sums = (
+            np.bincount(entry, own, np.prod(shape)).reshape(shape).astype(float)
+            for own in (None, weight, inverse, inverse**2, scores)
+        )
+        rows = mass.sum(1, keepdims=True)
+        tried = is_tried(counts.sum(1, keepdims=True), totals, squares)
+        # A propensity that never varies is known exactly, where a frequency is not.
+        table = np.where(
+            (counts * squares <= totals**2 * (1 + 1e-9)).all(1, keepdims=True),
+            ratio_or(counts, totals, 0.0),
+            mass,
+        )
+        table = ratio_or(table, table.sum(1, keepdims=True), 1 / shape[1])
+        return replace(tree, table=table, shares=rows.ravel() / rows.sum()), np.where(
+            tried, sums, -np.inf
+        )
+
+    def gains(self, folds: Sequence[int], candidates: Sequence[Grown]) -> Floats:
+        evidence = self._evidence(folds)
+        targets = [
+            LOGGING_POLICY,
+            *(
+                Target("", column=partial(_given, own(evidence[0].sample.shard)))
+                for own in candidates
+            ),
+        ]
+        worth = self._goal.worth(np.array([own.values_of(targets) for own in evidence]))
+        return worth[:, 1:] - worth[:, :1]
+
+    def chances(self, tree: Grown) -> Callable[[Shard], Floats]:
+        return tree
+
+    def policy(self, tree: Grown | None) -> TreePolicy:
+        if tree is None:
+            free = np.flatnonzero(self._cell_action[self._sample.cell] >= 0)
+            tree = self._leaves(self._sample, free, [None], np.zeros(len(free)))[0]
+        return TreePolicy(tuple(self._actions), tree.root())
+
+
+def _given(chances: Floats, shard: Shard) -> Floats:
+    return chances
