@@ -1,25 +1,19 @@
 """A policy as a checked table over a model's observations and actions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.chain import Chain
-from fdvf_fast.model.policy_forms import policy_array
+from fdvf_fast.model.policy_forms import Model, policy_array
 from fdvf_fast.model.tables import at
 from fdvf_fast.policies.policy import sums_to_one
 
-if TYPE_CHECKING:
-    from fdvf_fast.model.pomdp import POMDP
-
 
 def policy_table(
-    model: POMDP, policy: object, horizon: int | None, name: str, *, everywhere: bool = False
+    model: Model, policy: object, horizon: int | None, name: str, *, everywhere: bool = False
 ) -> Floats:
     """[1 or horizon, O, A]. A row may be all zero if the policy never meets its observation.
 

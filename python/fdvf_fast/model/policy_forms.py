@@ -1,8 +1,6 @@
 """A policy of any form as an array over a model's observations and actions."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -12,19 +10,31 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.plan import make_plan
 from fdvf_fast.model.labels import model_codes
+from fdvf_fast.model.tables import Tables
 from fdvf_fast.policies.frame import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.policies.policy import Policy, as_policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.frames import PolarsSource
 
-if TYPE_CHECKING:
-    from fdvf_fast.model.pomdp import POMDP
-
 MAX_ENTRIES = 100_000_000
 
 
-def policy_array(model: POMDP, given: Any, horizon: int | None, name: str) -> Floats:
+class Model(Protocol):
+    """What reading a policy needs of a `POMDP`."""
+
+    action_names: tuple[str, ...] | None
+    observation_names: tuple[str, ...] | None
+    _tables: Tables
+
+    @property
+    def n_observations(self) -> int: ...
+
+    @property
+    def n_actions(self) -> int: ...
+
+
+def policy_array(model: Model, given: Any, horizon: int | None, name: str) -> Floats:
     """[O, A], or [steps, O, A] for a policy that reads the step."""
     policy = as_policy(given)
     if policy._array is not None:
@@ -35,7 +45,7 @@ def policy_array(model: POMDP, given: Any, horizon: int | None, name: str) -> Fl
         return _from_frame(model, policy, horizon, name)
 
 
-def _zeros(model: POMDP, by_step: bool, horizon: int | None, name: str) -> Floats:
+def _zeros(model: Model, by_step: bool, horizon: int | None, name: str) -> Floats:
     if by_step and horizon is None:
         raise InputError(f"{name} reads the step, and so needs a horizon")
     shape = horizon if by_step and horizon else 1, model.n_observations, model.n_actions
@@ -44,7 +54,7 @@ def _zeros(model: POMDP, by_step: bool, horizon: int | None, name: str) -> Float
     return np.zeros(shape)
 
 
-def _from_frame(model: POMDP, policy: Policy, horizon: int | None, name: str) -> Floats:
+def _from_frame(model: Model, policy: Policy, horizon: int | None, name: str) -> Floats:
     # The frame is read as it would be for a log that the model simulates.
     log = pl.DataFrame(schema=dict.fromkeys(["episode", "step", "observation", "action"], pl.Int64))
     source = PolarsSource(log, "The model")
@@ -66,7 +76,7 @@ def _from_frame(model: POMDP, policy: Policy, horizon: int | None, name: str) ->
     return table
 
 
-def _from_rule(model: POMDP, rule: Rule, horizon: int | None) -> Floats:
+def _from_rule(model: Model, rule: Rule, horizon: int | None) -> Floats:
     if not rule.reads_only({"observation", "action", "step"}, "action"):
         raise InputError(
             f"{rule.title} reads {sorted(rule.reads)}, but in a model a rule sees only the"
