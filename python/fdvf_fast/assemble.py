@@ -106,7 +106,7 @@ def _summary(study: Study) -> LogSummary:
         shortest,
         study.longest,
         censored,
-        study.longest == study.dataset.horizon,
+        bool(study.longest == study.dataset.horizon),
     )
 
 
