@@ -9,7 +9,7 @@ from fdvf_fast.diagnostics.stability import many_steps
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.spread import Spread, spread_of
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, both, early, run, unless_refused
+from fdvf_fast.engine.tasks import Task, both, early, run, together, unless_refused
 from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.auto import rules, rungs
@@ -52,22 +52,27 @@ class Auto(Method):
                 ]
 
             return Draft(pooled.influences, beyond, has_logging=compared)
-        ends, (middle, is_pooled) = yield from both(
-            rungs.ends(study, targets), _middle(study, targets)
-        )
+        ends, middles = yield from both(rungs.ends(study, targets), _middle(study, targets))
 
         def finish(spread: Spread) -> list[Fit]:
-            (feet, tops), between = ends.finish(spread), middle.finish(spread)
+            feet, tops = ends.finish(spread)
+            between = [
+                ([rung[lane] for rung in found], is_pooled)
+                for middle, count, is_pooled in middles
+                for found in [middle.finish(spread)]
+                for lane in range(count)
+            ]
             fits = []
             for lane, target in enumerate(study.targets):
-                own = [rung[lane] for rung in between]
+                own, is_pooled = between[lane]
                 ladder = _settled(study, target, spread, feet[lane], tops[lane]) or (
                     own if is_pooled else [feet[lane], *own, tops[lane]]
                 )
                 fits.append(conclude(spread, ladder, probing=True))
             return fits
 
-        return Draft([*ends.influences, *middle.influences], finish)
+        influences = [part for middle, _, _ in middles for part in middle.influences]
+        return Draft([*ends.influences, *influences], finish)
 
 
 def _settled(
@@ -76,17 +81,23 @@ def _settled(
     return settled(spread, foot, top, one_step=study.steps == 1, sees_more=target.sees_more)
 
 
-def _middle(study: Study, targets: Sequence[Target]) -> Task[tuple[rungs.Rungs, bool]]:
-    """The rungs between the ends, or the pooled ones that take the place of all; and which."""
+def _middle(study: Study, targets: Sequence[Target]) -> Task[list[tuple[rungs.Rungs, int, bool]]]:
+    """For runs of targets: the rungs between the ends, or the pooled ones that take the place of
+    all; how many targets they serve; and which they are."""
+    count = len(targets) - 1
     if study.steps == 1 or (yield from _ends_suffice(study, targets)):
-        return rungs.NONE, False
+        return [(rungs.NONE, count, False)]
     if (yield from _should_pool(study)):
         # Pooling by choice must not change the question, so it stops where the episodes must end.
         steps = study.longest if endings.has_fixed_end(study) else study.dataset.horizon
         horizon = None if steps is None else endings.unless_endless(int(steps), study.discount)
         if pooled := (yield from unless_refused(rungs.pooled(study, targets, horizon))):
-            return pooled, True
-    return (yield from rungs.between(study, targets)), False
+            return [(pooled, count, True)]
+        if count > 1:
+            # A target that cannot be pooled must not change the answers for the others.
+            alone = yield from together(_middle(study, [own, targets[-1]]) for own in targets[:-1])
+            return [middle for (middle,) in alone]
+    return [((yield from rungs.between(study, targets)), count, False)]
 
 
 def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
@@ -96,7 +107,7 @@ def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
     if ends is None:
         return False
     spread = run(spread_of(sample, ends.influences))
-    pairs = zip(study.targets, *ends.finish(spread), strict=False)
+    pairs = zip(targets[:-1], *ends.finish(spread), strict=False)
     return all(_settled(study, target, spread, foot, top) for target, foot, top in pairs)
 
 
