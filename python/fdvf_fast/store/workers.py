@@ -171,7 +171,7 @@ class _DaskWorkers(Workers):
                 break
         else:
             with suppress(self._dask.KilledWorker):
-                return self._results[share].result()
+                return pickle.loads(self._results[share].result())
         self._tasks[share].cancel()
         del self._homes[share]
         raise WorkerLostError
@@ -187,8 +187,9 @@ class _Call:
     def __init__(self, function: Callable[..., Any], *args: object) -> None:
         self._function, self._args = function, args
 
-    def __call__(self) -> Any:
-        return self._function(*self._args)
+    def __call__(self) -> bytes:
+        # Dask would leave arrays misaligned inside its message, which the kernels refuse.
+        return pickle.dumps(self._function(*self._args), pickle.HIGHEST_PROTOCOL)
 
 
 _forked_from: list[int] = []
