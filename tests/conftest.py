@@ -1,8 +1,12 @@
+import os
 import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# The twins' matrices are small, and spare BLAS threads spin while other tests want the core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

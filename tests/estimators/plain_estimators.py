@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+from scipy import stats
 
 
 def divide(numerator, denominator, otherwise=0.0):
@@ -69,11 +70,10 @@ def q_tables(log, policy, discount, by_observation=False):
     return fitted[::-1]
 
 
-def tabular(log, policy, discount, by_observation):
-    by_observation = by_observation or policy.table is None
-    fitted = q_tables(log, policy, discount, by_observation)
-    influence, carry = fitted[0].value.copy(), np.ones(log.episodes)
-    for step, table in enumerate(fitted):
+def _tabular_steps(log, policy, discount, by_observation):
+    """Per step: its table, the target's visits to each observation, and the rows' weights."""
+    carry = np.ones(log.episodes)
+    for step, table in enumerate(q_tables(log, policy, discount, by_observation)):
         observation, action = log.observation[step], log.action[step]
         visits = np.bincount(observation, carry, log.shape[0])[:, None]
         if by_observation:
@@ -84,10 +84,22 @@ def tabular(log, policy, discount, by_observation):
             per_cell = divide(wanted, table.mass) + divide(stranded, table.mass.sum(1)[:, None])
         lost = visits[table.mass.sum(1) == 0].sum()
         weight = (per_cell[observation, action] + divide(lost, table.ratio.sum())) * table.ratio
-        influence += weight * (table.y - table.left_out)
+        yield table, visits, weight
         stays, _, inflation = going_on(log, step)
         carry = discount * inflation * weight * stays
-    return summary(fitted[0].value.mean(), influence)
+
+
+def tabular(log, policy, discount, by_observation):
+    steps = list(_tabular_steps(log, policy, discount, by_observation or policy.table is None))
+    first = steps[0][0].value
+    corrections = sum(weight * (table.y - table.left_out) for table, _, weight in steps)
+    return summary(first.mean(), first + corrections)
+
+
+def unseen_decisions(log, policy):
+    steps = enumerate(_tabular_steps(log, policy, 1.0, False))
+    unseen = (visits * policy.at(step) * (table.mass == 0) for step, (table, visits, _) in steps)
+    return sum(unseen).sum() / log.episodes
 
 
 def trajectory_wise(log, policy, discount, normalised):
@@ -149,29 +161,36 @@ def lag_features(log, step, history, future):
     return np.hstack(psi) * alive[step][:, None], np.hstack(phi)
 
 
-def _basis(features):
+def basis(features):
     left, singular, _ = np.linalg.svd(features, full_matrices=False)
     return left[:, singular > 1e-7 * singular[0]]
 
 
-def _smoother(psi, phi, alive):
-    """Factors (left, right) of the matrix that turns responses into fitted values."""
-    history, future = _basis(psi), _basis(phi)
-    wide, deep = history.shape[1], future.shape[1]
+def identified(history, future, rows):
+    """For two orthonormal bases: the canonical futures, and instruments for those that pass the
+    noise edge."""
     left, sigma, right = np.linalg.svd(history.T @ future)
     index = np.arange(len(sigma))
-    edge = 1.5 * (np.sqrt(wide - index) + np.sqrt(deep - index)) ** 2 / alive
+    edge = 1.5 * (np.sqrt(len(left) - index) + np.sqrt(len(right) - index)) ** 2 / rows
     rank = int(np.cumprod(sigma**2 > edge).sum())
-    kappa, sigma = max(wide - rank - 1, 0) / alive, sigma[:rank]
-    canonical = future @ right.T
-    instruments = canonical.copy()
-    instruments[:, :rank] = sigma * (history @ left[:, :rank]) - kappa * canonical[:, :rank]
-    instruments[:, :rank] /= sigma**2 - kappa
-    return canonical, instruments
+    kappa = max(len(left) - rank - 1, 0) / rows
+    canonical, sigma = future @ right.T, sigma[:rank]
+    instruments = sigma * (history @ left[:, :rank]) - kappa * canonical[:, :rank]
+    return canonical, instruments / (sigma**2 - kappa)
 
 
-def fdvf(log, policy, discount, features, memory=0.0):
-    """`features(step)` gives ψ and φ; `memory` changes the weights, and so the error alone."""
+def smoothers(log, features):
+    """Per step, factors (left, right) of the matrix that turns responses into fitted values.
+    `features(step)` gives ψ and φ."""
+    factors = []
+    for step, alive in enumerate(log.alive):
+        canonical, strong = identified(*map(basis, features(step)), alive.sum())
+        factors.append((canonical, np.hstack([strong, canonical[:, strong.shape[1] :]])))
+    return factors
+
+
+def _fdvf_steps(log, policy, discount, smoothers):
+    """The first values; and per step the weights, the residuals and what passes a weight on."""
     value, steps = np.zeros(log.episodes), []
     for step in reversed(range(log.steps)):
         alive, cell = log.alive[step], (log.observation[step], log.action[step])
@@ -183,15 +202,33 @@ def fdvf(log, policy, discount, features, memory=0.0):
             q[np.arange(log.episodes), cell[1]] = sums.left_out
             expected = (policy.at(step)[cell[0]] * q).sum(1)
         stays, _, inflation = going_on(log, step)
-        onward = discount * inflation * sums.ratio * stays
         response = (sums.ratio * (y - sums.left_out) + expected) * alive
-        canonical, instruments = _smoother(*features(step), alive.sum())
+        canonical, instruments = smoothers[step]
         value = canonical @ (instruments.T @ response)
-        residual = response - value
-        steps.append((canonical, instruments, residual, onward))
-    influence, carry = value.copy(), np.ones(log.episodes)
-    for canonical, instruments, residual, onward in reversed(steps):
-        weight = (1 - memory) * instruments @ (canonical.T @ carry) + memory * carry
-        influence += weight * residual
+        steps.append((response - value, discount * inflation * sums.ratio * stays))
+    carry, weighted = np.ones(log.episodes), []
+    for (canonical, instruments), (residual, onward) in zip(smoothers, steps[::-1], strict=True):
+        weight = instruments @ (canonical.T @ carry)
+        weighted.append((weight, residual, onward))
         carry = weight * onward
-    return summary(value.mean(), influence)
+    return value, weighted
+
+
+def fdvf(log, policy, discount, smoothers):
+    value, steps = _fdvf_steps(log, policy, discount, smoothers)
+    return summary(value.mean(), value + sum(weight * residual for weight, residual, _ in steps))
+
+
+def residual_test(log, policy, discount, smoothers):
+    """The normal score of how far weights that remember earlier actions move the estimate."""
+    _, steps = _fdvf_steps(log, policy, discount, smoothers)
+    memory = min(0.5, 0.8 / max(np.mean(ratios(log, policy)[log.alive] ** 2), 1) ** 0.5)
+    carry, gap = np.ones(log.episodes), 0
+    for weight, residual, onward in steps:
+        remembering = (1 - memory) * weight + memory * carry
+        gap += (remembering - weight) * residual
+        carry = remembering * onward
+    lean = memory * abs(sum(weight * residual for weight, residual, _ in steps).mean())
+    mean, stderr = summary(gap.mean(), gap)
+    tail = stats.t.sf(max(abs(mean) - lean, 0) / stderr, log.episodes - 1)
+    return np.copysign(stats.norm.isf(tail), mean)

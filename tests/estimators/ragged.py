@@ -1,16 +1,16 @@
-"""Generated logs as padded arrays [step, episode], and the same logs as datasets of shards."""
+"""Generated logs as padded arrays [step, episode], and the library's estimates on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from fdvf_fast.study import Study
+import pytest
 from hypothesis import strategies as st
 
-from fdvf_fast.logs.dataset import Dataset, Target, Vocabulary
-from fdvf_fast.methods.fit import spread_of
-from fdvf_fast.store.local import LocalStore, Part
-from fdvf_fast.store.shard import Shard
+import fdvf_fast as ff
+from fdvf_fast.logs import plan
+
+KINDS = ("table", "steps", "greedy", "rows")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,20 @@ class Log:
         columns = {name: getattr(self, name)[step, episode] for name in names}
         return pl.DataFrame({"episode": episode, "step": step, **columns})
 
+    def first_steps(self, steps):
+        names = "observation", "action", "reward", "propensity"
+        return replace(
+            self,
+            length=np.minimum(self.length, steps),
+            censored=self.censored & (self.length < steps),
+            **{name: getattr(self, name)[:steps] for name in names},
+        )
+
+    def folded(self, steps, discount):
+        """With the rewards past `steps` added to those of the last step that is kept."""
+        tail = discount ** np.arange(self.steps - steps + 1) @ self.reward[steps - 1 :]
+        return replace(self.first_steps(steps), reward=np.vstack([self.reward[: steps - 1], tail]))
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -53,15 +67,23 @@ class Policy:
     def at(self, step):
         return self.table[step if len(self.table) > 1 else 0]
 
+    def first_steps(self, steps):
+        return replace(self, logged=self.logged[:steps])
 
-def random_log(seed, episodes, steps, shape=(3, 2), ending=0.0, censoring=0.0, noise=0.3):
-    """A sticky hidden state drives the observations and the rewards."""
+
+def random_log(
+    seed, episodes, steps, shape=(3, 2), ending=0.0, censoring=0.0, noise=0.3, jitter=0.0, stray=0
+):
+    """A sticky hidden state drives the observations and the rewards.
+
+    `jitter` varies the propensities within a cell, and the first episode has `stray` more steps.
+    """
     random = np.random.default_rng(seed)
     observations, actions = shape
     behavior = 0.5 / actions + 0.5 * random.dirichlet(np.ones(actions), observations)
     payoff = random.normal(1, 1, (observations, actions))
     state, rows = random.integers(observations, size=episodes), []
-    for _ in range(steps):
+    for _ in range(steps + stray):
         blurred = random.random(episodes) < 0.25
         observation = np.where(blurred, random.integers(observations, size=episodes), state)
         action = (behavior[observation].cumsum(1)[:, :-1] < random.random((episodes, 1))).sum(1)
@@ -72,10 +94,11 @@ def random_log(seed, episodes, steps, shape=(3, 2), ending=0.0, censoring=0.0, n
         np.minimum(random.geometric(max(rate, 1e-12), episodes), steps)
         for rate in (ending, censoring)
     )
-    natural[0] = cut[0] = steps
+    natural[0] = cut[0] = steps + stray
     length = np.minimum(natural, cut)
     observation, action, reward, propensity = map(np.array, zip(*rows, strict=True))
-    reward *= np.arange(steps)[:, None] < length
+    reward *= np.arange(steps + stray)[:, None] < length
+    propensity *= 1 - jitter * random.random(propensity.shape)
     return Log(observation, action, reward, propensity, length, cut < natural, shape)
 
 
@@ -98,69 +121,35 @@ class Case:
     policies: list[Policy]
     discount: float = 1.0
     shards: int = 1
-    code_type: type = np.uint8
 
-    def members(self):
-        """Each shard's episodes, longest first."""
-        parts = np.array_split(np.arange(self.log.episodes), self.shards)
-        return [part[np.argsort(-self.log.length[part], kind="stable")] for part in parts]
+    def logs(self):
+        log, frame = self.log, self.log.frame()
+        at = frame["step"].to_numpy(), frame["episode"].to_numpy()
+        chances = {f"chance {k}": policy.logged[at] for k, policy in enumerate(self.policies)}
+        return ff.Logs(frame.with_columns(cut=log.censored[at[1]], **chances), truncated="cut")
 
-    def study(self):
-        log, alive = self.log, self.log.alive
-        pair = log.observation * log.shape[1] + log.action
-        cells = np.unique(pair[alive])
-        (labels, observation), (actions, action) = (
-            np.unique(part, return_inverse=True) for part in np.divmod(cells, log.shape[1])
-        )
-        cell = np.searchsorted(cells, pair).astype(self.code_type)
-        targets = tuple(
-            Target(str(index), column=str(index))
+    def targets(self):
+        return {
+            str(k): ff.Policy(logged_probability=pl.col(f"chance {k}"))
             if policy.table is None
-            else Target(str(index), policy.table.reshape(len(policy.table), -1).take(cells, 1))
-            for index, policy in enumerate(self.policies)
-        )
-        dataset = Dataset(
-            store=store_of(self._shard(members, cell) for members in self.members()),
-            vocabulary=Vocabulary(
-                pl.DataFrame({"observation": labels}),
-                pl.Series("action", actions),
-                observation.astype(np.uint32),
-                action.astype(np.uint32),
-            ),
-            alive=alive.sum(1),
-            censored=np.bincount(log.length[log.censored] - 1, minlength=log.steps),
-            horizon=None,
-            reward_names=("reward",),
-            targets=targets,
-        )
-        return Study(dataset, 0, self.discount, 0)
+            else policy.table[0 if len(policy.table) == 1 else slice(None)]
+            for k, policy in enumerate(self.policies)
+        }
 
-    def _shard(self, members, cell):
-        log, alive = self.log, self.log.alive[:, members]
-        counts, censored = alive.sum(1), log.censored[members]
-        return Shard(
-            starts=np.append(0, counts[counts > 0].cumsum()),
-            cell=cell[:, members][alive],
-            rewards=(log.reward[:, members][alive],),
-            row_propensity=log.propensity[:, members][alive],
-            episode_hash=members.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15),
-            censored=censored if censored.any() else None,
-            columns={
-                str(index): policy.logged[:, members][alive]
-                for index, policy in enumerate(self.policies)
-            },
-        )
+    def compare(self, *methods, **keywords):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(plan, "SHARD_EPISODES", -(-self.log.episodes // self.shards))
+            return ff.compare(
+                self.logs(), self.targets(), methods, discount=self.discount, **keywords
+            )
 
-    def estimates(self, method):
-        """[policy, 2]: the library's values and standard errors."""
-        study = self.study()
-        fits = method.fit(study)
-        spread = spread_of(study.store, study.episodes, [fit.influence for fit in fits])
-        return np.column_stack([[fit.value for fit in fits], spread.stderr])
+    def estimates(self, method, **keywords):
+        """[policy, 2]: the values and standard errors."""
+        return np.array([(e.value, e.stderr) for e in self.compare(method, **keywords)])
 
 
 @st.composite
-def cases(draw, episodes=(8, 60, 700), kinds=("table", "steps", "greedy", "rows")):
+def cases(draw, episodes=(8, 60, 700), kinds=KINDS, jitters=(0.0, 0.1)):
     seed = draw(st.integers(0, 10**6))
     log = random_log(
         seed,
@@ -170,6 +159,7 @@ def cases(draw, episodes=(8, 60, 700), kinds=("table", "steps", "greedy", "rows"
         ending=draw(st.sampled_from([0.0, 0.2])),
         censoring=draw(st.sampled_from([0.0, 0.1])),
         noise=draw(st.sampled_from([0.3, 0.0])),
+        jitter=draw(st.sampled_from(jitters)),
     )
     chosen = draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=3))
     return Case(
@@ -177,12 +167,4 @@ def cases(draw, episodes=(8, 60, 700), kinds=("table", "steps", "greedy", "rows"
         [random_policy(log, seed + 1 + index, kind) for index, kind in enumerate(chosen)],
         draw(st.sampled_from([1.0, 0.9, 0.3, 0.0])),
         draw(st.sampled_from([1, 3])),
-        draw(st.sampled_from([np.uint8, np.uint16, np.uint32])),
     )
-
-
-def store_of(shards):
-    store = LocalStore(budget=1 << 40)
-    for shard in shards:
-        store.add(Part(store.space, shard))
-    return store

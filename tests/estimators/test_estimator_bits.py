@@ -1,57 +1,62 @@
-"""Instructions, threads and the way propensities are stored change no bit of a result."""
+"""Instructions, threads, spilling and the way propensities are stored change no bit."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
 from plain_estimators import BASELINES
 from ragged import Case, random_log, random_policy
-from threadpoolctl import threadpool_limits
 
 import fdvf_fast as ff
-from fdvf_fast._native import data, moments
+from fdvf_fast._native import data
 from fdvf_fast.logs import plan
 from fdvf_fast.logs.load import load
-from fdvf_fast.methods.registry import resolve
 from fdvf_fast.model import examples
+
+THREADS = "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 def results():
-    log = random_log(0, 9000, 10, (16, 4), ending=0.05, censoring=0.02)
-    policies = [random_policy(log, seed, kind) for seed, kind in enumerate(["table", "steps"])]
-    case = Case(log, [*policies, random_policy(log, 2, "rows")], 0.95, shards=7)
-    with threadpool_limits(1):
-        found = [case.estimates(resolve(name)) for name in [*BASELINES, "fdvf"]]
-    random = np.random.default_rng(0)
-    blocks = [(None, k, None, 0.0, random.normal(size=(999, k)).astype("f4")) for k in (5, 19)]
-    blocks.append((random.integers(9, size=999, dtype="u1"), 9, random.normal(size=999), 0.1, None))
-    found += moments.cross(blocks, [(0, 1, 0), (1, 1, 0), (1, 2, 0), (2, 0, 0)], 999)
-    for lanes in 1, 4:
-        found.append(np.empty((999, lanes)))
-        moments.predict((blocks, random.normal(size=(42, lanes))), found[-1])
-        found.append(moments.project(blocks, found[-1]))
-    return np.concatenate([part.ravel() for part in found]).tobytes().hex()
+    """Every reading of every kernel's method, with one lane and with several."""
+    log = random_log(0, 6000, 7, (8, 3), ending=0.05, censoring=0.02)
+    policies = [random_policy(log, *pair) for pair in enumerate(["greedy", "table", "rows"])]
+    models = [examples.random_model(states, 8, 3) for states in (20, 40)]
+    methods = [
+        *("auto", "fdvf", *BASELINES),
+        *(ff.FDVF(ff.Beliefs(model)) for model in models),
+        ff.FDVF(ff.Lags(2, 2), stationary=True),
+        ff.Minimax(ff.Lags(2, 1)),
+    ]
+    few = random_log(1, 60, 40)
+    comparisons = [
+        Case(log, policies, 0.95, shards=7).compare(*methods),
+        Case(log, policies[:1], shards=2).compare("fdvf", "wdr", ff.FDVF(ff.Lags(1, 1))),
+        Case(few, [random_policy(few, 0)], shards=3).compare("auto"),
+    ]
+    return [estimate.to_dict() for comparison in comparisons for estimate in comparison]
 
 
-def results_with(**settings):
+def results_with(threads, **settings):
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
-    inherited = {key: value for key, value in os.environ.items() if key != "FDVF_FAST_PORTABLE"}
-    environment = inherited | settings | {"PYTHONPATH": path}
-    return subprocess.check_output([sys.executable, __file__], env=environment, text=True)
+    inherited = {key: value for key, value in os.environ.items() if "FDVF_FAST" not in key}
+    environment = inherited | dict.fromkeys(THREADS, threads) | settings | {"PYTHONPATH": path}
+    return json.loads(subprocess.check_output([sys.executable, __file__], env=environment))
 
 
-def test_threads_and_instructions_change_no_bit():
-    reference = results_with(RAYON_NUM_THREADS="1")
-    assert np.isfinite(np.frombuffer(bytes.fromhex(reference))).all()
-    assert results_with(RAYON_NUM_THREADS="3") == reference
-    assert results_with(RAYON_NUM_THREADS="1", FDVF_FAST_PORTABLE="1") == reference
+def test_threads_instructions_and_spilling_change_no_bit():
+    reference = results_with("1")
+    assert all(estimate["stderr"] > 0 for estimate in reference)
+    ladders = [estimate["diagnostics"]["details"].get("ladder", []) for estimate in reference]
+    fitted = {rung["rung"].split(",")[0] for ladder in ladders for rung in ladder}
+    assert {"beliefs", "pooled beliefs"} <= fitted
+    assert results_with("3", FDVF_FAST_PORTABLE="1", FDVF_FAST_MEMORY_MB="0") == reference
 
 
-def by_cell(shard, scratch):
+def by_cell(shard):
     return shard.cell_propensity is not None
 
 
@@ -73,4 +78,4 @@ def test_propensities_kept_by_cell_change_no_bit(varying_from, monkeypatch):
 
 
 if __name__ == "__main__":
-    print(results())
+    print(json.dumps(results()))

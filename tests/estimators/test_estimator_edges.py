@@ -9,13 +9,10 @@ from plain_estimators import BASELINES
 from ragged import Case, random_log, random_policy
 
 import fdvf_fast as ff
-from fdvf_fast.methods.registry import resolve
+from auto.worlds import maze, steered
+from estimates import codes
 
 METHODS = [*BASELINES, "fdvf"]
-
-
-def codes(estimate):
-    return {notice.code for notice in estimate.warnings}
 
 
 @pytest.fixture(scope="module")
@@ -40,11 +37,25 @@ def test_weights_beyond_the_range_of_floats(long_log, method):
     assert not estimate.reliable
 
 
-def test_fdvf_over_two_thousand_steps_is_finite_or_flagged(long_log):
+def test_fdvf_over_two_thousand_steps_is_flagged_and_finite_or_failed(long_log):
     target = np.array([[0.95, 0.05], [0.05, 0.95]])
     estimate = ff.evaluate(long_log.frame(), target, ff.FDVF(ff.Lags(1, 1)))
-    assert np.isfinite([estimate.value, estimate.stderr]).all()
+    assert np.isfinite([estimate.value, estimate.stderr]).all() != ("failed" in codes(estimate))
     assert not estimate.reliable
+
+
+def test_an_fdvf_that_explodes_says_that_it_failed():
+    logs, target, _ = steered(maze(8, 12, 4, 3, slip=0.02), 2000, 200, exploration=0)
+    logger = np.full_like(target, 1 / 3)
+    result = ff.compare(logs, {"far": target, "logger": logger}, [ff.FDVF(ff.Lags(2, 2))])
+    far, near = result
+    assert {"failed", "unstable_recursion"} <= codes(far) and not far.reliable
+    assert np.isnan([far.value, far.stderr, *far.interval]).all()
+    assert "exploded" in repr(far) and "e+" not in repr(far).splitlines()[0]
+    assert result.to_dict()["decisions"][0]["verdict"] == "no verdict"
+    # The failure of one target spoils no other.
+    assert near.value == pytest.approx(logs["reward"].sum() / 2000, rel=0.01)
+    assert 0 < near.stderr < 0.02 * near.value and "failed" not in codes(near)
 
 
 @pytest.mark.parametrize(("discount", "flagged"), [(1.0, True), (0.9, False)])
@@ -105,9 +116,7 @@ def test_the_unit_of_reward_does_not_matter(method, scale):
     log = random_log(6, 2000, 5, ending=0.1)
     case = Case(log, [random_policy(log, 7)])
     scaled = replace(case, log=replace(log, reward=log.reward * scale))
-    np.testing.assert_allclose(
-        scaled.estimates(resolve(method)) / scale, case.estimates(resolve(method)), rtol=1e-7
-    )
+    np.testing.assert_allclose(scaled.estimates(method) / scale, case.estimates(method), rtol=1e-7)
 
 
 @pytest.mark.parametrize("method", ["wis", "wpdis", "dr", "wdr", "fqe", "mis", "fdvf"])
@@ -116,7 +125,7 @@ def test_a_shift_of_rewards_shifts_the_value(method):
     case = Case(log, [random_policy(log, 9)])
     shifted = replace(case, log=replace(log, reward=log.reward + 1e6))
     np.testing.assert_allclose(
-        shifted.estimates(resolve(method)) - [5e6, 0], case.estimates(resolve(method)), atol=1e-5
+        shifted.estimates(method) - [5e6, 0], case.estimates(method), atol=1e-5
     )
 
 

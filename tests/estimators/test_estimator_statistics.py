@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from plain_estimators import BASELINES
+from scipy import stats
 
 import fdvf_fast as ff
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
@@ -31,7 +32,7 @@ def test_exact_value_when_the_observation_is_the_state():
     target = np.array([random_policy(model, seed) for seed in range(5)])
     logs = model.simulate(uniform_policy(model), 30_000, 5, seed=1)
     for estimate in ff.compare(logs, {"t": target}, [*BASELINES, "fdvf"]):
-        assert abs(estimate.value - model.value(target, 5)) < 3.5 * estimate.stderr, estimate
+        assert abs(estimate.value - model.value(target, 5)) < 3.5 * estimate.stderr < 0.4, estimate
         assert estimate.reliable
 
 
@@ -40,12 +41,27 @@ def test_intervals_cover_on_sparse_cells(steps):
     """200 cells and 200 episodes: most cells hold one row or none."""
     model = random_model(50, 50, 4, observation_noise=0, stickiness=0, reward_noise=1)
     target, methods = random_policy(model), ["fqe", "dr", "mis", ff.FDVF(ff.Lags(1, 1))]
-    truth, covered = model.value(target, steps), []
+    truth, found = model.value(target, steps), []
     for seed in range(150):
         logs = model.simulate(uniform_policy(model), 200, steps, seed=seed)
         estimates = ff.compare(logs, {"t": target}, methods)
-        covered.append([e.interval[0] <= truth <= e.interval[1] for e in estimates])
-    assert np.mean(covered, 0).min() >= 0.9
+        found.append([(e.value, *e.interval) for e in estimates])
+    values, lower, upper = np.transpose(found)
+    assert np.mean((lower <= truth) & (truth <= upper), 1).min() >= 0.9
+    needed = 2 * 1.96 * np.sqrt(np.mean((values - truth) ** 2, 1))
+    # A row's residual leaves it out of its cell, which overstates the error of so sparse a table.
+    assert np.max(np.mean(upper - lower, 1) / needed) < 1.9
+
+
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.999])
+def test_with_many_episodes_an_interval_is_the_normal_one(level):
+    model = random_model(3, 4, 2, reward_noise=1)
+    logs, targets = model.simulate(uniform_policy(model), 20_000, 3), {"t": random_policy(model)}
+    result = ff.compare(logs, targets, ["auto", *BASELINES, "fdvf"], level=level)
+    for frame, centre in (result.to_polars(), "value"), (result.differences(), "difference"):
+        half = stats.norm.isf((1 - level) / 2) * frame["stderr"]
+        np.testing.assert_allclose(frame["upper"] - frame[centre], half, rtol=5e-3)
+        np.testing.assert_allclose(frame[centre] - frame["lower"], half, rtol=5e-3)
 
 
 @pytest.fixture(scope="module")

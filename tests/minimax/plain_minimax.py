@@ -89,9 +89,9 @@ def step_equations(log, policy, discount, family, centre):
 class Pooled:
     """Every row as a transition, with its weight in the pool."""
 
-    def __init__(self, log, policy, family):
+    def __init__(self, log, policy, family, centre=None):
         rows = [(t, i) for i in range(log.episodes) for t in range(log.length[i])]
-        centres = np.full(log.steps, log.reward[log.alive].mean())
+        centres = np.full(log.steps, log.reward[log.alive].mean() if centre is None else centre)
         both = features_at(log, family, rows + [(t + 1, i) for t, i in rows], centres)
         self.history, (self.future, self.following) = both[0][: len(rows)], np.split(both[1], 2)
         self.step, self.episode = at = tuple(np.array(rows).T)

@@ -9,7 +9,14 @@ from plain_minimax import table_losses
 
 import fdvf_fast as ff
 from estimators.ragged import Case, cases, random_log, random_policy
+from fdvf_fast.logs.load import load
 from fdvf_fast.model import examples
+
+
+def episode_hashes(log):
+    with load(log.frame(), numbers={"episode": pl.col("episode")}) as dataset:
+        (shard,) = dataset.store.map(lambda shard: shard)
+        return shard.episode_hash[shard.columns["episode"][: log.episodes].argsort()]
 
 
 def over_lags(log, tables, ahead):
@@ -45,16 +52,16 @@ def test_the_table_equals_its_plain_twin(case, counts, kind, centre, rows_per_en
         )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fdvf_fast.methods.minimax.residual_sums.ROWS_PER_ENTRY", rows_per_entry)
-        fits = method.fit(case.study())
-    hashes = np.arange(log.episodes, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        estimates = case.compare(method)
     functions = over_lags(log, values, True), over_lags(log, weights, False)
-    for fit, policy in zip(fits, case.policies, strict=True):
-        settings = kind != "minimax", centre, hashes % 3 if kind == "median" else None
+    groups = episode_hashes(log) % 3 if kind == "median" else None
+    for estimate, policy in zip(estimates, case.policies, strict=True):
+        fit, settings = estimate.diagnostics, (kind != "minimax", centre, groups)
         table, first_values = table_losses(log, policy, case.discount, *functions, *settings)
         np.testing.assert_allclose(fit.details["loss_table"], table, rtol=1e-9, atol=1e-10)
         losses = table.sum(2).max(1)
         assert fit.details["winner"] == str(losses.argmin())
-        assert fit.value == pytest.approx(first_values[losses.argmin()], abs=1e-10)
+        assert estimate.value == pytest.approx(first_values[losses.argmin()], abs=1e-10)
         assert fit.steps["loss"].sum() == pytest.approx(losses.min(), abs=1e-9)
         margin = np.diff(np.sort(np.append(losses, np.inf)))[0]
         assert fit.details["margin"] == pytest.approx(margin, abs=1e-9)
@@ -188,7 +195,7 @@ def test_bad_settings_are_refused(make, cause):
 def test_candidates_that_do_not_suit_the_log_are_refused(candidates, cause):
     log = random_log(0, 50, 3)
     with pytest.raises(ff.InputError, match=cause):
-        ff.WeightedMinimax(candidates).fit(Case(log, [random_policy(log, 1)]).study())
+        Case(log, [random_policy(log, 1)]).compare(ff.WeightedMinimax(candidates))
 
 
 def test_models_need_a_logging_policy_of_the_observation():

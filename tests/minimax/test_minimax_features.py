@@ -3,12 +3,8 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from plain_minimax import window_keys
 
 import fdvf_fast as ff
-from estimators.ragged import cases
 from fdvf_fast.model import examples
 
 ESTIMATORS = [ff.FDVF, ff.Minimax, ff.WeightedMinimax]
@@ -16,30 +12,6 @@ MODEL = examples.random_model(3, 3, 2, seed=1, reward_noise=0.2)
 TARGET = examples.random_policy(MODEL, 2)
 LOGS = MODEL.simulate(examples.uniform_policy(MODEL), 3000, 5)
 SEEN, TAKEN = pl.col("observation"), pl.col("action")
-
-
-def shard_codes(shard, scratch, block):
-    return scratch.read(block.source)[shard.rows(block.step)]
-
-
-@given(
-    cases(episodes=(8, 60)),
-    st.sampled_from([0, 1, 2, 9, 20, None]),
-    st.sampled_from([1, 2, 3, 9, 20, None]),
-    st.booleans(),
-)
-def test_windows_share_a_code_just_where_they_are_equal(case, history, future, rewards):
-    windows, study, log = ff.Windows(history, future, rewards=rewards), case.study(), case.log
-    episodes = np.concatenate(case.members())
-    with windows.designs(study) as designs:
-        for step, design in enumerate(designs):
-            keys = [window_keys(log, windows, step, i) for i in episodes if step < log.length[i]]
-            for side, own in zip(
-                (design.history, design.future), zip(*keys, strict=True), strict=True
-            ):
-                codes = np.concatenate(list(study.store.map(shard_codes, side.blocks[0])))
-                assert len(set(zip(codes, own, strict=True))) == len(set(own)) == side.width
-                assert set(codes) == set(range(side.width))
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -126,7 +98,7 @@ def test_windows_too_many_for_a_dense_solve_are_solved_sparsely():
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_windows_too_many_for_memory_are_refused_before_any_is_made(estimator, monkeypatch):
     monkeypatch.setattr("fdvf_fast.features.windows.MAX_BYTES", 1 << 20)
-    monkeypatch.delattr("fdvf_fast.features.windows._hash_windows")
+    monkeypatch.delattr("fdvf_fast.features.windows.engine.window_hashes")
     with pytest.raises(ff.InputError, match=r"distinct windows need about .* use Lags"):
         ff.evaluate(LOGS, TARGET, estimator(ff.Windows(None, None)))
 

@@ -5,11 +5,8 @@ from itertools import product
 import numpy as np
 import polars as pl
 import pytest
-from plain_minimax import one_hot
 
 import fdvf_fast as ff
-from fdvf_fast.methods.gram import Gram
-from fdvf_fast.methods.identify import Identification
 
 HORIZON = 3
 INITIAL = np.array([0.5, 0.5])
@@ -73,21 +70,11 @@ def test_beliefs_of_a_wrong_model(population, method):
     assert estimate.value == pytest.approx(MODEL.value(TARGET, HORIZON), abs=1e-8)
 
 
-@pytest.mark.parametrize("window", [1, HORIZON])
-def test_the_solve_of_fdvf(window):
-    """Its corrections for a finite sample vanish only with the sample's size, so it is fed the
-    moments themselves."""
-    observation, action, chance = paths()
-    cell, value = 2 * observation + action, np.zeros(len(chance))
-    for step in reversed(range(HORIZON)):
-        history = one_hot([tuple(row[max(step - window, 0) : step]) for row in cell])
-        future = one_hot([tuple(row[step : step + window]) for row in observation])
-        at = observation[:, step], action[:, step]
-        response = (chance * 2 * TARGET[at] * (REWARD[at] + value))[:, None]
-        pairs = (history, history), (history, future), (future, future)
-        solve = Identification.of(Gram(*(x.T * chance @ y for x, y in pairs), np.inf))
-        value = future @ solve.value(history.T @ response, future.T @ response)[:, 0]
-    assert chance @ value == pytest.approx(MODEL.value(TARGET, HORIZON), abs=1e-8)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: str(family)[:30])
+def test_fdvf(population, family):
+    """Its corrections for a finite sample are of the order of one over the episodes."""
+    estimate = ff.evaluate(population, TARGET, ff.FDVF(family))
+    assert estimate.value == pytest.approx(MODEL.value(TARGET, HORIZON), abs=10 / EPISODES)
 
 
 @pytest.mark.parametrize(

@@ -62,13 +62,13 @@ def least_squares_value(equations, ridge, centre):
     cases(episodes=(8, 60)), st.sampled_from(FAMILIES), st.sampled_from([None, 0.01]), st.booleans()
 )
 def test_minimax_is_the_least_squares_solution(case, family, ridge, centre):
-    fits = ff.Minimax(family, ridge=ridge, centre=centre).fit(case.study())
+    fits = case.compare(ff.Minimax(family, ridge=ridge, centre=centre))
     for fit, policy in zip(fits, case.policies, strict=True):
         equations = step_equations(case.log, policy, case.discount, family, centre)
         if all((policy.logged * case.log.alive).any(1)):
             expected = least_squares_value(equations, ridge, centre)
             assert fit.value == pytest.approx(expected, rel=1e-5, abs=1e-6)
-        assert fit.details["converged"]
+        assert fit.diagnostics.details["converged"]
 
 
 @pytest.mark.parametrize("family", [ff.Lags(2, 1), ff.Windows(2, 1)], ids=str)
@@ -77,12 +77,12 @@ def test_minimax_is_the_least_squares_solution(case, family, ridge, centre):
 def test_the_papers_losses_reach_their_minimum(family, method, ending, censoring, discount):
     log = random_log(1, 500, 4, ending=ending, censoring=censoring)
     policy = random_policy(log, 2)
-    (fit,) = method(family, ridge=0, centre=False).fit(Case(log, [policy], discount, 2).study())
+    (fit,) = Case(log, [policy], discount, 2).compare(method(family, ridge=0, centre=False))
     equations = step_equations(log, policy, discount, family, centre=False)
     value, loss = convex_solution(equations, method is ff.WeightedMinimax, 0, False)
-    assert fit.details["converged"]
+    assert fit.diagnostics.details["converged"]
     assert loss > 1e-3
-    assert fit.details["loss"] == pytest.approx(loss, rel=1e-6)
+    assert fit.diagnostics.details["loss"] == pytest.approx(loss, rel=1e-6)
     assert fit.value == pytest.approx(value, abs=1e-4)
 
 
@@ -91,7 +91,7 @@ def test_without_a_ridge_ties_go_to_the_least_norm(family):
     log = random_log(3, 300, 3)
     policy = random_policy(log, 4)
     expected = least_squares_value(step_equations(log, policy, 1.0, family, False), 0, False)
-    (fit,) = ff.Minimax(family, ridge=0, centre=False).fit(Case(log, [policy]).study())
+    (fit,) = Case(log, [policy]).compare(ff.Minimax(family, ridge=0, centre=False))
     assert fit.value == pytest.approx(expected, rel=1e-5)
 
 
@@ -99,7 +99,7 @@ def test_without_a_ridge_ties_go_to_the_least_norm(family):
 def test_the_default_weighted_loss_is_minimised(family):
     log = random_log(5, 400, 4, ending=0.1)
     policy = random_policy(log, 6)
-    (fit,) = ff.WeightedMinimax(family).fit(Case(log, [policy]).study())
+    (fit,) = Case(log, [policy]).compare(ff.WeightedMinimax(family))
     value, _ = convex_solution(step_equations(log, policy, 1.0, family, True), True, None, True)
     assert fit.value == pytest.approx(value, abs=2e-3)
 
@@ -110,9 +110,7 @@ def test_the_default_weighted_loss_is_minimised(family):
 def test_pooled_losses_are_minimised(family, method, horizon):
     log = random_log(7, 40, 15, ending=0.04, censoring=0.03)
     policy = random_policy(log, 8)
-    study = Case(log, [policy], 0.9, 3).study()
-    study.dataset = replace(study.dataset, horizon=horizon)
-    (fit,) = method(family, stationary=True).fit(study)
+    (fit,) = Case(log, [policy], 0.9, 3).compare(method(family, stationary=True), horizon=horizon)
 
     rows = Pooled(log, policy, family)
     history, future, following = rows.whitened()
@@ -127,22 +125,24 @@ def test_pooled_losses_are_minimised(family, method, horizon):
     first = rows.first_weight @ future
     value, loss = convex_solution(equations, method is ff.WeightedMinimax, None, True, first)
     assert fit.value == pytest.approx(value, abs=1e-3)
-    assert fit.details["loss"] == pytest.approx(loss, rel=1e-2)
+    assert fit.diagnostics.details["loss"] == pytest.approx(loss, rel=1e-2)
 
 
 def test_running_out_of_rounds_is_reported(monkeypatch):
     monkeypatch.setattr("fdvf_fast.methods.minimax.solve.MOST_ROUNDS", 3)
     log = random_log(1, 500, 4)
-    (fit,) = ff.WeightedMinimax().fit(Case(log, [random_policy(log, 2)]).study())
-    assert not fit.details["converged"]
-    assert [notice.unreliable for notice in fit.notices if notice.code == "not_converged"] == [True]
+    (fit,) = Case(log, [random_policy(log, 2)]).compare(ff.WeightedMinimax())
+    assert not fit.diagnostics.details["converged"]
+    assert [notice.unreliable for notice in fit.warnings if notice.code == "not_converged"] == [
+        True
+    ]
 
 
 def test_running_out_of_conjugate_steps_is_reported(monkeypatch):
     monkeypatch.setattr("fdvf_fast.methods.minimax.systems.MOST_CONJUGATE_STEPS", 2)
     log = random_log(1, 500, 4)
-    (fit,) = ff.Minimax(ff.Windows()).fit(Case(log, [random_policy(log, 2)]).study())
-    assert "not_converged" in [notice.code for notice in fit.notices]
+    (fit,) = Case(log, [random_policy(log, 2)]).compare(ff.Minimax(ff.Windows()))
+    assert "not_converged" in [notice.code for notice in fit.warnings]
 
 
 @pytest.mark.parametrize("method", [ff.Minimax(), ff.WeightedMinimax(ff.Windows(1, 1))], ids=str)

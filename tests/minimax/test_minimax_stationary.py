@@ -1,21 +1,17 @@
 """The stationary form of `fdvf` against a plain twin, and the questions that pooling answers."""
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 import polars as pl
 import pytest
-from fdvf_fast.features.observed import Observed
-from fdvf_fast.methods.gram import Gram
-from fdvf_fast.methods.identify import Identification
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plain_minimax import Pooled
 
 import fdvf_fast as ff
-from estimators.ragged import Case, random_log, random_policy
-from fdvf_fast.methods.fit import spread_of
+from estimates import codes, covers, rungs
+from estimators.layouts import forced
+from estimators.plain_estimators import basis, identified
+from estimators.ragged import Case, Log, Policy, random_log, random_policy
 from fdvf_fast.model import examples
 
 POOLED = [
@@ -27,15 +23,13 @@ MODEL = examples.random_model(3, 4, 2, seed=1, reward_noise=0.2)
 UNIFORM, TARGET = examples.uniform_policy(MODEL), examples.random_policy(MODEL, 2)
 
 
-def plain_fdvf(log, policy, family, discount, horizon):
-    """The value and its standard error, one step at a time, on the rows themselves."""
-    rows = Pooled(log, policy, family)
+def plain_fdvf(rows, log, policy, discount, horizon):
+    """The value and its standard error, one step at a time, on the rows themselves. Then the
+    backup's spectral radius, and how many directions it had to give up."""
     history, future, following = rows.whitened()
-    weight, total = rows.weight, rows.weight.sum()
-    pairs = (history, history), (history, future), (future, future)
-    solve = Identification.of(Gram(*(x.T * weight @ y / total for x, y in pairs), total))
-    regressors = np.hstack([history, future])
-    fit = solve.value(history.T * weight / total, future.T * weight / total)
+    weight, root = rows.weight, np.sqrt(rows.weight)[:, None]
+    canonical, strong = identified(basis(root * history), basis(root * future), weight.sum())
+    onto = np.linalg.pinv(root * future) @ canonical
 
     mass = weight * rows.ratio
     cell = np.eye(np.prod(log.shape))[rows.observation * log.shape[1] + rows.action]
@@ -50,19 +44,29 @@ def plain_fdvf(log, policy, family, discount, horizon):
     own = cell @ cell_mass
     left_out = np.where(own > 0, own / np.maximum(own - mass, 1), 1.0)
 
-    theta, steps = np.zeros(future.shape[1]), []
-    for _ in range(horizon):
+    def back_up(theta, fit):
         outcome = rows.reward + discount * following @ theta
         mean = mass @ outcome / mass.sum()
         advantage = (mass * (outcome - mean)) @ cell / cell_mass
         surprise = rows.ratio * (outcome - mean - cell @ advantage)
         theta = fit @ (surprise + mean + chances @ advantage)
-        steps.append((left_out * surprise, mean + chances @ advantage - future @ theta))
+        return theta, (left_out * surprise, mean + chances @ advantage - future @ theta)
+
+    theta, steps = np.zeros(future.shape[1]), []
+    for rank in range(strong.shape[1], -1, -1):
+        fit = onto @ (root * np.hstack([strong[:, :rank], canonical[:, rank:]])).T
+        moves = [back_up(unit, fit)[0] - back_up(theta, fit)[0] for unit in np.eye(len(theta))]
+        radius = np.abs(np.linalg.eigvals(moves)).max()
+        if rank <= 1 or radius <= (3 ** (1 / horizon) if horizon else 1):
+            break
+    for _ in range(horizon or 90):
+        theta, residuals = back_up(theta, fit)
+        steps.append(residuals)
     value = rows.first_weight @ future @ theta
 
     errors, wanted = rows.first_weight * (future @ theta - value), rows.first_weight @ future
     for surprise, rest in reversed(steps):
-        weights = regressors @ np.vstack(solve.weight(wanted[:, None]))[:, 0] * weight / total
+        weights = wanted @ fit
         through_cells = weight * (cell @ (weights @ slope / cell_mass))
         errors += weights * (surprise + rest) + through_cells * surprise
         by_outcome = rows.ratio * (weights + through_cells)
@@ -71,7 +75,25 @@ def plain_fdvf(log, policy, family, discount, horizon):
             * (by_outcome + mass * (weights.sum() - by_outcome.sum()) / mass.sum())
             @ following
         )
-    return value, np.bincount(rows.episode, errors).std(ddof=1) * np.sqrt(log.episodes)
+    stderr = np.bincount(rows.episode, errors).std(ddof=1) * np.sqrt(log.episodes)
+    return value, stderr, radius, strong.shape[1] - rank
+
+
+def check(case, family, horizon, twin=None, **keywords):
+    """Tells how many directions were given up."""
+    estimates = case.compare(ff.FDVF(family, stationary=True), horizon=horizon)
+    log, dropped = twin or case.log, 0
+    rows = Pooled(log, case.policies[0].first_steps(log.steps), family, **keywords)
+    for estimate, policy in zip(estimates, case.policies, strict=True):
+        rows.ratio = (policy.logged[: log.steps] / log.propensity)[rows.step, rows.episode]
+        value, stderr, radius, lost = plain_fdvf(rows, log, policy, case.discount, horizon)
+        assert estimate.value == pytest.approx(value, rel=1e-6)
+        assert estimate.stderr == pytest.approx(stderr, rel=1e-3)
+        assert estimate.diagnostics.details["spectral_radius"] == pytest.approx(radius, rel=1e-5)
+        assert ("directions_dropped" in codes(estimate)) == (lost > 0)
+        assert not (lost and estimate.reliable)
+        dropped += lost
+    return dropped
 
 
 @settings(max_examples=20)
@@ -85,27 +107,41 @@ def plain_fdvf(log, policy, family, discount, horizon):
 def test_pooled_fdvf_equals_its_plain_twin(seed, family, leaving, kind, question):
     log = random_log(seed, 40, 25, ending=leaving[0], censoring=leaving[1])
     policy, (horizon, discount) = random_policy(log, seed + 1, kind), question
-    study = Case(log, [policy], discount, shards=3).study()
-    study.dataset = replace(study.dataset, horizon=horizon)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fdvf_fast.methods.pool.BATCH_ROWS", 200)
-        patch.setattr("fdvf_fast.methods.stationary.GROWTH_LIMIT", np.inf)
-        (fit,) = ff.FDVF(family, stationary=True).fit(study)
-    value, stderr = plain_fdvf(log, policy, family, discount, horizon or 90)
-    assert fit.value == pytest.approx(value, rel=1e-6)
-    assert spread_of(study.store, 40, [fit.influence]).stderr[0] == pytest.approx(stderr, rel=1e-3)
+    check(Case(log, [policy], discount, shards=3), family, horizon)
 
 
-def test_directions_that_make_the_backup_grow_are_dropped(monkeypatch):
-    lenient = partial(Identification.of, edge=0.5)
-    monkeypatch.setattr("fdvf_fast.methods.stationary.Identification.of", lenient)
-    logs = (MODEL.simulate(UNIFORM, 20, 100, seed=seed) for seed in range(6))
-    estimates = [ff.evaluate(log, TARGET, ff.FDVF(stationary=True)) for log in logs]
-    repaired = [e for e in estimates if "directions_dropped" in [w.code for w in e.warnings]]
-    assert repaired
-    for estimate in repaired:
-        assert estimate.diagnostics.details["spectral_radius"] < 1.02
-        assert not estimate.reliable
+@pytest.mark.parametrize("stray", [0, 110])
+def test_pooled_fdvf_on_several_tiles_with_many_targets_and_a_folded_tail(stray):
+    log = random_log(1, 2200, 6, ending=0.05, censoring=0.04, stray=stray)
+    kinds = enumerate(["table", "greedy", "rows", "table", "table"])
+    case = Case(log, [random_policy(log, *pair) for pair in kinds], 0.9, shards=2)
+    # The last step holds the whole tail, so it is not pooled, but its rewards are in the mean.
+    folded = log.folded(6, 0.9)
+    twin = log.first_steps(5) if stray else log
+    check(case, ff.Lags(1, 2), 5, twin, centre=folded.reward[folded.alive].mean())
+
+
+def test_pooled_expressions_get_one_answer_from_both_layouts():
+    log = random_log(2, 4400, 6, ending=0.05, censoring=0.04)
+    kinds = enumerate(["table", "greedy", "rows", "table", "table"])
+    case = Case(log, [random_policy(log, *pair) for pair in kinds], 0.9, shards=2)
+    method, found = ff.FDVF(ff.Features([], ["observation", "reward"]), stationary=True), []
+    for layout in "by cell", "by target":
+        with forced(layout):
+            found.append(case.estimates(method))
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(*found, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", [12, 32])
+def test_directions_that_make_the_backup_grow_are_dropped(seed):
+    """In these logs a direction passes the noise edge by chance."""
+    rows = MODEL.simulate(UNIFORM, 20, 100, seed=seed)
+    names = "observation", "action", "reward", "propensity"
+    columns = (rows[name].to_numpy().reshape(20, 100).T for name in names)
+    log = Log(*columns, np.full(20, 100), np.zeros(20, bool), TARGET.shape)
+    policy = Policy(TARGET[log.observation, log.action], TARGET[None])
+    assert check(Case(log, [policy]), ff.Lags(1, 1), 100) > 0
 
 
 def test_the_observation_alone_gives_fitted_q_evaluation():
@@ -119,8 +155,8 @@ def test_the_observation_alone_gives_fitted_q_evaluation():
     choose = np.kron(np.eye(4), np.ones(2)) * TARGET.ravel()
     values = np.linalg.solve(np.eye(4) - 0.9 * choose @ moves, choose @ reward)
     expected = values[logs.filter(step=0)["observation"]].mean()
-    estimate = ff.evaluate(logs, TARGET, ff.FDVF(Observed(), stationary=True), discount=0.9)
-    assert estimate.value == pytest.approx(expected, rel=1e-5)
+    estimate = ff.evaluate(logs, TARGET, discount=0.9)
+    assert rungs(estimate)["pooled fqe"]["value"] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("method", POOLED, ids=lambda method: method.label)
@@ -130,7 +166,7 @@ class TestQuestions:
         marked = ff.Logs(logs, truncated=pl.lit(True))
         first, second = (ff.evaluate(x, TARGET, method, horizon=60) for x in (logs, marked))
         assert (first.value, first.stderr) == (second.value, second.stderr)
-        assert abs(first.value - MODEL.value(TARGET, 60)) < 3 * first.stderr
+        assert covers(first, MODEL.value(TARGET, 60), stderr=2)
 
     def test_rows_past_the_horizon_are_used(self, method):
         logs = MODEL.simulate(UNIFORM, 30, 100)
@@ -157,9 +193,9 @@ class TestQuestions:
             pl.col("reward") + pl.col("step") / 100
         )
         estimate = ff.evaluate(logs, TARGET, method, horizon=300)
-        codes = {notice.code for notice in estimate.warnings if notice.unreliable}
+        found = {notice.code for notice in estimate.warnings if notice.unreliable}
         # With the reward among its features, a backup can learn the trend as a growing state.
-        assert codes & {"not_stationary", "unstable_recursion", "directions_dropped"}
+        assert found & {"not_stationary", "unstable_recursion", "directions_dropped"}
 
     def test_cut_offs_taken_for_endings_are_flagged(self, method):
         logs = MODEL.simulate(UNIFORM, 37, 100).filter(
