@@ -51,7 +51,7 @@ def plain_episodes(log, target=TARGET, horizon=None):
     return sorted(episodes.values())
 
 
-def copy_of(shard, scratch):
+def copy_of(shard):
     return shard
 
 

@@ -91,7 +91,7 @@ def test_episodes_that_start_anywhere_get_a_warning():
         ({"reward": pl.col("profit") * 2}, "no column 'profit'"),
         ({"episode": pl.col("episode").unique()}, "Could not evaluate"),
     ],
-    ids=str,
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else value,
 )
 def test_bad_settings_are_refused(keywords, message):
     with pytest.raises(ff.InputError, match=message):

@@ -90,7 +90,7 @@ def test_a_null_observation_is_a_label(tmp_path, gap, dtype):
     for logs in (log, tmp_path / "log.csv"):
         for policy in (table, tmp_path / "table.csv"):
             with load.load(logs, {"target": policy}) as dataset:
-                (shard,) = dataset.store.map(lambda shard, _: shard)
+                (shard,) = dataset.store.map(lambda shard: shard)
                 found = zip(shard.rewards[0], dataset.targets[0].table[0, shard.cell], strict=True)
             assert sorted(found) == sorted((row[2], row[4]) for rows in EXPECTED for row in rows)
 

@@ -231,7 +231,7 @@ def test_tables_and_rules_can_read_the_memory(tmp_path):
             assert [row[4] for row in episode] == [a == b for a, b in zip(actions, actions[1:])]  # noqa: B905, RUF007
 
 
-@pytest.mark.parametrize("columns", [(), ("half",), ("observation", col("half") > 0)], ids=str)
+@pytest.mark.parametrize("columns", [(), ("half",), ("observation", col("half") > 0)], ids=len)
 def test_counts_give_each_steps_frequencies(columns, monkeypatch):
     monkeypatch.setattr(plan, "SHARD_ROWS", 16)
     log = LOG.drop("propensity").with_columns(half=col("episode") % 2, free=col("reward") < 1)

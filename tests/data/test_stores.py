@@ -1,25 +1,24 @@
 """Spilled shards and shards on workers give what shards in memory give, and leave nothing."""
 
 import errno
-import multiprocessing
 import os
 import signal
 import tempfile
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
-import distributed
 import numpy as np
 import polars as pl
 import psutil
 import pytest
-import store_passes as passes
 from log_twin import TARGET, make_log, read, shards_of
 
+import executors
 import fdvf_fast as ff
 from fdvf_fast.logs import plan
 from fdvf_fast.logs.load import load
-from fdvf_fast.store import workers
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.space import Space
 
@@ -62,40 +61,27 @@ def sources(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            local_directory=str(tmp_path_factory.mktemp("dask")),
-            silence_logs=50,
-        ) as cluster,
-        distributed.Client(cluster.scheduler_address) as client,
-    ):
+    with executors.dask_cluster(tmp_path_factory.mktemp("dask")) as (_, client):
         yield client
 
 
 @pytest.fixture(scope="module")
 def processes():
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    with executors.process_pool() as pool:
         yield pool
 
 
-def walk(source, executor=None, between=lambda store, step: {}):
-    """Every shard's scratch after some passes, and what the passes summed to."""
+def walk(source, executor=None, between=lambda store, step: ()):
+    """What each of some passes gave for each shard."""
     with load(source, {"target": TARGET}, executor=executor) as dataset:
         store = dataset.store
-        store.run(passes.start)
-        sums = [store.sum(passes.advance, step, **between(store, step)) for step in range(5)]
-        return list(store.map(passes.totals)), sums
+        return [store.map(executors.step_rows, step, *between(store, step)) for step in range(5)]
 
 
 def assert_same(found, expected):
-    assert len(found[0]) == len(expected[0]) > 2
-    for ours, theirs in zip(found[0], expected[0], strict=True):
-        assert np.array_equal(ours, theirs)
-    np.testing.assert_allclose(found[1], expected[1], rtol=1e-12)
+    assert len(expected[0]) > 2
+    for passes in zip(found, expected, strict=True):
+        assert all(np.array_equal(*pair) for pair in zip(*passes, strict=True))
 
 
 @pytest.mark.parametrize("source", ["parquet", "dates"])
@@ -107,15 +93,13 @@ def test_spilled_shards_give_the_same_bits(sources, source, spill, monkeypatch):
         assert open_files(spill)
 
 
-def test_a_dropped_array_keeps_its_values_while_it_is_held(monkeypatch):
-    def replace(shard, scratch):
-        old = scratch.create("x", 5000)
-        old[:] = 7
-        return scratch.create("x", 5000).sum(), old
-
-    monkeypatch.setenv("FDVF_FAST_MEMORY_MB", "0")
-    with load(LOG) as dataset:
-        assert all(new == 0 and np.all(old == 7) for new, old in dataset.store.map(replace))
+def test_a_freed_array_keeps_its_values_while_it_is_held():
+    with closing(Space(0)) as space:
+        slot = space.keep(np.full(5000, 7.0))
+        held = space.view(slot)
+        space.free(slot)
+        assert np.all(space.view(space.keep(np.ones(5000))) == 1) and np.all(held == 7)
+        del held
 
 
 def test_the_thread_count_does_not_change_the_shards(sources, monkeypatch):
@@ -188,10 +172,6 @@ def test_arrays_cut_from_slabs_do_not_overlap():
     assert [(len(a), a.min(), a.max()) for a in arrays] == [(n, i, i) for i, n in enumerate(counts)]
 
 
-def held_runs():
-    return len(workers._held)
-
-
 @pytest.mark.parametrize("executor", ["client", "processes"])
 def test_errors_come_back_from_workers(executor, request):
     executor = request.getfixturevalue(executor)
@@ -203,8 +183,8 @@ def test_errors_come_back_from_workers(executor, request):
     def fail(store, step):
         if step == 2:
             with pytest.raises(ArithmeticError):
-                store.run(passes.fail)
-        return {}
+                store.map(executors.fail)
+        return ()
 
     assert_same(walk(LOG, executor, fail), walk(LOG))
 
@@ -213,18 +193,26 @@ def test_errors_come_back_from_workers(executor, request):
 def test_a_killed_worker_changes_nothing(sources, source, client, tmp_path):
     def kill(store, step):
         if step != 3:
-            return {}
-        owners = set(store.map(passes.process))
+            return ()
+        owners = set(store.map(executors.process))
         assert len(owners) == 2
         if source == "dates":
             psutil.Process(owners.pop()).kill()
-            return {}
+            return ()
         (tmp_path / "fuse").touch()
-        return {"fuse": str(tmp_path / "fuse")}
+        return [tmp_path / "fuse"]
 
     client.wait_for_workers(2)
     assert_same(walk(sources[source], client, kill), walk(sources[source]))
-    assert not any(client.run(held_runs).values())
+    assert not any(client.run(executors.held_runs).values())
+
+
+@pytest.mark.parametrize("executor", ["client", "processes"])
+def test_sums_come_back_fit_for_the_kernels(executor, request):
+    """Dask leaves arrays wherever they fell in its message, and kernels refuse misaligned ones."""
+    with load(LOG, executor=request.getfixturevalue(executor)) as dataset:
+        sums = [dataset.store.reduce(partial(executors.ones, size=3**k))[0] for k in range(11)]
+    assert [array.ctypes.data % array.itemsize for array in sums] == [0] * 11
 
 
 def test_shards_come_back_whole_from_a_worker(processes):
