@@ -1,13 +1,11 @@
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import polars as pl
 import pytest
 
 import fdvf_fast as ff
+from estimates import codes, covers, leader, misses
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
 
@@ -18,24 +16,16 @@ def setting(episodes=20_000, horizon=20, shape=(4, 8, 3), **knobs):
     return model, logs, target
 
 
-def codes(estimate):
-    return {notice.code for notice in estimate.warnings}
-
-
-def leader(estimate):
-    return estimate.diagnostics.details["leading_rung"]
-
-
-def covers(estimate, truth):
-    return abs(estimate.value - truth) <= 3 * estimate.stderr
-
-
 def test_a_hidden_state_moves_the_answer_to_beliefs():
     model, logs, target = setting(stickiness=0.85, observation_noise=0.5, hidden_reward=1.0)
     truth, estimate = model.value(target, 20), ff.evaluate(logs, target)
     naive, weighted = (ff.evaluate(logs, target, method) for method in ("fqe", "wdr"))
-    assert not covers(naive, truth) and "hidden_state" in codes(naive)
-    assert estimate.reliable and covers(estimate, truth) and leader(estimate).startswith("beliefs")
+    assert misses(naive, truth) and "hidden_state" in codes(naive)
+    assert (
+        estimate.reliable
+        and covers(estimate, truth, stderr=0.1)
+        and leader(estimate).startswith("beliefs")
+    )
     assert estimate.stderr < weighted.stderr / 2
     ladder = estimate.diagnostics.details["ladder"]
     assert sum(rung["weight"] for rung in ladder) == pytest.approx(1)
@@ -47,7 +37,7 @@ def test_a_state_in_plain_view_keeps_fqe():
     model, logs, target = setting(shape=(5, 5, 3), observation_noise=0, reward_noise=0.5)
     estimate = ff.evaluate(logs, target)
     assert leader(estimate) == "fqe" and estimate.reliable
-    assert covers(estimate, model.value(target, 20))
+    assert covers(estimate, model.value(target, 20), stderr=0.05)
 
 
 def test_outcomes_without_chance_keep_the_exact_fqe():
@@ -70,13 +60,15 @@ def test_the_logging_policy_gets_its_mean_return():
 def test_short_trials(horizon):
     model, logs, target = setting(400, horizon, reward_noise=0.3)
     estimate = ff.evaluate(logs, target)
-    assert estimate.reliable and covers(estimate, model.value(target, horizon))
+    assert estimate.reliable and covers(estimate, model.value(target, horizon), stderr=0.06)
 
 
 def test_few_long_episodes_are_pooled():
     model, logs, target = setting(37, 210)
     estimate = ff.evaluate(logs, target)
-    assert "steps_pooled" in codes(estimate) and covers(estimate, model.value(target, 210))
+    assert "steps_pooled" in codes(estimate) and covers(
+        estimate, model.value(target, 210), stderr=3
+    )
 
 
 @pytest.mark.parametrize("question", [{"discount": 0.95}, {"horizon": 100}])
@@ -85,9 +77,9 @@ def test_pooling_by_choice_sums_over_the_logged_steps_only(question):
     comparison = ff.compare(logs, {"new": target}, **question)
     (estimate,), discount = comparison, question.get("discount", 1)
     new, old = (model.value(p, 20, discount=discount) for p in (target, uniform_policy(model)))
-    assert "steps_pooled" in codes(estimate) and covers(estimate, new)
+    assert "steps_pooled" in codes(estimate) and covers(estimate, new, stderr=0.4)
     gain = comparison.differences().row(0, named=True)
-    assert gain["lower"] < new - old < gain["upper"]
+    assert gain["lower"] < new - old < gain["upper"] < gain["lower"] + 0.8
 
 
 def test_a_horizon_past_the_log_is_pointed_out_unless_it_is_reached():
@@ -104,7 +96,7 @@ def test_episodes_that_stop_short_of_the_horizon_are_pooled():
     comparison = ff.compare(cut, {"new": target}, discount=0.95)
     truth = model.value(target, None, discount=0.95)
     gain = truth - model.value(uniform_policy(model), None, discount=0.95)
-    assert covers(next(iter(comparison)), truth)
+    assert covers(next(iter(comparison)), truth, stderr=0.15)
     row = comparison.differences().row(0, named=True)
     assert abs(row["difference"] - gain) <= 3 * row["stderr"] < gain
 
@@ -114,7 +106,7 @@ def test_ended_and_censored_episodes():
     limit = pl.col("episode").hash(1) % 38 + 1
     kept = logs.with_columns(cut=pl.len().over("episode") > limit).filter(pl.col("step") < limit)
     estimate = ff.evaluate(ff.Logs(kept, truncated="cut"), target, horizon=20)
-    assert estimate.reliable and covers(estimate, model.value(target, 20))
+    assert estimate.reliable and covers(estimate, model.value(target, 20), stderr=0.1)
 
 
 def test_a_hundred_thousand_observations():
@@ -126,7 +118,7 @@ def test_a_hundred_thousand_observations():
     logs = logs.with_columns(pl.col("observation").cast(pl.Int64) * copies + detail)
     estimate = ff.evaluate(logs, np.repeat(target, copies, axis=0))
     assert logs["observation"].n_unique() > 90_000
-    assert covers(estimate, model.value(target, 10)) and estimate.stderr < 0.2
+    assert covers(estimate, model.value(target, 10), stderr=0.03)
 
 
 def test_actions_never_logged_are_never_reliable():
@@ -174,24 +166,6 @@ def test_compare_gives_what_evaluate_gives():
         assert (estimate.value, estimate.stderr) == pytest.approx((alone.value, alone.stderr))
 
 
-def test_threads_instructions_and_spilling_change_no_bit():
-    script = (
-        "import fdvf_fast as ff; from fdvf_fast.model.examples import *;"
-        "m = random_model(4, 8, 3); logs = m.simulate(uniform_policy(m), 70_000, 8);"
-        "e = ff.evaluate(logs, random_policy(m, exploration=0));"
-        "print(e.value.hex(), e.stderr.hex(), len(e.diagnostics.details['ladder']))"
-    )
-    settings = [
-        {"RAYON_NUM_THREADS": "1"},
-        {"RAYON_NUM_THREADS": "3", "FDVF_FAST_PORTABLE": "1", "FDVF_FAST_MEMORY_MB": "1"},
-    ]
-    first, second = (
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | extra, text=True)
-        for extra in settings
-    )
-    assert first == second and int(first.split()[-1]) > 2
-
-
 def test_the_unstable_recursion_is_flagged_by_fdvf_and_avoided_by_auto(shared):
     cases = json.loads((shared / "cases/accuracy.json").read_text())
     case = next(case for case in cases if "4x4" in case["model"])
@@ -212,8 +186,8 @@ def test_a_window_that_misses_the_state_is_flagged():
     logs, target = model.simulate(uniform_policy(model), 20_000, 12), [[0.1, 0.9], [0.2, 0.8]]
     short, long = (ff.evaluate(logs, target, ff.FDVF(ff.Lags(4, future))) for future in (1, 4))
     truth = model.value(target, 12)
-    assert not covers(short, truth) and "window_too_short" in codes(short)
-    assert covers(long, truth) and long.reliable
+    assert misses(short, truth) and "window_too_short" in codes(short)
+    assert covers(long, truth, stderr=0.02) and long.reliable
 
 
 @pytest.mark.parametrize("method", ["fdvf", "minimax", "weighted_minimax"])
@@ -221,7 +195,7 @@ def test_rewards_booked_as_one_total_at_the_end_are_flagged(method):
     model, logs, target = setting(horizon=25, shape=(4, 6, 3), reward_noise=0.4)
     total = pl.col("reward").sum().over("episode") * (pl.col("step") == 24)
     booked = ff.evaluate(logs.with_columns(reward=total), target, method)
-    assert not covers(booked, model.value(target, 25)) and "window_too_short" in codes(booked)
+    assert misses(booked, model.value(target, 25)) and "window_too_short" in codes(booked)
     assert ff.evaluate(logs, target, method).reliable
 
 

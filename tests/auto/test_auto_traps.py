@@ -3,35 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
+from worlds import coin_log
 
 import fdvf_fast as ff
+from estimates import codes, covers, misses
 
 col = pl.col
 ALWAYS_1 = ff.Policy(action=pl.lit(1))
-
-
-def coin_log(episodes, steps, seed=0):
-    """Fair actions and one observation, with two uniform draws a row to build the rest from."""
-    random, rows = np.random.default_rng(seed), episodes * steps
-    return pl.DataFrame(
-        {
-            "episode": np.arange(rows) // steps,
-            "step": np.arange(rows) % steps,
-            "observation": 0,
-            "action": random.integers(2, size=rows),
-            "propensity": 0.5,
-            "luck": random.random(rows),
-            "draw": random.random(rows),
-        }
-    )
-
-
-def codes(estimate):
-    return {notice.code for notice in estimate.warnings}
-
-
-def covers(estimate, truth):
-    return abs(estimate.value - truth) <= 3 * estimate.stderr
 
 
 def long_tail(episodes, steps, rare_share=0.5):
@@ -47,8 +25,8 @@ def long_tail(episodes, steps, rare_share=0.5):
 def test_empty_cells_are_flagged_in_the_table_methods_and_avoided_by_auto(rare_share):
     logs, truth = long_tail(40_000, 1, rare_share), 0.9 - 0.8 * rare_share
     auto, *tabled = ff.compare(logs, {"1": ALWAYS_1}, ["auto", "fqe", "dr", "wdr"])
-    assert auto.reliable and covers(auto, truth)
-    assert all(not covers(e, truth) and "sparse_cells" in codes(e) for e in tabled)
+    assert auto.reliable and covers(auto, truth, stderr=0.006)
+    assert all(misses(e, truth) and "sparse_cells" in codes(e) for e in tabled)
 
 
 def test_empty_cells_are_flagged_when_steps_are_pooled():
@@ -74,7 +52,7 @@ def test_a_target_that_outlives_the_log_is_flagged(method):
 @pytest.mark.parametrize("horizon", [365, None])
 def test_pooling_goes_past_the_longest_episode_if_it_ended_by_chance(horizon):
     estimate = ff.evaluate(retention(400, 365, 0.1), ALWAYS_1, horizon=horizon)
-    assert "steps_pooled" in codes(estimate) and covers(estimate, 50)
+    assert "steps_pooled" in codes(estimate) and covers(estimate, 50, stderr=15)
     assert estimate.diagnostics.details["horizon"] == horizon
 
 
@@ -83,7 +61,9 @@ def test_a_final_outcome_is_not_pooled_away(mean_outcome):
     outcome = (col("step") == 19) * (mean_outcome + 6 * (col("action") - 0.5) + col("luck") - 0.5)
     logs = coin_log(150, 20).with_columns(reward=outcome - 0.1 * col("action"))
     estimate = ff.evaluate(logs, [[0.2, 0.8]])
-    assert "steps_pooled" not in codes(estimate) and covers(estimate, mean_outcome + 1.8 - 1.6)
+    assert "steps_pooled" not in codes(estimate) and covers(
+        estimate, mean_outcome + 1.8 - 1.6, stderr=0.06
+    )
     pooled = ff.evaluate(logs, [[0.2, 0.8]], ff.FDVF(ff.Lags(1, 1), stationary=True))
     assert "not_stationary" in codes(pooled)
 
@@ -91,7 +71,8 @@ def test_a_final_outcome_is_not_pooled_away(mean_outcome):
 def test_a_target_that_cannot_be_pooled_leaves_the_others_as_they_are():
     logs = coin_log(150, 20).with_columns(reward=col("action") + col("luck"))
     changing = ff.Policy(action=col("step") % 2)
-    steady, _ = ff.compare(logs, {"steady": ALWAYS_1, "changing": changing})
+    other, steady = ff.compare(logs, {"changing": changing, "steady": ALWAYS_1})
+    assert "steps_pooled" not in codes(other) and covers(other, 20, stderr=0.3)
     assert "steps_pooled" in codes(steady) and steady.value == ff.evaluate(logs, ALWAYS_1).value
 
 
@@ -103,7 +84,7 @@ def test_a_rule_is_distrusted_only_if_it_really_sees_more():
         for chance in (sticky, col("stored") - 0.1 * col("step"))
     )
     auto, fdvf = ff.compare(logs, {"rule": remembering}, ["auto", "fdvf"])
-    assert auto.reliable and covers(auto, 1.5 + 0.2 + 0.32 + 0.392)
+    assert auto.reliable and covers(auto, 1.5 + 0.2 + 0.32 + 0.392, stderr=0.04)
     assert auto.diagnostics.details["leading_rung"] == "wdr"
     assert "target_sees_more" in codes(fdvf)
     assert ff.evaluate(logs, stored, "fdvf").reliable
@@ -113,21 +94,26 @@ def test_one_longer_episode_does_not_lift_the_end_of_all_the_others():
     logs = coin_log(301, 31).with_columns(reward=col("action") + col("luck"))
     logs = logs.filter((col("step") < 30) | (col("episode") == 0))
     gain = ff.compare(logs, {"rarely": [[0.7, 0.3]]}, discount=0.95).differences()
-    assert gain["lower"].item() < -0.2 * (1 - 0.95**30) / 0.05 < gain["upper"].item() < 0
+    assert -4 < gain["lower"].item() < -0.2 * (1 - 0.95**30) / 0.05 < gain["upper"].item() < -2.5
 
 
 @pytest.mark.parametrize(
-    ("episodes", "reward", "truth"),
+    ("episodes", "reward", "truth", "stderr"),
     [
-        (300, col("action").shift(5, fill_value=0).over("episode") + col("luck"), 0.9 * 25 + 15),
-        (1000, (col("step") == 29) & (col("luck") < col("action").mean().over("episode")), 0.9),
+        (300, col("action").shift(5, fill_value=0).over("episode") + col("luck"), 37.5, 12),
+        (
+            1000,
+            (col("step") == 29) & (col("luck") < col("action").mean().over("episode")),
+            0.9,
+            0.6,
+        ),
     ],
     ids=["delayed, pooled", "total dose, by step"],
 )
-def test_late_effects_widen_the_interval_to_the_truth(episodes, reward, truth):
+def test_late_effects_widen_the_interval_to_the_truth(episodes, reward, truth, stderr):
     for seed in range(3):
         logs = coin_log(episodes, 30, seed).with_columns(reward=reward)
-        assert covers(ff.evaluate(logs, [[0.1, 0.9]]), truth)
+        assert covers(ff.evaluate(logs, [[0.1, 0.9]]), truth, stderr)
 
 
 def test_the_probe_passes_immediate_effects_and_flags_large_late_ones():

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import fdvf_fast as ff
+from estimates import codes
 from fdvf_fast.methods import fitted_model
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
@@ -14,10 +15,6 @@ def setting(episodes=20_000, **knobs):
     target = random_policy(model, seed=2)
     logs = model.simulate(uniform_policy(model), episodes, HORIZON, seed=3)
     return model, logs, target
-
-
-def codes(estimate):
-    return {notice.code for notice in estimate.warnings}
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdvf_fast._native import learn
-from fdvf_fast.features.alphabet import Alphabet
+from fdvf_fast._native import engine
+from fdvf_fast.engine.alphabet import Alphabet
+from fdvf_fast.engine.returns import Returns
+from fdvf_fast.engine.study import Scope, View
 from fdvf_fast.hidden_states.chain import Chain
+from fdvf_fast.hidden_states.filtering import Filter
 from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.tokens import Tokenizer, padded_edges
+from fdvf_fast.store.shard import Shard
 
 SINGLE = {"rtol": 2e-4, "atol": 1e-6}
 TOKENS, MOVES = 7, 3
@@ -16,6 +20,26 @@ TOKENS, MOVES = 7, 3
 lengths = st.lists(st.integers(1, 9), min_size=1, max_size=140).map(lambda x: sorted(x)[::-1])
 sizes = st.sampled_from([1, 3, 8, 11, 20, 40, 64])
 seeds = st.integers(0, 2**32 - 1)
+
+
+def view_of(starts, cells, rewards=None, censored=None):
+    rewards = np.zeros(len(cells)) if rewards is None else rewards
+    hashes = np.zeros(starts[1], np.uint64)
+    shard = Shard(starts, cells, (rewards,), np.ones(len(cells)), hashes, censored)
+    return View(shard, Scope(None, 0, 1.0, np.ones(len(starts) - 1)))
+
+
+def alphabet_of(observation, action):
+    cells = np.arange(len(action), dtype=np.uint32)[None]
+    return Alphabet(cells, np.uint32(observation), np.uint32(action))
+
+
+def filtered(chain, starts, tokens, *directions):
+    """The beliefs and the posteriors, where each row's cell is its token."""
+    count = len(chain.evidence)
+    alphabet = alphabet_of(range(count), [0] * count)
+    tokenizer = Tokenizer(alphabet, np.empty((1, 0)), episodes_end=False, horizon=len(starts))
+    return engine.features(view_of(starts, tokens), Filter(tokenizer, chain, *directions))
 
 
 def random_chain(states, lengths, seed):
@@ -33,15 +57,22 @@ def random_chain(states, lengths, seed):
 def test_filters_match_their_twins(states, lengths, seed):
     chain, tokens, (initial, evidence, matrices) = random_chain(states, lengths, seed)
     starts, episodes = twin.step_major(lengths)
-    before, after = np.empty((2, len(tokens), chain.width), np.float32)
-    learn.beliefs(chain, starts, tokens, before)
-    learn.futures(chain, starts, tokens, after)
+    before, after = filtered(chain, starts, tokens)
     for rows in episodes:
         expected = twin.beliefs(initial, evidence[rows], matrices[rows])
         np.testing.assert_allclose(before[rows, :states], expected, **SINGLE)
         expected = twin.futures(evidence[rows], matrices[rows])
         np.testing.assert_allclose(after[rows, :states], expected, **SINGLE)
     assert not before[:, states:].any() and not after[:, states:].any()
+    directions = np.random.default_rng(seed).random((2, chain.width, 24), np.float32)
+    narrowed = filtered(chain, starts, tokens, *directions)
+    np.testing.assert_allclose(narrowed, [before, after] @ directions, **SINGLE)
+
+
+def test_a_code_out_of_range_is_an_error_and_not_a_crash():
+    chain, tokens, _ = random_chain(3, [2], seed=0)
+    with pytest.raises(RuntimeError, match="internal error"):
+        filtered(chain, np.arange(3), tokens + np.uint32(TOKENS))
 
 
 @given(sizes, lengths, seeds)
@@ -80,7 +111,7 @@ def test_a_long_episode_does_not_underflow():
 def test_tokens_hold_the_cell_the_bin_and_the_ending(lengths, seed):
     random = np.random.default_rng(seed)
     starts, episodes = twin.step_major(lengths)
-    alphabet = Alphabet("cell", np.uint32([0, 0, 1]), np.uint32([0, 1, 1]))
+    alphabet = alphabet_of([0, 0, 1], [0, 1, 1])
     edges = [np.array([0.0]), np.array([-0.5, 0.5])]
     tokenizer = Tokenizer(alphabet, padded_edges(edges), episodes_end=True, horizon=9)
     cells, rewards = (
@@ -88,7 +119,7 @@ def test_tokens_hold_the_cell_the_bin_and_the_ending(lengths, seed):
         random.normal(size=starts[-1]),
     )
     censored = random.random(len(lengths)) < 0.3
-    tokens = tokenizer.tokens(starts, cells, rewards, censored)
+    tokens = engine.tokens(view_of(starts, cells, rewards, censored), tokenizer)
     for rows, cut_off in zip(episodes, censored, strict=True):
         for row in rows:
             ended = row == rows[-1] and len(rows) < 9 and not cut_off
@@ -105,8 +136,8 @@ def test_fading_returns_match_their_twin(lengths, seed):
         random.normal(size=9),
         [0, 0.5, 0.9, 1],
     )
-    out = np.empty((len(rewards), 4), np.float32)
-    learn.fading_returns(starts, rewards, centre, 2.0, decays, out)
+    view = view_of(starts, np.zeros(len(rewards), np.uint8), rewards)
+    (out,) = engine.features(view, Returns(centre, 2.0, decays))
     for rows in episodes:
         scaled = (rewards[rows] - centre[: len(rows)]) / 2
         expected = np.transpose([twin.fading_returns(scaled, decay) for decay in decays])
@@ -114,7 +145,9 @@ def test_fading_returns_match_their_twin(lengths, seed):
 
 
 def test_with_one_action_filtering_and_an_em_step_match_hmmlearn():
-    hmm = pytest.importorskip("hmmlearn.hmm")
+    # Imported late, since it takes a second.
+    from hmmlearn import hmm
+
     random, states, symbols, episodes, steps = np.random.default_rng(0), 4, 6, 200, 15
     initial = random.dirichlet(np.ones(states))
     transition = random.dirichlet(np.ones(states), states)
@@ -123,17 +156,16 @@ def test_with_one_action_filtering_and_an_em_step_match_hmmlearn():
     peer = hmm.CategoricalHMM(states, n_features=symbols, n_iter=1, init_params="")
     peer.startprob_, peer.transmat_, peer.emissionprob_ = initial, transition, emission
 
-    alphabet = Alphabet("cell", np.arange(symbols, dtype=np.uint32), np.zeros(symbols, np.uint32))
+    alphabet = alphabet_of(range(symbols), [0] * symbols)
     tokenizer = Tokenizer(alphabet, np.empty((1, 0)), episodes_end=False, horizon=steps)
     model = LearnedModel(
         tokenizer, initial, emission.T, np.ones((symbols, 1, states)), transition[None, None]
     )
     starts, tokens = np.arange(steps + 1) * episodes, seen.T.ravel().astype(np.uint32)
-    beliefs = np.empty((len(tokens), model.chain.width), np.float32)
-    learn.beliefs(model.chain, starts, tokens, beliefs)
+    beliefs, _ = filtered(model.chain, starts, tokens)
     for step in range(1, steps):
-        filtered = peer.predict_proba(seen[0, :step, None])[-1]
-        np.testing.assert_allclose(beliefs[starts[step], :states], filtered @ transition, **SINGLE)
+        posterior = peer.predict_proba(seen[0, :step, None])[-1]
+        np.testing.assert_allclose(beliefs[starts[step], :states], posterior @ transition, **SINGLE)
 
     counts, log_likelihood = model.chain.expect(
         starts, tokens, np.arange(episodes, dtype=np.uint32)
