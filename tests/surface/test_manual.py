@@ -15,8 +15,9 @@ from surface_cases import EXAMPLES, ROOT
 import fdvf_fast as ff
 from fdvf_fast.cli.main import main
 from fdvf_fast.cli.parser import make_parser
-from fdvf_fast.features import grouping, limits
-from fdvf_fast.hidden_states import given, search
+from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.features import limits
+from fdvf_fast.hidden_states import given, grouping, search
 from fdvf_fast.methods.registry import METHODS
 from fdvf_fast.model import policy_forms
 from fdvf_fast.policies import tables
@@ -77,9 +78,12 @@ def anchors(path):
 
 def test_every_warning_is_listed_with_its_effect():
     in_source = {}
+    for kind in Kind:
+        in_source.setdefault(kind.value.code, set()).add("yes" if kind.value.unreliable else "no")
     for path in (ROOT / "python").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Notice":
+            made = isinstance(node, ast.Call) and ast.unparse(node.func) == "Notice"
+            if made and path.name != "findings.py":
                 flags = node.args[3:] + [k.value for k in node.keywords if k.arg == "unreliable"]
                 effect = ast.unparse(flags[0]) if flags else "False"
                 code = ast.literal_eval(node.args[0])

@@ -22,7 +22,7 @@ class Notebook(io.StringIO):
 def drawn(monkeypatch, stream, wanted, delay=0.0):
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
-    ff.compare(log(), {"a": SUPPORT}, ["fdvf", "wpdis"], progress=wanted)
+    ff.compare(log(), {"a": SUPPORT}, [ff.FDVF(ff.Lags(1, 1)), "wpdis"], progress=wanted)
     return stream.getvalue()
 
 
