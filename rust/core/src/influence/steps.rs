@@ -65,14 +65,18 @@ pub fn influence(
             for (index, out) in out.chunks_exact_mut(members.len()).enumerate() {
                 let (column, lane) = (index / lanes, index % lanes);
                 let own = groups[lane / L].state[column].runs::<L>();
-                out[first..][..tile.members.len()].iter_mut().zip(own).for_each(|(out, own)| *out = own[lane % L]);
+                out[first..][..tile.members.len()].iter_mut().zip(own).for_each(|(out, own)| *out = own[lane_in_group::<L>(lane)]);
             }
         }
         for (index, reading) in readings.iter_mut().enumerate() {
             let lane = index % lanes;
-            *reading = groups[lane / L].readings.as_flattened()[index / lanes][lane % L];
+            *reading = groups[lane / L].readings.as_flattened()[index / lanes][lane_in_group::<L>(lane)];
         }
     })
+}
+
+fn lane_in_group<const L: usize>(lane: usize) -> usize {
+    lane % L
 }
 
 fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {
