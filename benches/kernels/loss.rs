@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput};
+use fdvf_core::kernels::block::{Block, total_width};
 use fdvf_core::loss::table::{PANEL, Panel, Rows, Values, accumulate};
-use fdvf_core::moments::block::{Block, total_width};
 use fdvf_core::shard::Codes;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

@@ -1,10 +1,10 @@
 //! Throughput of each kernel: `cargo bench`.
 
 mod data;
+mod engine;
 mod learn;
 mod loss;
 mod model;
-mod moments;
 mod theory;
 
 use criterion::{criterion_group, criterion_main};
@@ -14,7 +14,7 @@ criterion_group!(
     data::bench,
     model::bench,
     theory::bench,
-    moments::bench,
+    engine::bench,
     learn::bench,
     loss::bench
 );

@@ -8,6 +8,8 @@ pub mod instrumental;
 pub mod pooled;
 pub mod sources;
 pub mod tabular;
+#[cfg(test)]
+mod tests;
 pub mod whiten;
 
 use std::error::Error;
