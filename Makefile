@@ -3,24 +3,41 @@ VENV ?= .venv
 OLDEST := target/oldest
 BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --quiet
+# The whole workspace gives its dependencies the features that maturin's build gave them, so that
+# they are not compiled again.
+CARGO_TEST := cargo test --release --quiet --workspace --exclude fdvf-benches
+REQUIREMENTS := import tomllib; own = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print(*own["dependencies"], *own["optional-dependencies"]["dev"], sep="\n")
 
-.PHONY: build test test-oldest demo lint wheel install-test
+.PHONY: compile build test test-rust test-python test-oldest demo lint lint-rust lint-python \
+	wheel install-test
 
 $(BIN)/maturin:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet maturin
 
-# The demo needs none of the tools that the tests do.
+# The demo needs none of the tools that the tests do. They are installed apart from the build, so
+# that `make -j` does both at once, and with `nice`, since every test waits for the build.
 $(VENV)/.dev: pyproject.toml $(BIN)/maturin
-	$(DEVELOP) --extras dev
+	$(BIN)/python -c '$(REQUIREMENTS)' >$@.txt
+	nice $(BIN)/pip install --quiet --no-compile --requirement $@.txt
 	touch $@
+
+compile: $(BIN)/maturin
+	$(DEVELOP) --skip-install
 
 build: $(BIN)/maturin
 	$(DEVELOP)
 
-test: $(VENV)/.dev build
-	cargo test --release --quiet
-	$(BIN)/pytest -q
+test: test-rust test-python
+
+test-rust: compile
+	$(CARGO_TEST)
+	FDVF_FAST_PORTABLE=1 $(CARGO_TEST)
+
+test-python: $(VENV)/.dev compile
+	$(DEVELOP)
+	$(BIN)/pytest -q --numprocesses auto
 
 # Each lower bound in pyproject.toml becomes the version that is installed.
 test-oldest: $(BIN)/maturin
@@ -31,17 +48,23 @@ test-oldest: $(BIN)/maturin
 	$(BIN)/maturin build --release --quiet --out $(OLDEST)/wheel
 	$(OLDEST)/bin/pip install --quiet --only-binary :all: --constraint $(OLDEST)/bounds.txt \
 		"$$(ls $(OLDEST)/wheel/*.whl)[dev]"
-	$(OLDEST)/bin/pytest -q
+	$(OLDEST)/bin/pytest -q --numprocesses auto
 
 demo: build
 	$(BIN)/python examples/demo.py
 
-lint: $(VENV)/.dev build
+lint: lint-python lint-rust
+
+lint-python: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	PYO3_PYTHON=$(abspath $(BIN))/python cargo clippy --workspace --all-targets -- -D warnings
+	nice $(BIN)/mypy
+
+# In the release profile, it finds the build scripts and the macros already compiled.
+lint-rust: compile
 	cargo fmt --all --check
+	PYO3_PYTHON=$(abspath $(BIN))/python cargo clippy --release --quiet --workspace --all-targets \
+		-- -D warnings
 
 wheel: $(BIN)/maturin
 	$(BIN)/maturin build --release --out dist
