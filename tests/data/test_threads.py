@@ -1,5 +1,9 @@
 """The threads that run shards."""
 
+import itertools
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -20,3 +24,38 @@ def test_ordered_map_keeps_order_and_raises_the_first_error(monkeypatch):
 
     with pytest.raises(KeyError, match="0"):
         list(ordered_map(fail, range(9)))
+
+
+def interrupt_at(count):
+    """A tracer that raises on entering a function, as Ctrl-C can, after so many others."""
+    calls = itertools.count()
+
+    def trace(frame, event, argument):
+        if next(calls) == count and frame.f_code.co_name != "ordered_map":
+            raise KeyboardInterrupt
+
+    return trace
+
+
+def test_an_interrupt_at_any_call_leaves_the_threads_working(monkeypatch):
+    monkeypatch.setenv("RAYON_NUM_THREADS", "2")
+    both, tracer, interrupts = threading.Barrier(2, timeout=60), sys.gettrace(), 0
+    for count in range(100):
+        assert sorted(ordered_map(lambda _: both.wait(), range(2))) == [0, 1]
+        try:
+            sys.settrace(interrupt_at(count))
+            list(ordered_map(abs, range(6)))
+        except KeyboardInterrupt:
+            interrupts += 1
+        finally:
+            sys.settrace(tracer)
+    assert interrupts > 10
+
+
+def test_a_map_that_is_left_unfinished_lets_the_process_end():
+    code = (
+        "import time; from fdvf_fast.threads import ordered_map;"
+        "held = ordered_map(time.sleep, [0.1] * 5); next(held); time.sleep(0.05)"
+    )
+    environment = os.environ | {"RAYON_NUM_THREADS": "2"}
+    assert subprocess.run([sys.executable, "-c", code], env=environment, timeout=60).returncode == 0
