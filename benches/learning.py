@@ -6,7 +6,7 @@ import numpy as np
 from hmmlearn.hmm import CategoricalHMM
 
 import fdvf_fast as ff
-from fdvf_fast.features.alphabet import Alphabet
+from fdvf_fast.engine.alphabet import Alphabet
 from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
@@ -29,7 +29,8 @@ def em_iteration(
     peer.fit(seen.reshape(-1, 1), np.full(episodes, steps))
     theirs = time.perf_counter() - start
 
-    alphabet = Alphabet("cell", np.arange(symbols, dtype=np.uint32), np.zeros(symbols, np.uint32))
+    codes = np.arange(symbols, dtype=np.uint32)
+    alphabet = Alphabet(codes[None], codes, np.zeros(symbols, np.uint32))
     tokenizer = Tokenizer(alphabet, np.empty((1, 0)), episodes_end=False, horizon=steps)
     model = LearnedModel(
         tokenizer, initial, emission.T, np.ones((symbols, 1, states)), transition[None, None]
