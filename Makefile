@@ -17,10 +17,10 @@ $(BIN)/maturin:
 	$(BIN)/pip install --quiet maturin
 
 # The demo needs none of the tools that the tests do. They are installed apart from the build, so
-# that `make -j` does both at once, and with `nice`, since every test waits for the build.
+# that `make -j` does both at once.
 $(VENV)/.dev: pyproject.toml $(BIN)/maturin
 	$(BIN)/python -c '$(REQUIREMENTS)' >$@.txt
-	nice $(BIN)/pip install --quiet --no-compile --requirement $@.txt
+	$(BIN)/pip install --quiet --no-compile --requirement $@.txt
 	touch $@
 
 compile: $(BIN)/maturin
@@ -58,7 +58,7 @@ lint: lint-python lint-rust
 lint-python: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	nice $(BIN)/mypy
+	$(BIN)/mypy
 
 # In the release profile, it finds the build scripts and the macros already compiled.
 lint-rust: compile

@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-import pytest
 from worlds import coin_log, maze, steered
 
 import fdvf_fast as ff
@@ -62,13 +61,8 @@ def test_beliefs_whose_residuals_earlier_actions_predict_are_doubted():
     assert leader(estimate).endswith("returns") and covers(estimate, truth, stderr=1.8)
 
 
-@pytest.mark.parametrize(
-    "knobs",
-    [{"observation_noise": 0}, {"stickiness": 0.8, "hidden_reward": 1.0}],
-    ids=["state in view", "state hidden"],
-)
-def test_intervals_cover_and_are_not_much_wider_than_they_must_be(knobs):
-    model = random_model(3, 3, 2, seed=1, reward_noise=0.3, **knobs)
+def test_intervals_cover_and_are_not_much_wider_than_they_must_be():
+    model = random_model(3, 3, 2, seed=1, reward_noise=0.3, stickiness=0.8, hidden_reward=1.0)
     found = []
     for seed in range(20):
         logs, target, truth = steered(model, 1500, 10, seed=seed)

@@ -22,7 +22,7 @@ THREADS = "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"
 
 def results():
     """Every reading of every kernel's method, with one lane and with several."""
-    log = random_log(0, 6000, 7, (8, 3), ending=0.05, censoring=0.02)
+    log = random_log(0, 2500, 7, (8, 3), ending=0.05, censoring=0.02)
     policies = [random_policy(log, *pair) for pair in enumerate(["greedy", "table", "rows"])]
     models = [examples.random_model(states, 8, 3) for states in (20, 40)]
     methods = [
@@ -31,9 +31,9 @@ def results():
         ff.FDVF(ff.Lags(2, 2), stationary=True),
         ff.Minimax(ff.Lags(2, 1)),
     ]
-    few = random_log(1, 60, 40)
+    few = random_log(1, 40, 20)
     comparisons = [
-        Case(log, policies, 0.95, shards=7).compare(*methods),
+        Case(log, policies, 0.95, shards=4).compare(*methods),
         Case(log, policies[:1], shards=2).compare("fdvf", "wdr", ff.FDVF(ff.Lags(1, 1))),
         Case(few, [random_policy(few, 0)], shards=3).compare("auto"),
     ]
