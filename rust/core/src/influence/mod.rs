@@ -5,3 +5,6 @@ pub mod steps;
 
 /// Episodes in a tile.
 const TILE: usize = 1024;
+
+#[cfg(test)]
+mod tests;
