@@ -105,7 +105,7 @@ def _summary(study: Study) -> LogSummary:
         int(np.count_nonzero(census.alive == study.episodes)),
         study.longest,
         int(census.censored.sum()),
-        study.longest == study.dataset.horizon,
+        bool(study.longest == study.dataset.horizon),
         None if census.clusters is None else census.units,
         census.scale is not None,
         tuple((field.name, field.kind) for field in dataset.fields)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from fdvf_fast.diagnostics.stability import many_steps
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.spread import Spread, spread_of
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, both, early, ready, run, unless_refused
+from fdvf_fast.engine.tasks import Task, both, early, ready, run, together, unless_refused
 from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.auto import rules, rungs
@@ -40,6 +41,23 @@ class Auto(Method):
         return _with_strays(study, body, draft, *later)
 
 
+class _Middle(NamedTuple):
+    """The rungs between the ends, or the pooled ones that take the place of all."""
+
+    rungs: rungs.Rungs
+    targets: int
+    """How many it serves. The logging policy follows them."""
+    is_pooled: bool
+
+
+class _Lane(NamedTuple):
+    ladder: list[Rung]
+    logging: list[Rung]
+    """The logging policy on the same rungs."""
+    is_pooled: bool
+    sees_more: bool
+
+
 def _plan(study: Study, compared: bool) -> Task[Draft]:
     samples = [study.sample(rules.SETTLING_ROWS), study.whole.sample(SAMPLE_ROWS)] * (
         study.steps > 1
@@ -57,22 +75,31 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
     beyond = bool(study.census.censored[-1] and study.steps == study.longest)
     logged, direct, ends = None, None, rungs.NONE
     if beyond:
-        middle, is_pooled = (
-            (yield from rungs.pooled(study, targets, endings.pooled_horizon(study))),
-            True,
-        )
+        pooled = yield from rungs.pooled(study, targets, endings.pooled_horizon(study))
+        middles = [_Middle(pooled, count, True)]
     else:
         modelled = both(rungs.ends(study, targets), _middle(study, targets))
         plain = both(logged_mean(study), Direct.of(study) if study.steps > 1 else ready(None))
-        (ends, (middle, is_pooled)), (logged, direct) = yield from both(modelled, plain)
+        (ends, middles), (logged, direct) = yield from both(modelled, plain)
 
     @cache
-    def by_lane(spread: Spread) -> list[list[Rung]]:
-        found = ends.finish(spread)
-        every = [*found[:1], *middle.finish(spread), *found[1:]]
-        return [[_for_logger(study, rung) for rung in own] for own in zip(*every, strict=True)]
+    def lanes(spread: Spread) -> list[_Lane]:
+        outer: list[Sequence[Rung]] = [*zip(*ends.finish(spread), strict=True)] or [()] * len(targets)
+        found: list[_Lane] = []
 
-    def modelled_fit(spread: Spread, ladder: list[Rung], sees_more: bool) -> Fit:
+        def ladder(lane: int, between: list[Rung]) -> list[Rung]:
+            return [_for_logger(study, own) for own in (*outer[lane][:1], *between, *outer[lane][1:])]
+
+        for middle in middles:
+            inner = middle.rungs.finish(spread)
+            logging = ladder(count, [rung[-1] for rung in inner])
+            for place in range(middle.targets):
+                own = ladder(len(found), [rung[place] for rung in inner])
+                found.append(_Lane(own, logging, middle.is_pooled, targets[len(found)].sees_more))
+        return found
+
+    def modelled_fit(spread: Spread, lane: _Lane) -> Fit:
+        ladder, _, is_pooled, sees_more = lane
         if beyond:
             return conclude(spread, ladder, probing=False)
         ends = settled(
@@ -87,32 +114,34 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         )
 
     def finish(spread: Spread) -> list[Fit]:
-        lanes = by_lane(spread)[: count + (beyond and compared)]
-        fits = [
-            modelled_fit(spread, own, target.sees_more)
-            for own, target in zip(lanes, targets, strict=False)
-        ]
+        fits = [modelled_fit(spread, own) for own in lanes(spread)]
         if logged is None:
-            return fits
+            return fits + [conclude(spread, lanes(spread)[0].logging, probing=False)] * compared
         (mean,) = logged.finish(spread)
         if direct is not None:
             gains = (direct.gain(spread, lane).minus(mean.scaled(-1)) for lane in range(count))
             fits = [with_direct(spread, *pair) for pair in zip(fits, gains, strict=True)]
         return fits + [mean] * compared
 
+    def modelled_gain(spread: Spread, lane: int, base: int) -> Fit:
+        own = lanes(spread)[lane]
+        other = own._replace(ladder=own.logging) if base == count else lanes(spread)[base]
+        if own.logging is not other.logging:
+            return modelled_gain(spread, lane, count).minus(modelled_gain(spread, base, count))
+        ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, other.ladder, strict=True)]
+        return modelled_fit(spread, own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more))
+
     def contrast(spread: Spread, lane: int, base: int) -> Fit:
-        ladder = [
-            own.minus(other)
-            for own, other in zip(by_lane(spread)[lane], by_lane(spread)[base], strict=True)
-        ]
-        fit = modelled_fit(spread, ladder, targets[lane].sees_more or targets[base].sees_more)
+        if lane == count:
+            return contrast(spread, base, lane).scaled(-1)
+        fit = modelled_gain(spread, lane, base)
         if direct is None:
             return fit
         return combined(
             spread, fit, direct.gain(spread, lane, base if base < count else None), of_gain=True
         )[0]
 
-    influences = [*ends.influences, *middle.influences, *(logged.influences if logged else ())]
+    influences = [*ends.influences, *(part for own in middles for part in own.rungs.influences), *(logged.influences if logged else ())]
     return Draft(
         influences + ([direct.gains.influence] if direct else []), finish, compared, contrast
     )
@@ -167,10 +196,10 @@ def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: fl
     return replace(draft, finish=finish, contrast=contrast, scope=body.scope)
 
 
-def _middle(study: Study, targets: Sequence[Target]) -> Task[tuple[rungs.Rungs, bool]]:
-    """The rungs between the ends, or the pooled ones that take the place of all; and which."""
+def _middle(study: Study, targets: Sequence[Target]) -> Task[list[_Middle]]:
+    count = len(targets) - 1
     if study.steps == 1 or (not study.is_wide and (yield from _ends_suffice(study, targets))):
-        return rungs.NONE, False
+        return [_Middle(rungs.NONE, count, False)]
     rewards = yield from tally.rewards(study)
     if (
         _is_small_and_long(study)
@@ -181,8 +210,12 @@ def _middle(study: Study, targets: Sequence[Target]) -> Task[tuple[rungs.Rungs, 
         steps = study.longest if endings.has_fixed_end(study) else study.dataset.horizon
         horizon = None if steps is None else endings.unless_endless(int(steps), study.discount)
         if pooled := (yield from unless_refused(rungs.pooled(study, targets, horizon))):
-            return pooled, True
-    return (yield from rungs.between(study, targets)), False
+            return [_Middle(pooled, count, True)]
+        if count > 1:
+            # A target that cannot be pooled must not change the answers for the others.
+            alone = yield from together(_middle(study, [own, targets[-1]]) for own in targets[:-1])
+            return [middle for (middle,) in alone]
+    return [_Middle((yield from rungs.between(study, targets)), count, False)]
 
 
 def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
@@ -192,7 +225,7 @@ def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
     if ends is None:
         return False
     spread = run(spread_of(sample, ends.influences))
-    pairs = zip(study.targets, *ends.finish(spread), strict=False)
+    pairs = zip(targets[:-1], *ends.finish(spread), strict=False)
     return all(
         settled(spread, foot, top, one_step=False, sees_more=target.sees_more)
         for target, foot, top in pairs
