@@ -3,10 +3,10 @@
 import time
 
 import numpy as np
-from fdvf_fast.engine.alphabet import Alphabet
 from hmmlearn.hmm import CategoricalHMM
 
 import fdvf_fast as ff
+from fdvf_fast.engine.alphabet import Alphabet
 from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy

@@ -43,12 +43,7 @@ def design_for(study: Study) -> Task[Design]:
     )
     if beliefs is None:
         return (yield from Observed().design(study, False))
-    return (yield from Returns.of(study)).added_to(beliefs) if RETURNS else beliefs
-
-
-import os
-
-RETURNS = int(os.environ.get("RET", 1))
+    return (yield from Returns.of(study)).added_to(beliefs)
 
 
 class _Sloped(NamedTuple):
@@ -88,7 +83,7 @@ class Summed:
             and not design.controls.width
             and design.is_dense_or_by_cell
         )
-        return possible and kept_bytes(study, design, [], _BY_CELL) <= MOST_SHARED_BYTES // 2
+        return possible and kept_bytes(study, design, [], _BY_CELL) <= MOST_SHARED_BYTES
 
     @staticmethod
     def by_fold(study: Study, design: Design, folds: Folds) -> "Task[list[Summed | None]]":

@@ -1,6 +1,5 @@
 """Learning a table, by mirror ascent on the fitted value from the logging policy."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -24,15 +23,16 @@ from fdvf_fast.store.shard import Shard
 
 STEPS = (1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 29)
 """The steps of the ascent after which it may stop."""
-RATE = float(os.environ.get("RATE", 0.4))
+RATE = 0.4
 """The change in a log-probability for a typical advantage at the start."""
 LEAST_PROBABILITY = 0.02
 """Less is rounded to 0 in what is handed over."""
 KEPT_ALIVE = 0.002
 """The logging policy's share during the ascent, so that an action can come back."""
-PRIOR = float(os.environ.get("PRIOR", 20))
+PRIOR = 20
 """In rows: an observation with no more takes steps half as long."""
-FLOOR = float(os.environ.get("FLOOR", 0.2))
+FLOOR = 0.2
+"""The least share of its logged visits at which an observation counts."""
 SAMPLE_ROWS = 500_000
 
 

@@ -1,6 +1,5 @@
 """Learning a shallow tree: each round fits one to the rows' scores, and moves toward it."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,10 +21,10 @@ from fdvf_fast.policies.learned import TreePolicy
 from fdvf_fast.policies.trees import Leaf, Node, Split
 from fdvf_fast.store.shard import Shard
 
-ROUNDS = int(os.environ.get("ROUNDS", 4))
-MOVE = float(os.environ.get("MOVE", 0.4))
+ROUNDS = 4
+MOVE = 0.4
 """The share of the way to each round's tree at which the next scores are taken."""
-PENALTY = float(os.environ.get("PEN", 1.0))
+PENALTY = 1.0
 """What a split must gain, in standard errors of its node's scores."""
 PESSIMISM = 0.1
 """In typical outcomes: what an action loses where it was not tried."""

@@ -84,11 +84,15 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
 
     @cache
     def lanes(spread: Spread) -> list[_Lane]:
-        outer: list[Sequence[Rung]] = [*zip(*ends.finish(spread), strict=True)] or [()] * len(targets)
+        outer: list[Sequence[Rung]] = [*zip(*ends.finish(spread), strict=True)] or [()] * len(
+            targets
+        )
         found: list[_Lane] = []
 
         def ladder(lane: int, between: list[Rung]) -> list[Rung]:
-            return [_for_logger(study, own) for own in (*outer[lane][:1], *between, *outer[lane][1:])]
+            return [
+                _for_logger(study, own) for own in (*outer[lane][:1], *between, *outer[lane][1:])
+            ]
 
         for middle in middles:
             inner = middle.rungs.finish(spread)
@@ -129,7 +133,9 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         if own.logging is not other.logging:
             return modelled_gain(spread, lane, count).minus(modelled_gain(spread, base, count))
         ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, other.ladder, strict=True)]
-        return modelled_fit(spread, own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more))
+        return modelled_fit(
+            spread, own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more)
+        )
 
     def contrast(spread: Spread, lane: int, base: int) -> Fit:
         if lane == count:
@@ -141,7 +147,11 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
             spread, fit, direct.gain(spread, lane, base if base < count else None), of_gain=True
         )[0]
 
-    influences = [*ends.influences, *(part for own in middles for part in own.rungs.influences), *(logged.influences if logged else ())]
+    influences = [
+        *ends.influences,
+        *(part for own in middles for part in own.rungs.influences),
+        *(logged.influences if logged else ()),
+    ]
     return Draft(
         influences + ([direct.gains.influence] if direct else []), finish, compared, contrast
     )
