@@ -80,8 +80,10 @@ class Direct:
         )
 
 
-def combined(spread: Spread, modelled: Fit, direct: Fit, *, of_gain: bool) -> tuple[Fit, float]:
-    """With the share of the direct estimate."""
+def combined(
+    spread: Spread, modelled: Fit, direct: Fit, top: Rung | None, *, of_gain: bool
+) -> tuple[Fit, float]:
+    """With the share of the direct estimate. `top` is the models' rung of importance weights."""
     assert modelled.mix is not None and direct.mix is not None
     freedom = spread.freedom_of(direct.mix, gaps=True)
     if not (
@@ -95,7 +97,7 @@ def combined(spread: Spread, modelled: Fit, direct: Fit, *, of_gain: bool) -> tu
     if any(finding.unreliable for finding in modelled.findings):
         # Actions that the log lacks are lacking for both.
         lacking = [finding for finding in modelled.findings if finding.kind is Kind.RATIOS_OFF_ONE]
-        return (modelled, 0.0) if lacking else (direct, 1.0)
+        return (modelled, 0.0) if lacking else _without_models(spread, direct, top)
     if modelled.pooled:
         modelled = replace(
             modelled, bias=float(np.hypot(modelled.bias, rules.POOLED_CONFLICT * conflict))
@@ -117,26 +119,45 @@ def combined(spread: Spread, modelled: Fit, direct: Fit, *, of_gain: bool) -> tu
     return fit, share
 
 
-def with_direct(spread: Spread, modelled: Fit, direct: Fit) -> Fit:
+def _without_models(spread: Spread, direct: Fit, top: Rung | None) -> tuple[Fit, float]:
+    """Weights that rest on few episodes give no interval, but can give a far better centre."""
+    stderr = direct.stderr(spread)
+    if top is None or not rules.WEIGHTS_AHEAD * top.fit.noise(spread) < stderr:
+        return direct, 1.0
+    bias = max(stderr, abs(top.fit.value - direct.value))
+    return replace(direct, value=top.fit.value, mix=top.fit.mix, bias=bias), 0.0
+
+
+def with_direct(spread: Spread, modelled: Fit, direct: Fit, top: Rung | None) -> Fit:
     """For a value, whose diagnostics show both."""
-    fit, share = combined(spread, modelled, direct, of_gain=False)
-    reason = "it needs no model, but extrapolates from the logging policy"
+    fit, share = combined(spread, modelled, direct, top, of_gain=False)
     role = "Used" if share >= 0.5 else "Partly used" if share >= 0.05 else "Not used"
     row = {
         "rung": NAME,
         "value": direct.value,
         "stderr": direct.stderr(spread),
         "weight": share,
-        "verdict": f"{role}: {reason}.",
+        "verdict": f"{role}: it needs no model, but extrapolates from the logging policy.",
     }
     ladder = [own | {"weight": (1 - share) * own["weight"]} for own in modelled.details["ladder"]]
+    leader = row if share > 0.5 else None
+    if top and fit.mix is top.fit.mix:
+        ladder = [own | {"weight": 0.0} for own in ladder]
+        leader = ladder[-1]
+        leader |= {
+            "weight": 1.0,
+            "verdict": "Used for the value, with the direct estimate's error.",
+        }
     details = {**modelled.details, "ladder": [*ladder, row], "bias_allowance": fit.bias}
-    if share > 0.5:
+    if leader:
         details = {
             name: own for name, own in details.items() if name not in ("horizon", "pooled_rows")
         }
+        choice = (
+            f"{leader['rung']} carries {leader['weight']:.0%} of the answer. {leader['verdict']}"
+        )
         details |= {
-            "leading_rung": NAME,
-            "choice": f"{NAME.capitalize()} carries {share:.0%} of the answer. {row['verdict']}",
+            "leading_rung": leader["rung"],
+            "choice": choice.replace("the", "The", leader is row),
         }
     return replace(fit, steps=modelled.steps, details=details)

@@ -57,6 +57,10 @@ class _Lane(NamedTuple):
     is_pooled: bool
     sees_more: bool
 
+    @property
+    def top(self) -> Rung | None:
+        return None if self.is_pooled else self.ladder[-1]
+
 
 def _plan(study: Study, compared: bool) -> Task[Draft]:
     samples = [study.sample(rules.SETTLING_ROWS), study.whole.sample(SAMPLE_ROWS)] * (
@@ -124,27 +128,32 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         (mean,) = logged.finish(spread)
         if direct is not None:
             gains = (direct.gain(spread, lane).minus(mean.scaled(-1)) for lane in range(count))
-            fits = [with_direct(spread, *pair) for pair in zip(fits, gains, strict=True)]
+            tops = (own.top for own in lanes(spread))
+            fits = [with_direct(spread, *own) for own in zip(fits, gains, tops, strict=True)]
         return fits + [mean] * compared
 
-    def modelled_gain(spread: Spread, lane: int, base: int) -> Fit:
+    def modelled_gain(spread: Spread, lane: int, base: int) -> tuple[Fit, Rung | None]:
         own = lanes(spread)[lane]
         other = own._replace(ladder=own.logging) if base == count else lanes(spread)[base]
         if own.logging is not other.logging:
-            return modelled_gain(spread, lane, count).minus(modelled_gain(spread, base, count))
+            first, second = (modelled_gain(spread, each, count)[0] for each in (lane, base))
+            return first.minus(second), None
         ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, other.ladder, strict=True)]
-        return modelled_fit(
-            spread, own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more)
-        )
+        gap = own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more)
+        return modelled_fit(spread, gap), gap.top
 
     def contrast(spread: Spread, lane: int, base: int) -> Fit:
         if lane == count:
             return contrast(spread, base, lane).scaled(-1)
-        fit = modelled_gain(spread, lane, base)
+        fit, top = modelled_gain(spread, lane, base)
         if direct is None:
             return fit
         return combined(
-            spread, fit, direct.gain(spread, lane, base if base < count else None), of_gain=True
+            spread,
+            fit,
+            direct.gain(spread, lane, base if base < count else None),
+            top,
+            of_gain=True,
         )[0]
 
     influences = [
