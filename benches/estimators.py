@@ -1,27 +1,19 @@
 """Statistical and speed checks of the papers' estimators.
 
-    python benches/estimators.py [rates] [ranking] [censored] [long] [table] [--runs N]
+    python benches/estimators.py [rates] [ranking] [censored] [long] [--runs N]
 
 With no names it runs them all.
 """
 
 import argparse
-import time
-import tracemalloc
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
-from fdvf_fast.study import Study
 
 import fdvf_fast as ff
 from fdvf_fast.arrays import Floats
-from fdvf_fast.logs.load import load
-from fdvf_fast.methods.minimax.loss_table import LossTable, Plan
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Scratch
 
 PAPERS = ["fdvf", "minimax", "weighted_minimax"]
 
@@ -143,74 +135,8 @@ def long(runs: int = 100) -> pl.DataFrame:
     return pl.DataFrame(rows)
 
 
-def numpy_sums(
-    shard: Shard, scratch: Scratch, chance: Floats, values: Floats, weights: Floats, block: int
-) -> Floats:
-    """Σwδ [values, weights, steps] for tables [lags, cells, candidates], by blocks of episodes."""
-    cells, reward, propensity = (
-        column.reshape(shard.steps, -1)
-        for column in (shard.cell, shard.rewards[0], shard.propensity())
-    )
-    sums = np.zeros((values.shape[2], weights.shape[2], shard.steps))
-    for first in range(0, shard.episodes, block):
-        part, following = slice(first, first + block), 0.0
-        for step in reversed(range(shard.steps)):
-            value = sum(map(lambda t, c: t.take(c, 0), values, cells[step:, part]))
-            ratio = chance[cells[step, part]] / propensity[step, part]
-            residual = ratio[:, None] * (reward[step, part, None] + following) - value
-            if step:
-                weight = sum(map(lambda t, c: t.take(c, 0), weights, cells[step - 1 :: -1, part]))
-                sums[..., step] += residual.T @ weight
-            else:
-                sums[..., 0] += residual.sum(0)[:, None]
-            following = value
-    return sums
-
-
-def table(runs: int = 3) -> pl.DataFrame:
-    """A 32 × 32 loss table over 20 steps: least CPU seconds, and memory beyond the log's."""
-
-    def least_seconds(work: Callable[[], Floats]) -> tuple[float, Floats]:
-        seconds = []
-        for _ in range(runs):
-            start, result = time.process_time(), work()
-            seconds.append(time.process_time() - start)
-        return min(seconds), result
-
-    model, random, rows = random_model(), np.random.default_rng(0), []
-    values, weights = random.normal(size=(2, 32, 2, 16, 4))
-    by_cell = [
-        np.ascontiguousarray(np.moveaxis(x, 0, -1)).reshape(2, 64, 32) for x in (values, weights)
-    ]
-    for episodes in 250_000, 1_000_000:
-        logs = model.simulate(uniform_policy(model), episodes, 20)
-        with load(logs, {"target": random_policy(model)}) as dataset:
-            study, (target,) = Study(dataset, 0, 1.0, 0), dataset.targets
-            classes = ff.Candidates.from_tables(values, weights)._classes(study, target, True)
-            plan = Plan.of(study, target, classes)
-
-            def kernel(study: Study = study, plan: Plan = plan) -> Floats:
-                return LossTable.of(study, plan, (32, 32), weighted=True, centre=False).losses
-
-            def numpy(block: int, study: Study = study, chance: Floats = target.table[0]) -> Floats:
-                return np.abs(study.store.sum(numpy_sums, chance, *by_cell, block)) / study.episodes
-
-            fast, found = least_seconds(kernel)
-            row = {"episodes": episodes, "seconds": fast}
-            for name, block in ("NumPy, by shard", 1 << 16), ("NumPy, in cache", 1 << 10):
-                slow, expected = least_seconds(partial(numpy, block))
-                np.testing.assert_allclose(found, expected, atol=1e-10)
-                row |= {name: slow, f"ratio {name[7:]}": slow / fast}
-            tracemalloc.start()
-            kernel()
-            peak = tracemalloc.get_traced_memory()[1] / 2**20
-            tracemalloc.stop()
-        rows.append(row | {"MiB": peak})
-    return pl.DataFrame(rows)
-
-
 def main() -> None:
-    checks = {check.__name__: check for check in (rates, ranking, censored, long, table)}
+    checks = {check.__name__: check for check in (rates, ranking, censored, long)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", help=", ".join(checks))
     parser.add_argument("--runs", type=int, help="repetitions of each check")

@@ -4,130 +4,55 @@ python benches/speed.py [--rows pdis threads ...] [--episodes 1000000] [--peers 
 """
 
 import argparse
-import json
 import os
 import platform
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-import scale
-from fdvf_fast.model.examples import random_model, random_policy
-from speed_peers import PROTOTYPE, STEPS
-from speed_work import COLUMNS, STRAY_STEPS
+from running import SHARED
+from speed_executors import dask, tasks
+from speed_logs import TARGETS, Log
+from speed_peers import STEPS
+from speed_runs import Bench, Row, Work, agree, faster, grown, within
 
-TARGETS = 20
-ROUNDS = 3
-LONG_SECONDS = 30
-THREAD_VARIABLES = ("RAYON", "OMP", "OPENBLAS", "MKL")
 HEADER = "work", "against", "time", "its time", "memory", "its memory", "result", "goal", "met"
+KINDS = "plain", "slow level"
+DECODING = "polars, only decoding"
 
 
 class Skipped(Exception):
-    """A row's peer is not there."""
+    """A row's peer or log is not there."""
 
 
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    peak: int
-    added: int
-    """The peak, less the memory held before the call: the interpreter and the log's columns."""
-    answers: list[float]
+def _require_shared() -> None:
+    if not SHARED.is_dir():
+        raise Skipped("../shared is absent")
 
 
-@dataclass(frozen=True)
-class Row:
-    work: str
-    against: str
-    measures: tuple[str, str, str, str]
-    result: str
-    goal: str
-    met: bool
-
-    def cells(self) -> tuple[str, ...]:
-        verdict = "yes" if self.met else "**no**"
-        return self.work, self.against, *self.measures, self.result, self.goal, verdict
-
-
-@dataclass(frozen=True)
-class Work:
-    name: str
-    threads: int = 2
-    episodes: int = 0
-    python: str = sys.executable
-
-
-class Bench:
-    def __init__(self, folder: Path, episodes: int, peers: str | None) -> None:
-        self.episodes, self.peers = episodes, peers
-        self._folder = folder
-
-    def run(self, *sides: Work | str) -> list[Run]:
-        """The best run of each. They take turns, so that a busy spell slows them alike."""
-        works = [Work(side) if isinstance(side, str) else side for side in sides]
-        best = [self._once(work) for work in works]
-        for _ in range(ROUNDS - 1):
-            for index, work in enumerate(works):
-                if best[index].seconds < LONG_SECONDS:
-                    best[index] = min(best[index], self._once(work), key=lambda run: run.seconds)
-        return best
-
-    def _once(self, work: Work) -> Run:
-        """In a fresh process, since thread pools are sized once and a peak never falls."""
-        script, log = Path(__file__).with_name("speed_work.py"), work.episodes or self.episodes
-        command = [work.python, "-B", script, work.name, self._log(log)]
-        variables = ["POLARS_MAX_THREADS", *(f"{k}_NUM_THREADS" for k in THREAD_VARIABLES)]
-        environment = os.environ | dict.fromkeys(variables, str(work.threads))
-        output = subprocess.check_output(command, env=environment, text=True)
-        return Run(**json.loads(output.splitlines()[-1]))
-
-    def _log(self, episodes: int) -> Path:
-        folder = self._folder / str(episodes)
-        if not folder.exists():
-            folder.mkdir()
-            model = random_model(4, 16, 4, reward_noise=0.5)
-            behavior = random_policy(model, TARGETS, exploration=0.8)
-            targets = np.array([random_policy(model, seed) for seed in range(TARGETS)])
-            log = model.simulate(behavior, episodes, STEPS, seed=0)
-            log.write_parquet(folder / "log.parquet")
-            arrays = {name: log[name].to_numpy() for name in COLUMNS}
-            arrays |= {"behavior": behavior, "target": targets[0], "targets": targets}
-            for name, array in arrays.items():
-                np.save(folder / f"{name}.npy", array)
-        return folder
-
-
-def agree(ours: object, theirs: object, *, rtol: float = 0.0, atol: float = 0.0) -> None:
-    if not np.allclose(ours, theirs, rtol=rtol, atol=atol):
-        raise SystemExit(f"The answers disagree: {ours} against {theirs}.")
-
-
-def _measures(ours: Run, other: Run) -> tuple[str, str, str, str]:
-    times = (f"{run.seconds:.3g} s" for run in (ours, other))
-    return *times, *(f"+{run.added / 1e6:,.0f} MB" for run in (ours, other))
-
-
-def faster(work: str, against: str, ours: Run, other: Run, goal: float) -> Row:
-    ratio = other.seconds / ours.seconds
-    result = f"{ratio:.3g}× the speed"
-    return Row(work, against, _measures(ours, other), result, f"≥ {goal:g}×", ratio >= goal)
-
-
-def within(work: str, against: str, ours: Run, other: Run, goal: float) -> Row:
-    ratio = ours.seconds / other.seconds
-    result = f"{ratio:.3g}× the time"
-    return Row(work, against, _measures(ours, other), result, f"≤ {goal:g}×", ratio <= goal)
+def parquet(bench: Bench) -> Iterator[Row]:
+    goals = {"auto": 20, "fdvf": 5, "wpdis": 1.5}
+    for kind in KINDS:
+        decode, *runs = bench.run(*(Work(name, bench.log(kind)) for name in ("decode", *goals)))
+        agree(decode.answers[0], bench.episodes * STEPS)
+        agree(
+            runs[0].answers[0],
+            runs[2].answers[0],
+            atol=5 * np.hypot(*(run.answers[1] for run in runs[::2])),
+        )
+        for (method, goal), run in zip(goals.items(), runs, strict=True):
+            yield within(f"`{method}`, {kind}", DECODING, run, decode, goal)
 
 
 def pdis(bench: Bench) -> Iterator[Row]:
-    ours, *others = bench.run("pdis", "numpy_pdis", "plain_numpy_pdis")
+    log = bench.log(form="arrays")
+    ours, *others = bench.run(
+        *(Work(name, log) for name in ("pdis", "numpy_pdis", "plain_numpy_pdis"))
+    )
     for other, kind in zip(others, ("tuned by hand", "with `cumprod`"), strict=True):
         agree(ours.answers[0], other.answers[0], rtol=1e-9)
         yield faster("`pdis` with its interval", f"chunked NumPy, {kind}", ours, other, 2)
@@ -136,108 +61,94 @@ def pdis(bench: Bench) -> Iterator[Row]:
 def scope_rl(bench: Bench) -> Iterator[Row]:
     if bench.peers is None:
         raise Skipped("--peers names no Python with scope-rl")
-    ours, other = bench.run("pdis+dr", Work("scope_rl", python=bench.peers))
+    log = bench.log(form="arrays")
+    ours, other = bench.run(Work("pdis+dr", log), Work("scope_rl", log, python=bench.peers))
     agree(ours.answers[:2], other.answers, rtol=1e-6)
-    row = faster("`pdis` and `dr` with intervals", "scope-rl's point estimates", ours, other, 10)
-    yield row
-    share = ours.added / other.added
-    result = f"{share:.2g} of the memory"
-    yield Row(row.work, row.against, row.measures, result, "≤ 0.25", share <= 0.25)
-
-
-def _prototype(bench: Bench, episodes: int, goal: float) -> Row:
-    if not PROTOTYPE.exists():
-        raise Skipped("../shared/cases/prototype.py is absent")
-    ours, other = bench.run(Work("fdvf", 1, episodes), Work("prototype_fdvf", 1, episodes))
-    # The two differ in their control variates, which here leave the episode's own row out.
-    agree(ours.answers, other.answers, atol=0.1 * other.answers[1])
-    work = f"`fdvf`, 4 lags, {episodes:,} episodes, one thread"
-    return faster(work, "the NumPy and SciPy prototype", ours, other, goal)
-
-
-def prototype_small(bench: Bench) -> Iterator[Row]:
-    yield _prototype(bench, bench.episodes // 5, 25)
+    yield faster("`pdis` and `dr` with intervals", "scope-rl's point estimates", ours, other, 10)
 
 
 def prototype(bench: Bench) -> Iterator[Row]:
-    yield _prototype(bench, bench.episodes, 40)
+    _require_shared()
+    log = bench.log(scale=0.2, form="arrays")
+    ours, other = bench.run(Work("fdvf", log, 1), Work("prototype_fdvf", log, 1))
+    # The two differ in their control variates, which here leave the episode's own row out.
+    agree(ours.answers, other.answers, atol=0.1 * other.answers[1])
+    work = f"`fdvf`, {log.episodes:,} episodes, one thread"
+    yield faster(work, "the NumPy and SciPy prototype", ours, other, 25)
 
 
-def memory(bench: Bench) -> Iterator[Row]:
-    (ours,) = bench.run("fdvf")
-    time, _, added, _ = _measures(ours, ours)
-    result = f"{ours.added / 1e9:.2f} GB beyond the input"
-    yield Row("`fdvf`, 4 lags", "", (time, "", added, ""), result, "< 1.5 GB", ours.added < 1.5e9)
-
-
-def parquet(bench: Bench) -> Iterator[Row]:
-    for method, goal in ("wpdis", 1.5), ("fdvf", 5):
-        ours, other, in_memory = bench.run(f"{method}:parquet", "decode:parquet", method)
-        agree(other.answers[0], bench.episodes * STEPS)
-        agree(ours.answers, in_memory.answers, rtol=1e-9)
-        yield within(f"`{method}` from Parquet", "polars, only decoding", ours, other, goal)
-
-
-def targets(bench: Bench) -> Iterator[Row]:
-    ours, other = bench.run("fdvf:targets", "fdvf")
-    agree(ours.answers[::TARGETS], other.answers, rtol=1e-9)
-    yield within(f"{TARGETS} targets in one `compare` with `fdvf`", "one target", ours, other, 6)
+def questions(bench: Bench) -> Iterator[Row]:
+    asked = {
+        "auto:targets": (f"{TARGETS} targets", 3),
+        "auto:segments": ("ten segments", 2),
+        "auto:clusters": (f"{bench.episodes:,} clusters", 2),
+        "learn": ("learning a table, five folds", 5),
+    }
+    for kind in KINDS:
+        plain, *runs = bench.run(*(Work(name, bench.log(kind)) for name in ("auto", *asked)))
+        for (work, goal), run in zip(asked.values(), runs, strict=True):
+            yield within(f"{work}, {kind}", "a plain `auto`", run, plain, goal)
 
 
 def threads(bench: Bench) -> Iterator[Row]:
-    ours, other = bench.run("fdvf", Work("fdvf", 1))
+    ours, other = bench.run(Work("auto", bench.log()), Work("auto", bench.log(), 1))
     agree(ours.answers, other.answers)
-    yield faster("`fdvf` on 2 threads", "1 thread, the same bits", ours, other, 1.7)
-
-
-def auto(bench: Bench) -> Iterator[Row]:
-    ours, other = bench.run("auto", "fdvf")
-    agree(ours.answers[0], other.answers[0], atol=4 * np.hypot(ours.answers[1], other.answers[1]))
-    yield within("`auto`", "`fdvf`, 4 lags", ours, other, 15)
+    yield faster("`auto` on 2 threads", "1 thread, the same bits", ours, other, 1.7)
 
 
 def stray(bench: Bench) -> Iterator[Row]:
-    ours, other = bench.run("fdvf:stray", "fdvf")
+    ours, other = bench.run(Work("fdvf", bench.log(form="stray")), Work("fdvf", bench.log()))
     agree(ours.answers, other.answers, atol=0.1 * other.answers[1])
-    work = f"`fdvf` with one more episode, of {STRAY_STEPS:,} steps"
-    yield within(work, "without it", ours, other, 2)
+    yield within("`fdvf` with one more episode, of 100,000 steps", "without it", ours, other, 2)
+
+
+def shapes(bench: Bench) -> Iterator[Row]:
+    log = Log(episodes=10_000)
+    works = {
+        "`auto`, lengths with a heavy tail": Work("auto", replace(log, form="heavy tail")),
+        "`auto`, `memory=500` on 6 steps": Work("auto:memory", Log(episodes=33_333, steps=6)),
+    } | {
+        f"`fdvf`, {world}": Work("fdvf", replace(log, world=world))
+        for world in ("70 observations", "160 observations", "40 actions")
+    }
+    plain, *runs = bench.run(Work("auto", log), *works.values())
+    for work, run in zip(works, runs, strict=True):
+        yield within(work, "`auto` on 200,000 plain rows", run, plain, 5)
 
 
 def growth(bench: Bench) -> Iterator[Row]:
-    for found in scale.growth(bench.episodes, methods=["fdvf"]):
-        agree(found["standard_errors_off"], 0, atol=4)
-        runs = found["large"], found["small"]
-        time, peak = found["time_ratio"], found["memory_ratio"]
-        yield Row(
-            f"`fdvf`, {10 * bench.episodes:,} episodes from Parquet, by {found['layout']}",
-            f"{bench.episodes:,}",
-            (*(f"{r['seconds']:.3g} s" for r in runs), *(f"{r['peak_mb']:,.0f} MB" for r in runs)),
-            f"{time:.3g}× the time, {peak:.3g}× the peak",
-            "≤ 13×, ≤ 1.5×, < 1.5 GB",
-            time <= 13 and peak <= 1.5 and runs[0]["peak_mb"] < 1500,
-        )
+    for kind, form in ("plain", ""), ("slow level", ""), ("plain", "dates"):
+        logs = [bench.log(kind, scale, form) for scale in (5, 0.5)]
+        large, small = bench.run(*(Work("auto", log) for log in logs))
+        agree(large.answers[0], small.answers[0], atol=4 * small.answers[1])
+        work = f"`auto`, {kind}{', by date' * bool(form)}, {logs[0].episodes:,} episodes"
+        yield grown(work, f"{logs[1].episodes:,}", large, small, 12)
 
 
-def cluster(bench: Bench) -> Iterator[Row]:
-    try:
-        results = list(scale.worker_loss(bench.episodes))
-    except ImportError as error:
-        raise Skipped(f"{error.name} is not installed") from error
-    for found in results:
-        gap = max(found["value_gap"], found["stderr_gap"])
-        yield Row(
-            f"Dask, 2 workers, one killed mid-run, by {found['layout']}",
-            "one process",
-            (f"{found['seconds']:.3g} s", "", "", ""),
-            f"differs by {gap:.1g}" if found["killed_mid_run"] else "ended before the kill",
-            "≤ 1e-10",
-            found["killed_mid_run"] and gap <= 1e-10,
-        )
+def large(bench: Bench) -> Iterator[Row]:
+    for kind in KINDS:
+        log = bench.log(kind, 10)
+        ours, other = bench.run(Work("auto", log), Work("decode", log))
+        yield within(f"`auto`, {kind}, {log.episodes:,} episodes", DECODING, ours, other, 10)
 
 
-_ROWS = pdis, scope_rl, prototype_small, prototype, memory, parquet, targets, threads, auto, stray
+def wide(bench: Bench) -> Iterator[Row]:
+    _require_shared()
+    log, few = bench.log("messy", 0.2), bench.log("messy", 0.02)
+    ours, decode, tree, small, wider = bench.run(
+        *(Work(name, log) for name in ("auto", "decode", "learn:tree")),
+        *(Work("auto", own) for own in (few, replace(few, form="wider"))),
+    )
+    work = f"`auto`, 30 columns, {log.episodes:,} episodes"
+    yield within(work, DECODING, ours, decode, 6)
+    yield grown(work, f"{few.episodes:,}", ours, small, 12)
+    yield within(f"`auto`, 300 columns, {few.episodes:,} episodes", "30 columns", wider, small, 12)
+    yield within(f"learning a tree of depth 2, {log.episodes:,} episodes", "`auto`", tree, ours, 15)
+
+
+_ROWS = parquet, pdis, scope_rl, prototype, questions, threads, stray, shapes, growth, large, wide
 ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    row.__name__: row for row in (*_ROWS, growth, cluster)
+    row.__name__: row for row in (*_ROWS, tasks, dask)
 }
 
 
@@ -262,6 +173,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--episodes", type=int, default=1_000_000)
     parser.add_argument("--peers", help="the Python of an environment that has scope-rl")
+    parser.add_argument("--folder", type=Path, help="keeps the logs for another run")
     options = parser.parse_args()
     os.environ.update(RAYON_NUM_THREADS="2", POLARS_MAX_THREADS="2")
     print(f"{options.episodes:,} episodes × {STEPS} steps, on two threads unless stated.")
@@ -269,7 +181,7 @@ def main() -> None:
     show(*HEADER)
     show(*["---"] * len(HEADER))
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options.episodes, options.peers)
+        bench = Bench(options.folder or Path(folder), options.episodes, options.peers)
         for name in options.rows:
             try:
                 for row in ROWS[name](bench):

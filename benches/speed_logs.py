@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,8 +10,11 @@ import polars as pl
 import fdvf_fast as ff
 from fdvf_fast.arrays import Floats
 from fdvf_fast.model.examples import random_model, random_policy
+from running import shared_module
+from speed_peers import COLUMNS, STEPS
 
 TARGETS = 20
+ROWS_A_FILE = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -53,4 +57,69 @@ def slow_level() -> World:
     return World(model, finish)
 
 
-WORLDS = {"plain": plain, "slow level": slow_level}
+WORLDS = {
+    "plain": plain,
+    "slow level": slow_level,
+    "70 observations": lambda: plain(observations=70),
+    "160 observations": lambda: plain(observations=160),
+    "40 actions": lambda: plain(actions=40),
+}
+
+
+@dataclass(frozen=True)
+class Log:
+    world: str = "plain"
+    """One of `WORLDS`, or "messy", which has 30 columns."""
+    episodes: int = 1_000_000
+    steps: int = STEPS
+    form: str = ""
+    """"arrays" adds NumPy files, "dates" gives each step a partition, "stray" adds an episode of
+    100,000 steps, "heavy tail" cuts the rows anew, and "wider" has ten times the columns."""
+
+    def write(self, folder: Path) -> None:
+        (folder / "log").mkdir(parents=True)
+        if self.world == "messy":
+            return self._write_messy(folder / "log")
+        world, most = WORLDS[self.world](), ROWS_A_FILE // self.steps
+        arrays = {"behavior": world.behavior, "target": world.targets[0], "targets": world.targets}
+        for first in range(0, self.episodes, most):
+            rows = world.log(min(most, self.episodes - first), self.steps, seed=first)
+            rows = rows.with_columns(pl.col("episode").cast(pl.Int64) + first)
+            rows = _heavy_tailed(rows) if self.form == "heavy tail" else rows
+            for step in range(self.steps if self.form == "dates" else 0):
+                day = folder / f"log/date=2025-01-{step + 1:02}"
+                day.mkdir(exist_ok=True)
+                rows.gather_every(self.steps, step).write_parquet(day / f"{first:010}.parquet")
+            if self.form != "dates":
+                rows.write_parquet(folder / f"log/{first:010}.parquet")
+        if self.form == "stray":
+            # Its rewards are small enough to leave the answer as it is.
+            rows.head(100_000).with_columns(
+                pl.col("episode") * 0 + self.episodes,
+                pl.int_range(pl.len(), dtype=rows["step"].dtype).alias("step"),
+                pl.col("reward") / 100_000,
+            ).write_parquet(folder / "log/stray.parquet")
+        if self.form == "arrays":
+            rows = pl.read_parquet(folder / "log")
+            arrays |= {name: rows[name].to_numpy() for name in COLUMNS}
+        for name, array in arrays.items():
+            np.save(folder / f"{name}.npy", array)
+
+    def _write_messy(self, folder: Path) -> None:
+        world, random = shared_module("rich").WORLDS["messy"], np.random.default_rng(0)
+        for first in range(0, self.episodes, 50_000):
+            rows = world.sample(min(50_000, self.episodes - first), first)
+            noise = range(30, 300 if self.form == "wider" else 0)
+            rows.with_columns(
+                pl.col("episode") + first,
+                *(pl.Series(f"x{j}", random.normal(size=rows.height)) for j in noise),
+            ).write_parquet(folder / f"{first:010}.parquet")
+
+
+def _heavy_tailed(rows: pl.DataFrame) -> pl.DataFrame:
+    """The same rows, as episodes with Pareto lengths. The first has a tenth of them."""
+    lengths = np.ceil(4 * np.random.default_rng(0).pareto(1.1, rows.height)).astype(int)
+    lengths[0] = rows.height
+    starts = np.append(0, lengths.clip(1, rows.height // 10).cumsum())
+    episode = starts.searchsorted(np.arange(rows.height), "right") - 1
+    return rows.with_columns(episode=episode, step=np.arange(rows.height) - starts[episode])

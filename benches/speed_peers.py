@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 STEPS = 20
+COLUMNS = ("episode", "step", "observation", "action", "reward", "propensity")
 PROTOTYPE = Path(__file__).resolve().parents[2] / "shared/cases/prototype.py"
 # Small enough that a chunk's temporaries stay in cache.
 CHUNK_ROWS = 4096 * STEPS

@@ -8,14 +8,13 @@ import resource
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import speed_peers
-from speed_peers import Arrays, Timed
+from speed_peers import COLUMNS, Arrays, Timed
 
-COLUMNS = ("episode", "step", "observation", "action", "reward", "propensity")
-STRAY_STEPS = 100_000
 MOST_RUNS = 5
 ENOUGH_SECONDS = 4.0
 
@@ -33,40 +32,42 @@ def read(folder: Path, columns: tuple[str, ...]) -> Arrays:
     return {name: np.load(folder / f"{name}.npy") for name in names}
 
 
-def add_stray(log: Arrays) -> None:
-    """One more episode, whose rewards are small enough to leave the answer as it is."""
-    stray = {name: np.resize(log[name], STRAY_STEPS) for name in COLUMNS}
-    stray["episode"] = np.full_like(stray["episode"], log["episode"][-1] + 1)
-    stray["step"] = np.arange(STRAY_STEPS, dtype=log["step"].dtype)
-    stray["reward"] = stray["reward"] / STRAY_STEPS
-    for name in COLUMNS:
-        log[name] = np.concatenate([log[name], stray[name]])
-
-
 def library(name: str, folder: Path) -> Timed:
-    """`name` is methods joined by "+", perhaps with ":parquet", ":targets" or ":stray"."""
+    """`name` is "decode", "learn" or methods joined by "+", perhaps with a variant after ":". The
+    log is read from Parquet, unless it has arrays."""
     import polars as pl
 
     import fdvf_fast as ff
+    from wide_logs import described
 
     methods, _, variant = name.partition(":")
-    log = read(folder, () if variant == "parquet" else COLUMNS)
-    if variant == "stray":
-        add_stray(log)
-    source = folder / "log.parquet"
     if methods == "decode":
-        return lambda: [pl.read_parquet(source, columns=list(COLUMNS)).height]
-    if variant != "parquet":
-        source = pl.DataFrame({column: log[column] for column in COLUMNS})
+        return lambda: [pl.read_parquet(folder / "log").height]
+    source: Any = folder / "log"
+    if (folder / "episode.npy").exists():
+        source = pl.DataFrame({column: np.load(folder / f"{column}.npy") for column in COLUMNS})
+    if (folder / "targets.npy").exists():
+        policies = np.load(folder / "targets.npy")[: None if variant == "targets" else 1]
+        columns = {"clusters": {"cluster": pl.col("episode") * 7}, "memory": {"memory": 500}}
+        logs = ff.Logs(source, **columns.get(variant, {}))
+    else:
+        logs, *policies = described(pl.scan_parquet(source))
+    options: dict[str, Any] = {"progress": False}
+    if variant == "segments":
+        options["by"] = (pl.col("episode") % 10).alias("group")
 
     def run() -> list[float]:
-        if variant == "targets" or "+" in methods:
-            tables = log["targets"] if variant == "targets" else [log["target"]]
-            targets = {str(index): table for index, table in enumerate(tables)}
-            estimates = list(ff.compare(source, targets, methods.split("+"), progress=False))
+        if methods == "learn":
+            found = [ff.learn(logs, max_depth=2 if variant == "tree" else None, **options).gain]
+        elif variant in ("targets", "segments") or "+" in methods:
+            targets = {str(index): policy for index, policy in enumerate(policies)}
+            found = list(ff.compare(logs, targets, methods.split("+"), **options))
         else:
-            estimates = [ff.evaluate(source, log["target"], methods, progress=False)]
-        return [e.value for e in estimates] + [e.stderr for e in estimates]
+            try:
+                found = [ff.evaluate(logs, policies[0], methods, **options)]
+            except ff.InputError:
+                return []
+        return [own.value for own in found] + [own.stderr for own in found]
 
     return run
 
