@@ -102,5 +102,6 @@ def numbers_of(episodes):
 def codes_of(logs, target=None, **keywords):
     """The codes of all notices."""
     with load(logs, {} if target is None else {"target": target}, **keywords) as dataset:
-        notices = [*dataset.notices, *(n for t in dataset.targets for n in t.notices)]
+        own = [notice for target in dataset.targets for notice in target.notices]
+        notices = [*dataset.notices, *dataset.propensity_notices, *own]
     return {notice.code for notice in notices}

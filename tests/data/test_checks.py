@@ -87,9 +87,10 @@ def test_counts_notice_a_memory():
 
 
 def test_counts_too_sparse_for_the_target_are_unreliable():
-    log = make_log([5] * 300, behavior=np.full((200, 2), 0.5))
-    assert NO_OVERLAP in codes_of(log, np.full((200, 2), 0.5), behavior=ff.Counts())
-    assert NO_OVERLAP not in codes_of(make_log([5] * 900), TARGET, behavior=ff.Counts())
+    for observations, expected in [(3, set()), (200, {"uncounted_actions"}), (600, {NO_OVERLAP})]:
+        coin = np.full((observations, 2), 0.5)
+        found = codes_of(make_log([5] * 300, behavior=coin), coin, behavior=ff.Counts())
+        assert found == {"estimated_propensities", *expected}
 
 
 HOLE = np.array([[0.3, 0.3, 0.4], [0.5, 0.5, 0.0], [0.2, 0.2, 0.6]])
@@ -128,7 +129,9 @@ def test_an_action_that_is_in_no_row_where_propensities_vary():
 
 def test_a_rule_on_other_columns_is_checked_by_its_weights():
     log = make_log([5] * 2000, behavior=HOLE).with_columns(copy="observation")
-    rule = ff.Policy(action=pl.when(col("copy") == 1).then(2).otherwise(0))
+    chosen = pl.when(col("copy") == 1).then(2).otherwise(0)
+    assert codes_of(log, ff.Policy(action=chosen)) == {NO_OVERLAP}
+    rule = ff.Policy(logged_probability=col("action") == chosen)
     assert codes_of(log, rule) == {"rule_outside_observation", NO_OVERLAP}
 
 

@@ -45,9 +45,17 @@ def test_every_form_gives_the_same_table(policy):
     assert target_of(LOG, policy).table.shape == (1, 6)
 
 
-@pytest.mark.parametrize("policy", forms(TARGET, "copy"))
-def test_a_rule_that_reads_another_column_is_a_column_with_a_warning(policy):
-    log = LOG.with_columns(copy="observation")
+def test_a_column_that_a_rule_chooses_by_joins_the_observation():
+    log, policy = LOG.with_columns(copy="observation"), forms(TARGET, "copy")[0]
+    expected = [[((row[0], row[0]), *row[1:]) for row in episode] for episode in EXPECTED]
+    assert read(log, policy) == sorted(expected, key=repr)
+    target = target_of(log, policy)
+    assert target.table.shape == (1, 6)
+    assert not target.notices
+
+
+def test_a_logged_probability_that_reads_another_column_is_a_column_with_a_warning():
+    log, policy = LOG.with_columns(copy="observation"), forms(TARGET, "copy")[1]
     assert read(log, policy) == EXPECTED
     target = target_of(log, policy)
     assert target.table is None
@@ -89,9 +97,9 @@ def test_a_rule_reads_the_step_as_the_log_has_it():
 def test_a_rule_reads_an_observation_by_its_alias():
     logs = ff.Logs(LOG, observation=(col("observation") > 0).alias("high"))
     expected = numbers_of(plain_episodes(LOG, np.eye(2)[[0, 1, 1]]))
-    for rule, tabled in [(col("high"), True), (col("observation") > 0, False)]:
+    for rule, cells in [(col("high"), 4), (col("observation") > 0, 6)]:
         assert numbers_of(read(logs, ff.Policy(action=rule))) == expected
-        assert (target_of(logs, ff.Policy(action=rule)).table is not None) == tabled
+        assert target_of(logs, ff.Policy(action=rule)).table.shape == (1, cells)
 
 
 def test_a_table_may_leave_out_actions_and_observation_columns():
@@ -190,8 +198,8 @@ def test_labels_that_nearly_match_are_refused():
 )
 def test_a_behavior_policy_replaces_the_propensities(behavior):
     log = LOG.drop("propensity").with_columns(copy="observation")
-    episodes = read(log, behavior=behavior)
-    assert np.allclose(np.concatenate(episodes), np.concatenate(EXPECTED), rtol=0, atol=1e-15)
+    found, expected = map(numbers_of, (read(log, behavior=behavior), EXPECTED))
+    assert np.allclose(np.concatenate(found), np.concatenate(expected), rtol=0, atol=1e-15)
 
 
 def test_a_behavior_policy_may_vary_with_the_step_or_be_a_number():
@@ -232,10 +240,15 @@ def test_tables_and_rules_can_read_the_memory(tmp_path):
 
 
 @pytest.mark.parametrize("columns", [(), ("half",), ("observation", col("half") > 0)], ids=len)
-def test_counts_give_each_steps_frequencies(columns, monkeypatch):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_counts_give_the_frequencies_at_each_step_unless_they_are_sparse(
+    columns, sparse, monkeypatch
+):
     monkeypatch.setattr(plan, "SHARD_ROWS", 16)
-    log = LOG.drop("propensity").with_columns(half=col("episode") % 2, free=col("reward") < 1)
-    given = ["step", "free", *(columns or ["observation"])]
+    copies = [LOG.with_columns(col("episode") + 100 * k) for k in range(1 if sparse else 2)]
+    log = pl.concat(copies).drop("propensity")
+    log = log.with_columns(half=col("episode") % 2, free=col("reward") < 1)
+    given = [*([] if sparse else ["step"]), "free", *(columns or ["observation"])]
     share = pl.len().over([*given, "action"]) / pl.len().over(given)
     expected = log.select("reward", pl.when("free").then(share).otherwise(1.0))
     with load(ff.Logs(log, available="free"), behavior=ff.Counts(*columns)) as dataset:

@@ -20,6 +20,16 @@ from fdvf_fast.model import examples
 THREADS = "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"
 
 
+def by_segment(log):
+    """The default, on weighted clusters that span shards and segments."""
+    episode = pl.col("episode")
+    logs = ff.Logs(log.frame(), cluster=episode % 211, sample_weight=0.3 + episode % 7)
+    targets = {str(seed): random_policy(log, seed).table[0] for seed in (0, 1)}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "SHARD_EPISODES", 300)
+        return ff.compare(logs, targets, by=episode % 2)
+
+
 def results():
     """Every reading of every kernel's method, with one lane and with several."""
     log = random_log(0, 2500, 7, (8, 3), ending=0.05, censoring=0.02)
@@ -36,6 +46,7 @@ def results():
         Case(log, policies, 0.95, shards=4).compare(*methods),
         Case(log, policies[:1], shards=2).compare("fdvf", "wdr", ff.FDVF(ff.Lags(1, 1))),
         Case(few, [random_policy(few, 0)], shards=3).compare("auto"),
+        by_segment(random_log(2, 1500, 5, ending=0.05)),
     ]
     return [estimate.to_dict() for comparison in comparisons for estimate in comparison]
 
