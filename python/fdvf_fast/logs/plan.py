@@ -169,7 +169,8 @@ def make_plan(
         if name not in added:
             raise InputError(f"memory= adds a column {name!r}, which the log already has.")
     clocks = step_names(step, added)
-    later = [logs.propensity, logs.truncated, logs.available, *as_list(logs.episode or ())]
+    episode = [] if logs.episode is None else as_list(logs.episode)
+    later = [logs.propensity, logs.truncated, logs.available, *episode]
     barred = {Column.of(own).name for own in later if isinstance(own, str)} | clocks | set(names)
     barred |= {column.name for column in rewards.values() if column.is_stored}
     joined = _joined([*targets.values(), behavior], barred, action)
