@@ -1,7 +1,7 @@
 """Accuracy against exact values: `python benches/accuracy.py [--groups ...] [--seeds 20]`.
 
 Prints, for each case and method, the RMSE, the intervals' coverage and width, the share of runs
-marked unreliable and the time; then each method's totals, and how `auto` does against its targets.
+marked unreliable and the time; then each method's totals, and `auto` against the baselines.
 """
 
 import argparse

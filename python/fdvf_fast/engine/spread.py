@@ -104,9 +104,10 @@ class _Powers:
     sums: Floats
     """Σd and Σw·d."""
     products: Floats
-    """Σd·dᵀ of the joint columns, as are the next two."""
+    """Σd·dᵀ of the joint columns, as is the next."""
     fourth: Floats
-    gap_fourth: Floats
+    gap_powers: Floats
+    """Σd² and Σd⁴ of each one less the one that it is compared with."""
     squares: Floats
     """Σd² of the tests."""
 
@@ -114,14 +115,14 @@ class _Powers:
     def of(gaps: Floats, weights: Floats, against: Integers) -> "_Powers":
         joint, tests = gaps[: len(against)], gaps[len(against) :]
         compared = np.flatnonzero(against != np.arange(len(against)))
-        gap_fourth = np.zeros(len(against))
-        gap_fourth[compared] = _fourth(joint[compared] - joint[against[compared]])
+        apart, gap_powers = joint[compared] - joint[against[compared]], np.zeros((2, len(against)))
+        gap_powers[:, compared] = np.einsum("ij,ij->i", apart, apart), _fourth(apart)
         return _Powers(
             np.array([weights.sum(), weights @ weights]),
             np.array([gaps.sum(1), gaps @ weights]),
             joint @ joint.T,
             _fourth(joint),
-            gap_fourth,
+            gap_powers,
             np.einsum("ij,ij->i", tests, tests),
         )
 
@@ -169,11 +170,11 @@ def spread_of(
         covariance = (powers.products - moved - moved.T) * scale
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
         errors = np.sqrt(np.maximum(powers.squares - 2 * (shift * pull)[joint:], 0) * scale)
-        squares = powers.products.diagonal()
-        gap_squares = squares + squares[against] - 2 * powers.products[np.arange(joint), against]
-        freedom = _freedom(powers.fourth, squares, units)
+        freedom = _freedom(powers.products.diagonal(), powers.fourth, units)
         gap_freedom = np.where(
-            against == np.arange(joint), freedom, _freedom(powers.gap_fourth, gap_squares, units)
+            against == np.arange(joint),
+            freedom,
+            _freedom(powers.gap_powers[0], powers.gap_powers[1], units),
         )
     edges = np.cumsum(tests)[:-1]
     by_test = zip(np.split(shift[joint:], edges), np.split(errors, edges), strict=True)
@@ -189,7 +190,7 @@ def spread_of(
     )
 
 
-def _freedom(fourth: Floats, squares: Floats, units: int) -> Floats:
+def _freedom(squares: Floats, fourth: Floats, units: int) -> Floats:
     """Satterthwaite: a variance estimated from n terms of kurtosis k has 2n/(k − 1) of them."""
     return np.fmin(2 / np.maximum(fourth / squares**2 - 1 / units, 1e-300), max(units - 1, 1))
 

@@ -104,8 +104,7 @@ class Study:
         if self.is_wide:
             raise InputError(
                 f"{user} needs an observation that is a few labels, and this log's has numbers, or "
-                "too"
-                'many combinations. Use method="auto", or FDVF(Beliefs()).'
+                'too many combinations. Use method="auto", or FDVF(Beliefs()).'
             )
 
     @property

@@ -39,6 +39,8 @@ class Tabular(Method):
     def draft(
         self, study: Study, targets: Sequence[Target], *, logger: bool = False
     ) -> Task[Draft]:
+        if self.by_observation:
+            study.require_labels("mis")
         if study.is_wide:
             own = yield from wide_lanes(study, targets, logger=logger)
             pairs = list(zip(own.regressed, own.returns, strict=True))

@@ -10,7 +10,7 @@ from fdvf_fast.diagnostics import late_effects
 from fdvf_fast.diagnostics.findings import Finding, Kind, kinds
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.methods.auto import rules
-from fdvf_fast.methods.auto.ladder import Ladder
+from fdvf_fast.methods.auto.ladder import Ladder, described
 from fdvf_fast.methods.auto.rung import DOUBTS, Fault, Rung
 from fdvf_fast.methods.fit import Fit
 
@@ -38,12 +38,10 @@ def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
     ladder = Ladder(spread, rungs)
     blend = ladder.descend()
     leading = int(blend.weights.argmax())
-    leader, table = rungs[leading], ladder.table(blend)
+    leader = rungs[leading]
     tests = {
         name: rung.fit.details[name] for rung in rungs for name in TESTS if name in rung.fit.details
     }
-    choice = f"{leader.name} carries {blend.weights[leading]:.0%} of the answer. "
-    choice += table[leading]["verdict"]
     fit = replace(
         leader.fit,
         value=ladder.value(blend.weights),
@@ -52,13 +50,7 @@ def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
         + _distrust(ladder, leading)
         + [Kind.STEPS_POOLED()] * leader.fit.pooled,
         bias=blend.bias,
-        details={
-            **leader.fit.details,
-            **tests,
-            "ladder": table,
-            "leading_rung": leader.name,
-            "choice": choice,
-        },
+        details={**leader.fit.details, **tests, **described(ladder.table(blend))},
     )
     if probing and not leader.fault:
         fit = _probed(spread, ladder, leading, fit)

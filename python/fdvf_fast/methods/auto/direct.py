@@ -5,6 +5,7 @@ the logging policy, so their bias grows with the gain. Where that is large, the 
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.features.advantages import Advantages
 from fdvf_fast.methods.auto import rules
-from fdvf_fast.methods.auto.ladder import Ladder, share_kept
+from fdvf_fast.methods.auto.ladder import Ladder, described, share_kept
 from fdvf_fast.methods.auto.rung import Rung
 from fdvf_fast.methods.fit import Fit
 
@@ -80,24 +81,32 @@ class Direct:
         )
 
 
+class Combined(NamedTuple):
+    fit: Fit
+    direct: float = 0.0
+    """The direct estimate's share. The models' ladder has what these two leave."""
+    top: float = 0.0
+
+
 def combined(
     spread: Spread, modelled: Fit, direct: Fit, top: Rung | None, *, of_gain: bool
-) -> tuple[Fit, float]:
-    """With the share of the direct estimate. `top` is the models' rung of importance weights."""
+) -> Combined:
+    """`top` is the models' rung of importance weights."""
     assert modelled.mix is not None and direct.mix is not None
     freedom = spread.freedom_of(direct.mix, gaps=True)
     if not (
         np.isfinite(direct.stderr(spread))
         and freedom >= min(FEWEST_DEGREES_OF_FREEDOM, spread.units - 1)
     ):
-        return modelled, 0.0
+        return Combined(modelled)
     gap, check = modelled.value - direct.value, spread.stderr(modelled.mix - direct.mix)
     conflict = float(np.sqrt(np.fmax(gap**2 - (rules.CONFLICT * check) ** 2, 0)))
     direct = replace(direct, bias=float(np.hypot(direct.bias, conflict / 2)))
     if any(finding.unreliable for finding in modelled.findings):
         # Actions that the log lacks are lacking for both.
         lacking = [finding for finding in modelled.findings if finding.kind is Kind.RATIOS_OFF_ONE]
-        return (modelled, 0.0) if lacking else _without_models(spread, direct, top)
+        shaky = [modelled, top.fit if top else modelled]
+        return Combined(modelled) if lacking else _centred(spread, direct, shaky)
     if modelled.pooled:
         modelled = replace(
             modelled, bias=float(np.hypot(modelled.bias, rules.POOLED_CONFLICT * conflict))
@@ -116,21 +125,30 @@ def combined(
         bias=share * direct.bias + (1 - share) * modelled.bias,
         weak=None if direct.weak is None or own < halfway * direct.weak[1] else direct.weak,
     )
-    return fit, share
+    return Combined(fit, share)
 
 
-def _without_models(spread: Spread, direct: Fit, top: Rung | None) -> tuple[Fit, float]:
-    """Weights that rest on few episodes give no interval, but can give a far better centre."""
-    stderr = direct.stderr(spread)
-    if top is None or not rules.WEIGHTS_AHEAD * top.fit.noise(spread) < stderr:
-        return direct, 1.0
-    bias = max(stderr, abs(top.fit.value - direct.value))
-    return replace(direct, value=top.fit.value, mix=top.fit.mix, bias=bias), 0.0
+def _centred(spread: Spread, direct: Fit, shaky: list[Fit]) -> Combined:
+    """Estimates that failed their checks give no interval. Where they are far sharper than the
+    direct one, they still give a better centre for its interval."""
+    fits, stderr = [direct, *shaky], direct.stderr(spread)
+    errors = np.array([stderr, *(rules.UNDERSTATED * fit.stderr(spread) for fit in shaky)])
+    shares = np.nan_to_num((errors / max(stderr, 1e-300)).clip(1e-30) ** -rules.CENTRE_SHARPNESS)
+    shares *= shares >= rules.LEAST_SHARE * shares.sum()
+    shares /= shares.sum()
+    if not stderr or shares[0] == 1:
+        return Combined(direct, 1.0)
+    used = [(share, fit) for share, fit in zip(shares, fits, strict=True) if share]
+    value = float(sum(share * fit.value for share, fit in used))
+    mix = np.sum([share * np.asarray(fit.mix) for share, fit in used], axis=0)
+    bias = np.sqrt(max(max(stderr, abs(value - direct.value)) ** 2 - spread.stderr(mix) ** 2, 0))
+    fit = replace(direct, value=value, mix=mix, bias=float(bias))
+    return Combined(fit, shares[0], 0.0 if shaky[0] is shaky[1] else shares[2])
 
 
 def with_direct(spread: Spread, modelled: Fit, direct: Fit, top: Rung | None) -> Fit:
     """For a value, whose diagnostics show both."""
-    fit, share = combined(spread, modelled, direct, top, of_gain=False)
+    fit, share, weighted = combined(spread, modelled, direct, top, of_gain=False)
     role = "Used" if share >= 0.5 else "Partly used" if share >= 0.05 else "Not used"
     row = {
         "rung": NAME,
@@ -139,25 +157,14 @@ def with_direct(spread: Spread, modelled: Fit, direct: Fit, top: Rung | None) ->
         "weight": share,
         "verdict": f"{role}: it needs no model, but extrapolates from the logging policy.",
     }
-    ladder = [own | {"weight": (1 - share) * own["weight"]} for own in modelled.details["ladder"]]
-    leader = row if share > 0.5 else None
-    if top and fit.mix is top.fit.mix:
-        ladder = [own | {"weight": 0.0} for own in ladder]
-        leader = ladder[-1]
-        leader |= {
-            "weight": 1.0,
-            "verdict": "Used for the value, with the direct estimate's error.",
-        }
-    details = {**modelled.details, "ladder": [*ladder, row], "bias_allowance": fit.bias}
-    if leader:
+    rest = 1 - share - weighted
+    ladder = [own | {"weight": rest * own["weight"]} for own in modelled.details["ladder"]]
+    ladder[-1]["weight"] += weighted
+    if weighted >= 0.05:
+        ladder[-1]["verdict"] = "Used for the value, with the direct estimate's error."
+    details = {**modelled.details, "bias_allowance": fit.bias} | described([*ladder, row])
+    if share > 0.5:
         details = {
             name: own for name, own in details.items() if name not in ("horizon", "pooled_rows")
-        }
-        choice = (
-            f"{leader['rung']} carries {leader['weight']:.0%} of the answer. {leader['verdict']}"
-        )
-        details |= {
-            "leading_rung": leader["rung"],
-            "choice": choice.replace("the", "The", leader is row),
         }
     return replace(fit, steps=modelled.steps, details=details)

@@ -115,6 +115,15 @@ class Ladder:
         ]
 
 
+def described(table: list[dict[str, Any]]) -> dict[str, Any]:
+    """The details of a result, from its ladder's table."""
+    leader = max(table, key=lambda row: row["weight"])
+    choice = (
+        f"{leader['weight']:.0%} of the answer comes from {leader['rung']}. {leader['verdict']}"
+    )
+    return {"ladder": table, "leading_rung": leader["rung"], "choice": choice}
+
+
 def share_kept(score: float, halfway: float, sharpness: int) -> float:
     return float(1 / (1 + min(abs(score) / halfway, 1e6) ** sharpness))
 

@@ -79,9 +79,10 @@ POOLED_CONFLICT = 0.3
 MODELS_AHEAD = 0.55
 """For a gain, the models take half the weight when their error is this share of the direct one's.
 Choosing merely the narrower would favour whichever chance had flattered."""
-WEIGHTS_AHEAD = 10
-"""Where the models fail, importance weights give the value if their error is so many times less
-than the direct one's. It can be understated severalfold."""
+UNDERSTATED = 3.0
+"""How many times its standard error an estimate that failed its checks is taken to be off."""
+CENTRE_SHARPNESS = 4
+"""Its share in the value falls as this power of that error."""
 CHOICE_SHARPNESS = 8
 LEAST_SHARE = 0.01
 """A smaller share of the direct estimate is none."""
