@@ -1,49 +1,51 @@
-"""Two policies for a subscription whose customers' goodwill is hidden, judged from one log.
-
-The log comes from a model, so each estimate can be set beside the true value.
-"""
-
-from pathlib import Path
+"""The README's job. Its log comes from a model, so each gain can be set beside the true one."""
 
 import numpy as np
+import polars as pl
 
 import fdvf_fast as ff
+from sample_data import ACTIONS, AT_RANDOM, SUBSCRIPTION, WEEKS, subscriptions
 
-HERE = Path(__file__).parent
-EPISODES, HORIZON = 50_000, 30
 METHODS = {
-    "fqe": "fitted Q-evaluation",
-    "pdis": "importance sampling",
-    "fdvf": "future-dependent value",
     "auto": "auto (the default)",
+    "fqe": "fitted Q-evaluation",
+    "wpdis": "importance sampling",
 }
+STORY = """\
+A subscriber's goodwill is hidden: the log shows only usage, the action and the revenue.
+Promotions sell more now and wear goodwill down, and support does the opposite.
+The log acted at random. Should all but the heavy users get support, or promotions?
+"""
+MORAL = f"""
+Fitted Q-evaluation takes usage for the state, so it sees the sales but not the wear.
+Importance sampling multiplies {WEEKS} ratios, so it rests on a few customers.
+The default reads the hidden state from the weeks before and after each decision."""
+
+
+def true_gain(action: str) -> float:
+    table = np.eye(len(ACTIONS))[[ACTIONS.index(own) for own in [action] * 3 + ["wait"]]]
+    return SUBSCRIPTION.value(table, WEEKS) - SUBSCRIPTION.value(AT_RANDOM, WEEKS)
 
 
 def main() -> None:
-    model = ff.read_pomdp(HERE / "subscription.pomdp")
-    at_random = np.full((model.n_observations, model.n_actions), 1 / model.n_actions)
-    policies = {name: HERE / f"{name}.csv" for name in ("support_first", "promote_first")}
-    logs = model.simulate(at_random, EPISODES, HORIZON, seed=0)
-    comparison = ff.compare(logs, policies, methods=list(METHODS))
+    columns = {"episode": "customer", "step": "week", "observation": "usage", "reward": "revenue"}
+    logs = ff.Logs(subscriptions(), **columns)
+    light = pl.when(pl.col("usage") != "high")
+    policies = {
+        action: ff.Policy(action=light.then(pl.lit(action)).otherwise(pl.lit("wait")))
+        for action in ("support", "promote")
+    }
+    print(STORY, ff.compare(logs, policies), sep="\n")
 
-    print(f"{EPISODES:,} customers, {HORIZON} weeks each, under a policy that acts at random.")
-    print("Their goodwill is hidden: the log shows only usage, the action and the revenue.")
-    print(f"The logging policy's true value is {model.value(at_random, HORIZON):.2f}.")
-    for name, policy in policies.items():
-        truth = model.value(policy, HORIZON)
-        print(f"\n{name:<26}{'value':>8}{'error':>8}{'95% interval':>18}  warnings")
-        print(f"  {'true value':<24}{truth:8.2f}")
-        for method, title in METHODS.items():
-            estimate = comparison.estimate(name, method)
-            interval = "{:.2f} to {:.2f}".format(*estimate.interval)
-            figures = f"{estimate.value:8.2f}{estimate.value - truth:+8.2f}{interval:>18}"
-            codes = ", ".join(notice.code for notice in estimate.warnings)
-            print(f"  {title:<24}{figures}  {codes}".rstrip())
-    print(
-        "\nFitted Q-evaluation takes usage for the state, which biases it. Importance sampling\n"
-        f"multiplies {HORIZON} ratios, which makes it noisy. The future-dependent value function\n"
-        "reads the hidden state from the weeks before and after each step."
-    )
+    gains = ff.compare(logs, policies, list(METHODS)).differences(joint=True)
+    for name in policies:
+        print(f"\n{name:<24}{'gain':>7}{'95% interval':>20}")
+        print(f"  {'the truth':<22}{true_gain(name):+7.2f}")
+        for row in gains.filter(policy=name).iter_rows(named=True):
+            interval = f"{row['lower']:+.2f} to {row['upper']:+.2f}"
+            flag = "" if row["reliable"] else "  marked unreliable"
+            print(f"  {METHODS[row['method']]:<22}{row['difference']:+7.2f}{interval:>20}{flag}")
+    print(MORAL)
 
 
 if __name__ == "__main__":

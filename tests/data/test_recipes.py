@@ -16,7 +16,6 @@ BY_HAND = {
     "d3rlpy": ((2 * 1 + 4 * 2) + (2 * 3) + (2 * 1) + (2 * 2 + 4 * 1)) / 4,
     "Open Bandit": (1 / 3 / 0.5 + 1 / 3 / 0.25) / 4,
     "obp": (0.2 / 0.5 + 0.9 / 0.25) / 3,
-    "Continuous observations": ((2 * 1 + 4 * 2) + (2 * 3)) / 2,
 }
 CUT_OFF = {"RLlib": 1, "Minari": 1, "scope-rl": 1, "d3rlpy": 2}
 
