@@ -1,11 +1,12 @@
-"""The paper's coefficients and estimators on a model: python examples/paper.py MODEL.pomdp"""
+"""The paper's coefficients and estimators on a model: python examples/paper.py [MODEL.pomdp]"""
 
 import sys
 
 import fdvf_fast as ff
 from fdvf_fast.model.examples import random_policy, uniform_policy
 
-model, horizon = ff.read_pomdp(sys.argv[1]), 6
+path = sys.argv[1] if len(sys.argv) > 1 else "examples/subscription.pomdp"
+model, horizon = ff.read_pomdp(path), 6
 behavior, target = uniform_policy(model), random_policy(model, seed=2)
 print(ff.coverage(model, behavior, target, horizon))
 
