@@ -3,6 +3,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
+use super::lane_in_group;
 use crate::data::targets::{Lanes, Target};
 use crate::data::tile::Episodes;
 use crate::features::advantages::ADVANTAGES;
@@ -56,7 +57,7 @@ pub fn influence(
                 for (place, out) in out.chunks_exact_mut(members.len()).enumerate() {
                     let (column, lane) = (place / targets.len(), place % targets.len());
                     if lane / L == index {
-                        out[first..].iter_mut().zip(&sums).for_each(|(out, sums)| *out = sums.columns[column][lane % L]);
+                        out[first..].iter_mut().zip(&sums).for_each(|(out, sums)| *out = sums.columns[column][lane_in_group::<L>(lane)]);
                     }
                 }
             }

@@ -7,5 +7,9 @@ pub mod steps;
 /// Episodes in a tile.
 const TILE: usize = 1024;
 
+fn lane_in_group<const L: usize>(lane: usize) -> usize {
+    lane % L
+}
+
 #[cfg(test)]
 mod tests;

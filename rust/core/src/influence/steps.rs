@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::TILE;
+use super::{TILE, lane_in_group};
 use crate::data::targets::{Lanes, Target, back_up, weighted};
 use crate::data::tile::{Episodes, Tile};
 use crate::features::design::{Design, Made, Side};
@@ -74,10 +74,6 @@ pub fn influence(
             *reading = groups[lane / L].readings.as_flattened()[index / lanes][lane_in_group::<L>(lane)];
         }
     })
-}
-
-fn lane_in_group<const L: usize>(lane: usize) -> usize {
-    lane % L
 }
 
 fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {

@@ -151,7 +151,8 @@ fn squares(matrix: &Matrix) -> Vec<f64> {
 /// Row h becomes termsₕ + factorₕ·(row h + 1)·map.
 pub fn sum_backward(mut terms: Matrix, factors: &[f64], map: &Matrix) -> Matrix {
     for step in (1..terms.rows).rev() {
-        for (row, later) in terms[step].to_vec().into_iter().enumerate() {
+        for row in 0..terms.columns {
+            let later = terms[step][row];
             crate::kernels::product::add_scaled(
                 &mut terms[step - 1],
                 factors[step - 1] * later,
