@@ -18,9 +18,9 @@ from typing import IO
 
 import numpy as np
 import polars as pl
+from scale import STEPS, peak_bytes, problem
 
 import fdvf_fast as ff
-from scale import STEPS, peak_bytes, problem
 
 EPISODES_AT_ONCE = 100_000
 Writer = Callable[[pl.DataFrame, IO[bytes], bool], None]

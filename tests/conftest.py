@@ -27,3 +27,12 @@ def _interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(scope="module")
+def unaudited():
+    """For tests of one estimator. The run of `auto` that checks it would take most of their time,
+    and its kernels and warnings could be taken for the estimator's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fdvf_fast.methods.audit.MOST_ROWS", 0)
+        yield

@@ -8,7 +8,7 @@ SMALLEST_PLAIN, LARGEST_PLAIN = 1e-7, 1e10
 
 def number(value: float, stderr: float = math.nan, *, signed: bool = False) -> str:
     """Rounded at the second digit of its standard error, so that no digit shown is mere noise."""
-    sign = "+" * signed
+    sign = "+" * (signed and (value != 0 or stderr > 0))
     if math.isnan(value):
         return "n/a"
     if math.isinf(value) or not (math.isfinite(stderr) and stderr > 1e-12 * abs(value)):

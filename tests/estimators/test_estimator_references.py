@@ -11,6 +11,8 @@ from threadpoolctl import threadpool_limits
 
 import fdvf_fast as ff
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 
 def module_at(path):
     specification = importlib.util.spec_from_file_location(f"reference_{path.stem}", path)

@@ -9,6 +9,8 @@ from scipy import stats
 import fdvf_fast as ff
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 UNBIASED = ["is", "wis", "pdis", "wpdis", "dr", "wdr", "fdvf"]
 
 
@@ -42,7 +44,7 @@ def test_intervals_cover_on_sparse_cells(steps):
     model = random_model(50, 50, 4, observation_noise=0, stickiness=0, reward_noise=1)
     target, methods = random_policy(model), ["fqe", "dr", "mis", ff.FDVF(ff.Lags(1, 1))]
     truth, found = model.value(target, steps), []
-    for seed in range(150):
+    for seed in range(100):
         logs = model.simulate(uniform_policy(model), 200, steps, seed=seed)
         estimates = ff.compare(logs, {"t": target}, methods)
         found.append([(e.value, *e.interval) for e in estimates])

@@ -18,6 +18,8 @@ from estimates import codes
 from fdvf_fast.engine import spread
 from minimax.plain_minimax import features_at
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 EXACT = {"rtol": 1e-9, "atol": 1e-10}
 SOLVED = {"rtol": 1e-6, "atol": 1e-7}
 # Dense features are kept in single precision.

@@ -12,6 +12,8 @@ from estimators.ragged import Case, cases, random_log, random_policy
 from fdvf_fast.logs.load import load
 from fdvf_fast.model import examples
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 
 def episode_hashes(log):
     with load(log.frame(), numbers={"episode": pl.col("episode")}) as dataset:

@@ -7,6 +7,8 @@ import pytest
 import fdvf_fast as ff
 from fdvf_fast.model import examples
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 ESTIMATORS = [ff.FDVF, ff.Minimax, ff.WeightedMinimax]
 MODEL = examples.random_model(3, 3, 2, seed=1, reward_noise=0.2)
 TARGET = examples.random_policy(MODEL, 2)

@@ -8,6 +8,8 @@ import pytest
 
 import fdvf_fast as ff
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 HORIZON = 3
 INITIAL = np.array([0.5, 0.5])
 TRANSITION = np.array([[[3, 1], [1, 3]], [[4, 0], [2, 2]]]) / 4

@@ -12,6 +12,8 @@ from plain_minimax import Pooled, step_equations
 import fdvf_fast as ff
 from estimators.ragged import Case, cases, random_log, random_policy
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 FAMILIES = [
     ff.Lags(2, 1),
     ff.Lags(1, 2),

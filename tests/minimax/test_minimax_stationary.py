@@ -14,6 +14,8 @@ from estimators.plain_estimators import basis, identified
 from estimators.ragged import Case, Log, Policy, random_log, random_policy
 from fdvf_fast.model import examples
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 POOLED = [
     ff.FDVF(ff.Lags(2, 2), stationary=True),
     ff.Minimax(ff.Lags(1, 1), stationary=True),

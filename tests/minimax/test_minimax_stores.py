@@ -9,6 +9,8 @@ import polars as pl
 import fdvf_fast as ff
 from fdvf_fast.model import examples
 
+pytestmark = pytest.mark.usefixtures("unaudited")
+
 
 def test_worker_processes_change_nothing(tmp_path):
     model = examples.random_model(3, 3, 2, terminal_probability=0.1)

@@ -20,6 +20,15 @@ from fdvf_fast.methods.fit import Draft, Fit
 SHARED_TRAINING = 0.8
 """Each fold trains the others' policies, so their errors go together: for a policy that follows the
 sign of pure noise, this multiple of the standard error adds to it."""
+ALIKE = 2e-6
+"""Probabilities that differ by a smaller share give a gap whose variance is lost in rounding."""
+_EXPLODING = {
+    Kind.UNSTABLE,
+    Kind.GROWING,
+    Kind.CROWDED_STEPS,
+    Kind.MANY_STEPS,
+    Kind.CROWDED_POOL,
+}
 
 
 @dataclass(frozen=True)
@@ -57,16 +66,23 @@ class Context:
 def checked(context: Context, draft: Draft, spread: Spread) -> Checked:
     targets = [*context.study.targets, LOGGING_POLICY]
     fits = [_unless_failed(context, spread, fit) for fit in draft.finish(spread)]
+    last = len(targets) - 1
 
     def contrast(index: int, base: int) -> Fit:
         pair, plain = (targets[index], targets[base]), fits[index].minus(fits[base])
         if all(target.on_policy for target in pair) or _alike(pair, plain, fits[base], spread):
             return Fit(0.0, np.zeros(len(spread.mean)), exact=True)
-        fit = (
-            plain
-            if draft.contrast is None
-            else _unless_failed(context, spread, draft.contrast(spread, index, base))
-        )
+        # A copy of the logging policy is exactly as far from the others as that policy is.
+        if pair[0].on_policy:
+            return contrast(base, last).scaled(-1)
+        if pair[1].on_policy and base < last:
+            return contrast(index, last)
+        if draft.contrast is not None:
+            fit = _unless_failed(context, spread, draft.contrast(spread, index, base))
+        elif base < last and plain.bias:
+            fit = replace(plain, bias=_unshared_bias(spread, fits[index], fits[base], fits[last]))
+        else:
+            fit = plain
         return _with_findings(context, spread, fit, pair)
 
     values = [
@@ -90,7 +106,7 @@ def _alike(pair: Sequence[Target], gap: Fit, base: Fit, spread: Spread) -> bool:
     """Whether two policies act alike wherever the log could tell them apart."""
     one, other = (target.table for target in pair)
     if one is not None and other is not None:
-        return one.shape == other.shape and np.allclose(one, other, 0, 1e-12)
+        return one.shape == other.shape and np.allclose(one, other, ALIKE, 1e-12)
     noise = base.noise(spread)
     return (
         noise > 0
@@ -100,8 +116,15 @@ def _alike(pair: Sequence[Target], gap: Fit, base: Fit, spread: Spread) -> bool:
     )
 
 
+def _unshared_bias(spread: Spread, one: Fit, other: Fit, logging: Fit) -> float:
+    """Two gains are taken to share their bias as far as they share their noise."""
+    apart = np.hypot(*(fit.minus(logging).noise(spread) for fit in (one, other)))
+    share = np.fmin(one.minus(other).noise(spread) / apart, 1) if apart else 1
+    return float(max(share * np.hypot(one.bias, other.bias), abs(one.bias - other.bias)))
+
+
 def _unless_failed(context: Context, spread: Spread, fit: Fit) -> Fit:
-    if fit.mix is None or not kinds(fit.findings) & {Kind.UNSTABLE, Kind.GROWING}:
+    if fit.mix is None or not kinds(fit.findings) & _EXPLODING:
         return fit
     study, steps = context.study, fit.details.get("horizon", context.study.steps)
     steps = steps or max(study.steps, 1 / (1 - study.discount) if study.discount < 1 else 0)
@@ -124,6 +147,9 @@ def _with_findings(context: Context, spread: Spread, fit: Fit, targets: Sequence
     findings = [*fit.findings, *general.of_log(study, context.folded_return, stderr)]
     findings += general.of_horizon(study, fit.details.get("horizon", study.longest))
     off_policy = [target for target in targets if not target.on_policy]
+    if not (off_policy or fit.pooled):
+        # To count rewards as logged is exact for the logging policy.
+        findings = [own for own in findings if own.kind.value.code != "thin_tail"]
     if off_policy and study.dataset.logger_remembers and fit.needs_memoryless_logging:
         findings.append(Kind.LOGGING_MEMORY())
     if fit.mix is not None:

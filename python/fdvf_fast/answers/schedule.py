@@ -89,6 +89,8 @@ def answer(
         studies = [study(part, column, cut) for column in columns]
         finish = partial(assemble, studies[0], label, settings.level)
         try:
+            if censuses[part].scale == 0:
+                raise InputError("Its sample weights are all 0.")
             drafts = yield from together(_draft(own, method, settings.compared) for own in studies)
         except InputError as error:
             if not part:

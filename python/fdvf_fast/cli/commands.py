@@ -28,6 +28,7 @@ from fdvf_fast.results.files import check_destination, replacing
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.learned import Learned
 from fdvf_fast.results.plain import plain
+from fdvf_fast.results.summary import Heading, Summary
 from fdvf_fast.results.table import Table
 from fdvf_fast.sources.paths import find_files
 from fdvf_fast.theory.problem import coverage
@@ -50,30 +51,42 @@ def _evaluate(flags: Namespace) -> None:
     comparison = _estimate(flags)
     (estimate,) = comparison
     _deliver(estimate.to_dict() if flags.json else str(estimate), flags, comparison.report)
+    _draw(flags.plot, lambda plots: plots.of_estimate(estimate, flags.plot_kind))
 
 
 def _compare(flags: Namespace) -> None:
     names = list(inputs.targets_of(flags))
     if flags.baseline is not None and flags.baseline not in names:
         raise UsageError(f"The baseline {flags.baseline!r} is not among the targets {names}.")
+    rewards = list(inputs.rewards_of(flags))
+    if flags.rank and flags.rank not in rewards:
+        raise UsageError(f"--rank takes one of the rewards {rewards}, not {flags.rank!r}.")
     comparison, asked = _estimate(flags), {"baseline": flags.baseline, "joint": not flags.no_joint}
-    gain = flags.sample_size
-    sizes = None if gain is None else comparison.sample_size(gain, flags.power)
+    tables = {}
+    if flags.rank is not None:
+        ranked_by = flags.rank or rewards[0]
+        tables["rank"] = f"Ranked by {ranked_by}", comparison.rank(ranked_by)
+    if (gain := flags.sample_size) is not None:
+        title = f"Episodes needed to detect a gain of {gain:g}"
+        tables["sample_size"] = title, comparison.sample_size(gain, flags.power)
+    overview = comparison._overview(**asked)
     result: str | dict[str, Any]
     if flags.json:
-        result = comparison.to_dict(**asked) | (
-            {} if sizes is None else {"sample_size": plain(sizes)}
-        )
+        result = comparison.to_dict(**asked) | {key: plain(own[1]) for key, own in tables.items()}
     else:
-        result = text.of_comparison(comparison._overview(**asked), whole=True).text()
-        if sizes is not None:
-            result += f"\n\nEpisodes needed to detect a gain of {gain:g}\n{Table.of(sizes).text()}"
+        further = ([Heading(title), Table.of(frame)] for title, frame in tables.values())
+        result = Summary([*text.of_comparison(overview, whole=True).sections, *further]).text()
     _deliver(result, flags, partial(comparison.report, **asked))
+    kind = flags.plot_kind or ("differences" if overview.decisions else "values")
+    _draw(flags.plot, lambda plots: plots.of_comparison(overview, rewards[0], None, kind))
 
 
 def _estimate(flags: Namespace) -> Comparison:
     targets, methods = inputs.targets_of(flags), inputs.methods_of(flags)
     _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
+    _check_output(flags.plot, flags.logs, flags, _PICTURES)
+    if flags.plot_kind is not None and flags.plot is None:
+        raise UsageError("--plot-kind needs --plot FILE.")
     by = vars(flags).get("by")
     comparison = api.compare(inputs.logs_of(flags), targets, methods, by=by, **_settings(flags))
     return Comparison([_reworded(group, flags) for group in comparison._groups])
@@ -85,7 +98,7 @@ def _learn(flags: Namespace) -> None:
         raise UsageError("learn takes one method.")
     _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
     _check_output(flags.output, flags.logs, flags, (".json", ".txt"))
-    suffix = _check_output(flags.plot, flags.logs, flags, _PICTURES)
+    _check_output(flags.plot, flags.logs, flags, _PICTURES)
     own = {"max_depth": flags.max_depth, "folds": flags.folds, "method": method}
     fit = learn(inputs.logs_of(flags), flags.features, **own, **_settings(flags))
     fit = Learned(
@@ -97,11 +110,20 @@ def _learn(flags: Namespace) -> None:
         print(f"Wrote {printable(str(fit.save(flags.output)))}", file=sys.stderr)
     _deliver(fit.to_dict() if flags.json else fit._summary(whole=True).text(), flags, fit.report)
     if flags.plot is not None:
-        # Importing matplotlib takes longer than most commands.
-        from fdvf_fast.results import images, policy_chart
+        from fdvf_fast.results.policy_chart import PolicyChart
 
-        with replacing(flags.plot) as file:
-            file.write(images.image(policy_chart.PolicyChart.of(fit._rules), suffix[1:]))
+        _draw(flags.plot, lambda _: PolicyChart.of(fit._rules))
+
+
+def _draw(path: str | None, chart: Callable[[Any], Any]) -> None:
+    """`chart` is given the module of plots, since importing matplotlib takes longer than most
+    commands."""
+    if path is not None:
+        from fdvf_fast.results import images, plots
+
+        picture = images.image(chart(plots), Path(path).suffix.lower()[1:])
+        with replacing(path) as file:
+            file.write(picture)
 
 
 def _settings(flags: Namespace) -> dict[str, Any]:
@@ -154,7 +176,7 @@ def _simulate(flags: Namespace) -> None:
 
 
 def _coverage(flags: Namespace) -> None:
-    suffix = _check_output(flags.plot, [flags.model], flags, _PICTURES)
+    _check_output(flags.plot, [flags.model], flags, _PICTURES)
     model, behavior = _model_and_behavior(flags)
     found = coverage(
         model,
@@ -169,12 +191,7 @@ def _coverage(flags: Namespace) -> None:
     )
     tables = {"worst": found.worst(), "steps": found.to_polars()}
     _print(plain(tables) if flags.json else str(found))
-    if flags.plot is not None:
-        # Importing matplotlib takes longer than most commands.
-        from fdvf_fast.results import images, plots
-
-        with replacing(flags.plot) as file:
-            file.write(images.image(plots.model_coverage(tables["steps"]), suffix[1:]))
+    _draw(flags.plot, lambda plots: plots.model_coverage(tables["steps"]))
 
 
 def _model_and_behavior(flags: Namespace) -> tuple[POMDP, PolicyLike]:

@@ -9,16 +9,16 @@ from typing import Any
 import polars as pl
 
 from fdvf_fast.cli.parser import READER_SHORTCUTS, UsageError, column_or_number, names
+from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.lags import Lags
+from fdvf_fast.features.windows import Windows
 from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fit import Method
-from fdvf_fast.methods.registry import resolve
+from fdvf_fast.methods.registry import METHODS, resolve
 from fdvf_fast.policies.policy import Counts, Policy
 from fdvf_fast.sources.headers import literal
 from fdvf_fast.sources.text import typed_values
-
-_WITH_FEATURES = ("fdvf", "minimax", "weighted_minimax")
 
 
 def logs_of(flags: Namespace) -> Logs:
@@ -111,16 +111,26 @@ def targets_of(flags: Namespace) -> dict[str, Policy]:
 
 
 def methods_of(flags: Namespace) -> list[str | Method]:
-    settings: dict[str, Any] = {"stationary": True} if flags.stationary else {}
-    if flags.lags is not None:
-        settings["features"] = Lags(history=flags.lags, future=flags.lags)
-    methods = list(dict.fromkeys(flags.method or ["auto"]))
-    if not settings:
-        return methods
-    if not set(methods) & set(_WITH_FEATURES):
-        raise UsageError(f"--lags and --stationary need --method {' or '.join(_WITH_FEATURES)}.")
-    usual: dict[str, Any] = {name: resolve(name) for name in methods}
-    return [replace(usual[m], **settings) if m in _WITH_FEATURES else m for m in methods]
+    asked: dict[str, tuple[str, Any]] = {}
+    if flags.lags or flags.windows or flags.beliefs:
+        family = Lags if flags.lags else Windows if flags.windows else Beliefs
+        asked["features"] = family.__name__.lower(), family(*flags.lags or flags.windows or ())
+    if flags.stationary:
+        asked["stationary"] = "stationary", True
+    if flags.ridge is not None:
+        asked["ridge"] = "ridge", flags.ridge
+    names = list(dict.fromkeys(flags.method or ["auto"]))
+    for setting, (flag, _) in asked.items():
+        able = [name for name, method in METHODS.items() if hasattr(method, setting)]
+        if not set(names) & set(able):
+            raise UsageError(f"--{flag} needs --method {' or '.join(able)}.")
+
+    def adjusted(name: str) -> str | Method:
+        usual: Any = resolve(name)
+        settings = {key: value for key, (_, value) in asked.items() if hasattr(usual, key)}
+        return replace(usual, **settings) if settings else name
+
+    return list(map(adjusted, names))
 
 
 def policy_files(flags: Namespace) -> list[str]:

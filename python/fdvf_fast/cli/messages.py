@@ -9,7 +9,7 @@ from fdvf_fast.cli.inputs import policy_files
 from fdvf_fast.cli.parser import READER_SHORTCUTS
 
 _KEYWORDS = (
-    "episode|step|observation|action|reward|propensity|behavior|available|truncated|cluster|by"
+    "episode|step|observation|action|reward|propensity|behavior|available|truncated|cluster|by|per"
 )
 _SETTINGS = "features|folds|memory|horizon|discount|level|seed|baseline|samples"
 _REWRITES = [
@@ -21,6 +21,10 @@ _REWRITES = [
     (r"""\bstep=pl\.col\('[^']*'\)\.str\.to_datetime\(("[^"]*")\)""", r"--date-format \1"),
     (r"\breward=pl\.col\('[^']*'\)(\.fill_nan\(0\))?\.fill_null\(0\)", "--missing-reward 0"),
     (r"\bmethod=FDVF\(Lags\(\), stationary=True\)", "--method fdvf --stationary"),
+    (r"\bFDVF\(Beliefs\(\)\)", "--method fdvf --beliefs"),
+    (r"\ba larger ridge\b", "a larger --ridge"),
+    (r", or settings such as FDVF\(.*\)", ""),
+    (r"\b(give|to) Counts\b", r"\1 --behavior-counts"),
     (r"\bsample_weight=", "--sample-weight"),
     (r"\bLogs\(memory=m\)", "--memory"),
     (r"\bstationary=True", "--stationary"),

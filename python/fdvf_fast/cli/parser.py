@@ -92,8 +92,18 @@ def _estimating(command: argparse.ArgumentParser, several: bool) -> None:
         add("--baseline", metavar="NAME", help="compare with this target, not the logging policy")
         add("--by", metavar="COLUMN", help="also judge each of this column's segments")
         add("--no-joint", action="store_true", help="intervals for one policy at a time")
+        add(
+            "--rank",
+            nargs="?",
+            const="",
+            metavar="REWARD",
+            help="also rank the policies (default: by the first reward)",
+        )
         add("--sample-size", type=float, metavar="GAIN", help="the episodes needed to detect it")
         add("--power", type=float, default=0.8, metavar="X", help="of that (default: 0.8)")
+    kinds = "differences, values or segments" if several else "value, ladder, weights or coverage"
+    add("--plot", metavar="FILE", help="also draw a chart: .svg, .png or .pdf")
+    add("--plot-kind", metavar="KIND", help=kinds + ", of the first reward" * several)
     _policies(command, several)
     _on_logs(command, several, "Policy evaluation")
 
@@ -157,11 +167,17 @@ def _policies(command: argparse.ArgumentParser, several: bool) -> None:
 
 
 def _methods(command: argparse.ArgumentParser, several: bool) -> None:
-    add = command.add_argument_group("estimation").add_argument
+    group = command.add_argument_group("estimation")
+    add = group.add_argument
     more = "; with several, the first gives the verdicts" * several
     add("--method", **_LIST, metavar="NAME", help=f"{', '.join(METHODS)} (default: auto){more}")
-    add("--lags", type=int, metavar="N", help="the window of fdvf and the minimax methods")
+    either = group.add_mutually_exclusive_group().add_argument
+    window: dict[str, Any] = {"type": _window, "metavar": "N[,N]"}
+    either("--lags", **window, help="for fdvf and the minimax methods: steps of history, future")
+    either("--windows", **window, help="the same, with the steps crossed")
+    either("--beliefs", action="store_true", help="a fitted model's beliefs, in place of those")
     add("--stationary", action="store_true", help="pool the steps, for those same methods")
+    add("--ridge", type=float, metavar="X", help="the penalty of the minimax methods")
     add("--horizon", type=int, metavar="N", help="count only the first N steps")
     add("--discount", type=float, default=1.0, metavar="X", help="default: 1")
     add("--level", type=float, default=0.95, metavar="X", help="of the intervals (default: 0.95)")
@@ -284,6 +300,14 @@ def column_or_number(text: str) -> str | float:
         return float(text)
     except ValueError:
         return text
+
+
+def _window(text: str) -> tuple[int, int]:
+    history, _, future = text.partition(",")
+    try:
+        return int(history), int(future or history)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected N or HISTORY,FUTURE, not {text!r}") from None
 
 
 def _unescaped(text: str) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import ratio_or
+from fdvf_fast.arrays import Flags, Singles, ratio_or
+from fdvf_fast.hidden_states.columns import Coding
 from fdvf_fast.hidden_states.predictive import State
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.logs.wide import FEW_LEVELS, WIDE, Field
 
 TAIL = 0.1
 LEAST_ROWS = 100
@@ -27,38 +28,46 @@ def column_readings(state: State, target: Target) -> list[dict[str, Any]]:
     powers = np.array([np.ones(len(ratios)), ratios, ratios**2], np.float32)
 
     def reading(index: int, field: Field) -> dict[str, Any]:
-        place = int(firsts[index])
-        own, levels = values[:, place], coding.keys[coding.places == place]
-        regions = {"missing": np.isnan(own)} | {
-            field.level(key): own == key for key in levels.tolist()
-        }
-        if coding.lines[1, place] > 0 and not field.is_array:
-            low, high = np.nanquantile(own, [TAIL, 1 - TAIL]).tolist()
-            regions |= {
-                f"up to {low + field.offset:.4g}": own <= low,
-                f"from {high + field.offset:.4g}": own >= high,
-            }
-        rows, mass, squares = (powers @ np.array(list(regions.values()), np.float32).T).astype(
-            float
-        )
-        # Where the log lacks the target's actions, the ratios fall short of 1.
-        support = np.where(
-            rows >= LEAST_ROWS,
-            ratio_or(mass**2, rows * squares, 0.0) * np.minimum(mass / np.maximum(rows, 1), 1),
-            np.inf,
-        )
-        worst, varies = (
-            int(support.argmin()),
-            coding.used[np.isin(coding.sources, np.arange(place, firsts[index + 1]))].any(),
-        )
-        found = bool(np.isfinite(support[worst]) and varies)
+        place, end = firsts[index : index + 2].tolist()
+        gaps = float(coding.gaps[place:end].mean())
+        varies = gaps < 1 and coding.used[np.isin(coding.sources, np.arange(place, end))].any()
+        regions = _regions(field, values[:, place], coding, place) if varies else {}
+        support, where = _thinnest(regions, powers)
         return {
             "column": field.name,
-            "read_as": field.kind if varies else "empty" if coding.gaps[place] == 1 else "constant",
-            "missing": float(coding.gaps[place]),
+            "read_as": field.kind if varies else _why_unused(field, gaps),
+            "missing": gaps,
             "state_share": float(shares[index] / (shares.sum() or 1)),
-            "least_support": float(support[worst]) if found else None,
-            "where": list(regions)[worst] if found else None,
+            "least_support": support,
+            "where": where,
         }
 
     return [reading(*pair) for pair in enumerate(fields)]
+
+
+def _why_unused(field: Field, gaps: float) -> str:
+    if gaps == 1:
+        return "empty"
+    return "unused: all labels are rare" if len(field.levels) > FEW_LEVELS else "constant"
+
+
+def _regions(field: Field, values: Singles, coding: Coding, place: int) -> dict[str, Flags]:
+    """Its gaps, its common levels and its tails."""
+    levels = coding.keys[coding.places == place].tolist() * (not field.is_array)
+    regions = {"missing": np.isnan(values)} | {field.words(key): values == key for key in levels}
+    if coding.lines[1, place] > 0 and not (field.is_array or regions["missing"].all()):
+        low, high = np.nanquantile(values, [TAIL, 1 - TAIL], method="nearest").tolist()
+        regions[f"up to {field.words(low)}"] = values <= low
+        regions[f"from {field.words(high)}"] = values >= high
+    return regions
+
+
+def _thinnest(regions: dict[str, Flags], powers: Singles) -> tuple[float | None, str | None]:
+    """The least effective share of a region's rows. `powers` are 1, μ and μ²."""
+    large = {name: own for name, own in regions.items() if np.count_nonzero(own) >= LEAST_ROWS}
+    if not large:
+        return None, None
+    rows, mass, squares = (powers @ np.array(list(large.values()), np.float32).T).astype(float)
+    # Where the log lacks the target's actions, the ratios fall short of 1.
+    support = ratio_or(mass**2, rows * squares, 0.0) * np.minimum(mass / rows, 1)
+    return float(support.min()), list(large)[support.argmin()]

@@ -233,7 +233,11 @@ class Kind(Enum):
         "Read the interval as a rough guide, or log more.",
         unreliable=False,
     )
-    TINY_SAMPLE = SMALL_SAMPLE._replace(unreliable=True)
+    TINY_SAMPLE = Wording(
+        "small_sample",
+        "With only {units}, the error cannot be measured well enough for an interval to hold.",
+        "Log more, or, if this is a segment, merge it with another.",
+    )
     THIN_TAIL = Wording(
         "thin_tail",
         "Only {episodes} episodes pass {steps:,} steps, too few to reweigh, so their later rewards "

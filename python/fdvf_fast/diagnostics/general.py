@@ -36,11 +36,12 @@ def _later_return(view: View, first: int) -> Floats:
 
 def of_log(study: Study, folded: float, stderr: float) -> list[Finding]:
     census, findings = study.census, []
-    if census.units < SMALL_SAMPLE:
-        kind = Kind.TINY_SAMPLE if census.units < TOO_FEW_UNITS else Kind.SMALL_SAMPLE
-        findings.append(
-            kind(units=counted(census.units, "episode" if census.clusters is None else "cluster"))
-        )
+    units, noun = census.units, "episode" if census.clusters is None else "cluster"
+    if census.scale is not None and (effective := round(census.effective[0])) < units:
+        units, noun = effective, "effective episode"
+    if units < SMALL_SAMPLE:
+        kind = Kind.TINY_SAMPLE if units < TOO_FEW_UNITS else Kind.SMALL_SAMPLE
+        findings.append(kind(units=counted(units, noun)))
     if study.steps < study.longest:
         kind = Kind.THIN_TAIL if folded <= stderr else Kind.HEAVY_THIN_TAIL
         findings.append(kind(episodes=census.alive[study.steps], steps=study.steps, size=folded))

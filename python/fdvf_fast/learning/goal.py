@@ -80,22 +80,26 @@ class Goal:
             ]
         )
 
-    def within_rails(
+    def priced_steps(
         self, step: Callable[[Floats], tuple[Candidate, Floats]], sizes: Floats
-    ) -> Candidate:
-        """Raises the price of each guard-rail until a step keeps to it.
+    ) -> list[tuple[Candidate, Floats]]:
+        """What `step` gives as each guard-rail's price is raised, until it keeps to them all.
 
-        `step` takes a weight for each metric, and gives a candidate with its expected gains.
-        `sizes` are those of the metrics' slopes.
+        It takes a weight for each metric, and gives a candidate with its expected gains. `sizes`
+        are those of the metrics' slopes.
         """
-        raised = np.zeros(len(sizes), np.int64)
+        raised, steps = np.zeros(len(sizes), np.int64), []
         for _ in _PRICES:
             prices = np.append(1.0, np.append(0, _PRICES)[raised[1:]])
-            candidate, gains = step(prices * sizes[0] / np.maximum(sizes, 1e-300))
-            if not (broken := gains < -SPENT_MARGIN * self.margins).any():
+            steps.append(step(prices * sizes[0] / np.maximum(sizes, 1e-300)))
+            if not (broken := steps[-1][1] < -SPENT_MARGIN * self.margins).any():
                 break
             raised += broken
-        return candidate
+        return steps
+
+    def affordable(self, gains: Floats) -> float:
+        """The share of a move with these gains that the guard-rails allow."""
+        return 1 / max(1.0, float(np.nan_to_num(-gains / (SPENT_MARGIN * self.margins)).max()))
 
     def choose(self, gains: Floats) -> int | None:
         """From held-out gains [folds, metrics, candidates]; None if none is shown to be worth a

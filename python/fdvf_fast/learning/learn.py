@@ -22,6 +22,7 @@ from fdvf_fast.logs.logs import is_count
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.policies.folds import Folds
+from fdvf_fast.policies.models import checked_features
 from fdvf_fast.progress import progress_line
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.learned import Learned
@@ -68,7 +69,7 @@ def learn(
         checked_settings(horizon, discount, level, seed, compared=True),
         resolve(method),
     )
-    names = _checked_features(features)
+    names = None if features is None else checked_features(features)
     if max_depth is not None and not (is_count(max_depth, least=1) and max_depth <= MOST_DEPTH):
         raise InputError(
             f"max_depth must be a whole number from 1 to {MOST_DEPTH}, or None, not {max_depth!r}."
@@ -130,15 +131,6 @@ def learn(
             studies,
         )
         return _result(dataset, goal, learner, found, groups)
-
-
-def _checked_features(features: str | Sequence[str] | None) -> list[str] | None:
-    names = [features] if isinstance(features, str) else features
-    if names is not None and not (
-        isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)
-    ):
-        raise InputError(f"features= takes the names of columns, not {features!r:.80}.")
-    return None if names is None else list(dict.fromkeys(names))
 
 
 def _refuse_unlearnable(dataset: Dataset, census: Census) -> None:

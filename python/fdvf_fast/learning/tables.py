@@ -13,6 +13,7 @@ from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run, together
+from fdvf_fast.errors import InputError
 from fdvf_fast.learning.evidence import Sampled, Summed, design_for
 from fdvf_fast.learning.goal import Goal
 from fdvf_fast.learning.support import is_tried
@@ -92,7 +93,12 @@ class TableLearner:
     def __init__(
         self, studies: Sequence[Study], goal: Goal, folds: Folds, features: Sequence[str]
     ) -> None:
-        self._goal, self._folds = goal, folds
+        for name in {"action", "probability"} & set(features):
+            raise InputError(
+                f"A learned table has a column {name!r} of its own, so the observation cannot. "
+                "Rename it, or pass max_depth= to learn a tree."
+            )
+        self._goal = goal
         designs = run(together(map(design_for, studies)))
         self._entries = Entries.of(studies[0], features)
         self._evidence: Callable[[Sequence[int]], Sequence[Summed | Sampled]]
@@ -138,7 +144,7 @@ class TableLearner:
             ) * self._per_visit(visits[0], table)
             if step == 1:
                 sizes = np.sqrt(np.average(advantages**2, 1, table * entries.rows))
-            table = goal.within_rails(moved, sizes)
+            table = goal.priced_steps(moved, sizes)[-1][0]
             path += [self._rounded(table)] * (step in STEPS)
         return path
 

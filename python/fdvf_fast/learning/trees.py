@@ -68,6 +68,9 @@ class Grown:
         action = self.cell_action[shard.cell]
         return np.where(action < 0, 1.0, self.table[self.leaf_of(shard), action])
 
+    def toward(self, other: "Grown", share: float) -> "Grown":
+        return replace(self, table=(1 - share) * self.table + share * other.table)
+
     def root(self) -> Node:
         nodes, leaves = (
             iter(self.nodes),
@@ -147,7 +150,13 @@ class TreeLearner:
             )
             # Later scores count for more, as they come from nearer the tree.
             scores += (fresh - scores) * 2 / (turn + 2)
-            path += goal.within_rails(step, scores.std(1))
+            # As a price rises, trees leap from well outside a guard-rail to well inside it, so part
+            # of the way to one outside can be the best.
+            steps = [
+                (*own, goal.affordable(own[1])) for own in goal.priced_steps(step, scores.std(1))
+            ]
+            (logged, best), _, share = max(steps, key=lambda own: own[1][0] * own[2])
+            path += [logged.toward(best, share / 2), logged.toward(best, share)]
             chances = chances + MOVE * (path[-1](shard) - chances)
         return path
 
@@ -159,8 +168,7 @@ class TreeLearner:
         action: Integers,
         scores: Floats,
     ) -> tuple[Grown, Grown]:
-        """The tree that goes half the way from the logged actions, and the one that goes all of
-        it."""
+        """The tree with the logged actions in its leaves, and with the best ones."""
         ordered, count = [not own.field.is_label for own in self._columns], len(self._actions)
         found = engine.grow_tree(
             (bins, action.astype(np.uint32), scores), ordered, count, self._depth, PENALTY
@@ -173,7 +181,7 @@ class TreeLearner:
             sums.argmax(1)[:, None] == np.arange(count),
             logged.table,
         )
-        return replace(logged, table=(logged.table + best) / 2), replace(logged, table=best)
+        return logged, replace(logged, table=best)
 
     def _leaves(
         self, sample: Sample, free: Integers, nodes: list[tuple[Binned, int] | None], scores: Floats

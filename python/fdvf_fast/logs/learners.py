@@ -1,6 +1,6 @@
 """Policies that are trained on the log itself: one for each fold, joined into one column."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +15,8 @@ from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.plan import make_plan
 from fdvf_fast.logs.scan import whole_log
 from fdvf_fast.policies.folds import Folds
-from fdvf_fast.policies.policy import Policy, as_policy
+from fdvf_fast.policies.models import is_model
+from fdvf_fast.policies.policy import Policy, as_policy, holds_policy
 from fdvf_fast.sources.columns import EPISODE, nan_as_null
 from fdvf_fast.sources.source import Source
 from fdvf_fast.store.local import LocalStore
@@ -30,61 +31,50 @@ class Trained:
     """For each fold that has episodes, what its policy is called."""
 
 
-def trained(
-    logs: Logs, source: Source, learners: Mapping[str, Policy], seed: int
-) -> tuple[dict[str, Trained], dict[str, Policy]]:
-    """For each learner; and the policies of all their folds."""
-    if not learners:
-        return {}, {}
-    plan = make_plan(logs, source, {}, None)
-    rows = whole_log(source, plan)
-    units = (
-        rows[EPISODE]
-        if plan.cluster is None
-        else nan_as_null(plan.cluster.evaluate(rows, plan.header))
-    )
-    if units.has_nulls():
-        raise InputError(
-            f"The {'episode' if plan.cluster is None else 'cluster'} is null in row "
-            f"{units.is_null().arg_true()[0] + 1} of the log."
-        )
-    hashes, found, policies = episode_hashes(units), {}, {}
-    for name, learner in learners.items():
+class Trainer:
+    """It holds the whole log, as users' training code needs it."""
+
+    def __init__(self, logs: Logs, source: Source, seed: int, taken: Iterable[str]) -> None:
+        plan = make_plan(logs, source, {}, None)
+        rows, part = whole_log(source, plan), "episode" if plan.cluster is None else "cluster"
+        units = rows[EPISODE] if plan.cluster is None else plan.cluster.evaluate(rows, plan.header)
+        if (missing := nan_as_null(units).is_null()).any():
+            raise InputError(f"The {part} is null in row {missing.arg_true()[0] + 1} of the log.")
+        self._rows, self._hashes = rows.drop(EPISODE), episode_hashes(units)
+        self._seed, self._taken = seed, set(taken)
+        self.policies: dict[str, Policy] = {}
+        """Those of all the folds so far, under names that are not `taken`."""
+
+    def train(self, name: str, learner: Policy, *, as_behavior: bool = False) -> Trained:
         assert learner._learner is not None
-        train, folds = learner._learner[0], Folds(learner._learner[1], seed)
-        fold = folds.of(hashes)
-        names = {own: f"{name}, fold {own + 1}" for own in np.unique(fold).tolist()}
-        if len(names) < 2:
+        train, folds = learner._learner[0], Folds(learner._learner[1], self._seed)
+        fold, names = folds.of(self._hashes), {}
+        if fold.size == 0 or fold.min() == fold.max():
             raise InputError(
                 f"{name!r} is cross-fitted, which needs more episodes, or more clusters."
             )
-        for own, part in names.items():
-            policies[part] = copy(_policy_from(train, rows.filter(fold != own).drop(EPISODE), part))
-            policies[part]._fold = folds, own
-        found[name] = Trained(folds, names)
-    return found, policies
+        for own in np.unique(fold).tolist():
+            part = f"{name}, fold {own + 1}"
+            while part in self._taken or part in self.policies:
+                part += " "
+            policy = copy(_policy_from(train, self._rows.filter(fold != own), part, as_behavior))
+            policy._fold, names[own], self.policies[part] = (folds, own), part, policy
+        return Trained(folds, names)
 
 
-def _policy_from(train: Any, rows: pl.DataFrame, name: str) -> Policy:
+def _policy_from(train: Any, rows: pl.DataFrame, name: str, as_behavior: bool) -> Policy:
     try:
         given = train(rows)
     except Exception as error:
         raise InputError(
             f"Training {name!r} raised {type(error).__name__} ({error!s:.300})."
         ) from error
-    # What `learn` returns holds its policy.
-    given = (
-        own
-        if isinstance(
-            own := getattr(given, "policy", None) if hasattr(given, "gain") else None, Policy
-        )
-        else given
-    )
-    is_model = not isinstance(given, pl.DataFrame | pl.LazyFrame) and (
-        hasattr(type(given), "predict") or callable(given)
-    )
     try:
-        policy = Policy.from_model(given) if is_model else as_policy(given)
+        if is_model(given):
+            # Propensities of 0 and 1 would be of no use.
+            chances = as_behavior and hasattr(given, "predict_proba")
+            return Policy.from_model(given, output="probabilities" if chances else "action")
+        policy = as_policy(given.policy if holds_policy(given) else given)
     except InputError as error:
         raise InputError(f"Training {name!r} returned no policy. {error}") from error
     if policy._learner is not None:

@@ -9,19 +9,19 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan, Wide
 from fdvf_fast.logs.policy_frames import table_columns
 from fdvf_fast.logs.wide import HEAD_ROWS, Field, is_countable, refuse_many
-from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.policies.policy import Policy
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.source import Frame
 
 
-def tabled_columns(plan: Plan, policies: Iterable[Policy | Counts | None]) -> set[str]:
+def tabled_columns(plan: Plan, policies: Iterable[Policy]) -> set[str]:
     """Those of the observation that policies look up in a table, which must stay labels."""
     names: set[str] = set()
     for policy in policies:
-        if isinstance(policy, Policy) and policy._array is not None:
+        if policy._array is not None:
             names |= {plan.observation[0].name}
-        elif isinstance(policy, Policy) and policy._source is not None:
+        elif policy._source is not None:
             names |= table_columns(policy, plan)
     return names
 

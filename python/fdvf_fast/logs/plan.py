@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.joining import joined_names, outcome_names
 from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, is_count
+from fdvf_fast.logs.metrics import denominator_key
 from fdvf_fast.logs.times import DateFormat
 from fdvf_fast.logs.wide import Field
 from fdvf_fast.policies.policy import Counts, Policy
@@ -41,6 +43,8 @@ class Plan:
     observation: tuple[Column, ...]
     joined: tuple[Column, ...]
     """Further columns that policies choose by."""
+    outcomes: frozenset[str]
+    """The columns that are known only once the action is."""
     wide: Wide | None
     action: Column
     memory: int
@@ -92,7 +96,10 @@ class Plan:
             "observation": self.observation,
             "action": [self.action],
             "joined": self.joined,
-            "reward": list(self.rewards.values()),
+            **{
+                part: [own for key, own in self.rewards.items() if summed_part(key) == part]
+                for part in ("reward", "denominator")
+            },
             "propensity": [self.propensity],
             "available": [self.available],
             "truncated": [self.truncated],
@@ -127,6 +134,11 @@ class Plan:
                 if part != "episode"
             )
         )
+
+
+def summed_part(key: str) -> str:
+    """What messages call the summed column with this key."""
+    return "denominator" if key.startswith(denominator_key("")) else "reward"
 
 
 def target_column(name: str) -> str:
@@ -169,22 +181,11 @@ def make_plan(
         if name not in added:
             raise InputError(f"memory= adds a column {name!r}, which the log already has.")
     clocks = step_names(step, added)
-    episode = [] if logs.episode is None else as_list(logs.episode)
-    later = [logs.propensity, logs.truncated, logs.available, *episode]
-    barred = {Column.of(own).name for own in later if isinstance(own, str)} | clocks | set(names)
-    barred |= {column.name for column in rewards.values() if column.is_stored}
-    joined = _joined([*targets.values(), behavior], barred, action)
-    for name in (
-        name
-        for name in chosen_by
-        if name not in [*names[: len(observation)], *names[len(observation) + 1 :]]
-    ):
-        if name in barred:
-            raise InputError(
-                f"features= has {name!r}, which a policy cannot choose by: it is the step, the "
-                "episode, or known only after the action."
-            )
-        joined = sorted({*joined, name})
+    outcomes = outcome_names(logs, rewards.values())
+    observed = set(names) - {action.name}
+    joined = joined_names(
+        logs, source, [*targets.values(), behavior], chosen_by, observed, outcomes | clocks
+    )
     known = ((plain | added) & set(names)) | set(joined)
     if wide is not None:
         known &= {*wide.coded, action.name}
@@ -214,6 +215,7 @@ def make_plan(
         step=step,
         observation=observation,
         joined=tuple(map(Column.of, joined)),
+        outcomes=frozenset(outcomes - observed),
         wide=wide,
         action=action,
         memory=int(logs.memory),
@@ -237,23 +239,6 @@ def make_plan(
         if wide is None
         else min(SHARD_ROWS, SHARD_VALUES // sum(field.width for field in wide.fields)),
     )
-
-
-def _joined(
-    policies: Sequence[Policy | Counts | None], barred: set[str], action: Column
-) -> list[str]:
-    """What a policy chooses by is part of what it observes, unless it may follow from the
-    action."""
-    rules = [Rule.of(policy, "") for policy in policies if isinstance(policy, Policy)]
-    choosing = (
-        rule
-        for rule in rules
-        if rule
-        and rule.kind != "logged_probability"
-        and all(column.row_wise for column in rule.columns)
-        and not rule.reads & {action.name, *(action.reads or ())}
-    )
-    return sorted({name for rule in choosing for name in rule.reads} - barred)
 
 
 def declared_names(logs: Logs, source: Source) -> list[str]:

@@ -13,7 +13,7 @@ from fdvf_fast.logs.plan import Plan, step_names
 from fdvf_fast.logs.policy_arrays import indices_below
 from fdvf_fast.logs.policy_frames import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.logs.vocabulary import Cells
-from fdvf_fast.policies.models import ModelError
+from fdvf_fast.policies.model_answers import ModelError
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.columns import EPISODE

@@ -16,7 +16,7 @@ from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 Readers = Mapping[str, Sequence[tuple[str, Column]]]
 """For each column of the log, what reads it, and as which part."""
 
-_NUMBERS = ("reward", "propensity", "sample_weight", "probability")
+_NUMBERS = ("reward", "denominator", "propensity", "sample_weight", "probability")
 _REMEDIES = {
     "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
     "step": "Name the right one with step=, or set step=None to use the order of the rows.",
@@ -24,6 +24,8 @@ _REMEDIES = {
         "Name the right one with propensity=, pass the logging policy as behavior=, or estimate "
         "it with behavior=ff.Counts()."
     ),
+    "reward": "Name the right one with reward=, or in rewards= if that is given.",
+    "denominator": "Name the right one with per=.",
     "probability": "",
     "joined": "",
     "": "",
@@ -100,7 +102,7 @@ def _uses(readers: Readers) -> Uses:
     unparsed = {
         name
         for name, own in readers.items()
-        if all(part in _NUMBERS[:3] and isinstance(column.source, str) for part, column in own)
+        if all(part in _NUMBERS[:-1] and isinstance(column.source, str) for part, column in own)
     }
     return Uses(labels, numbers - labels, unparsed)
 

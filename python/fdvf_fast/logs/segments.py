@@ -8,7 +8,7 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.build import SEGMENT
 from fdvf_fast.sources.columns import Column
-from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.faults import POLARS_ERRORS
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.shard import Shard
 
@@ -20,14 +20,17 @@ def refuse_many(count: int, column: Column) -> None:
     if count > MOST_SEGMENTS:
         raise InputError(
             f"by= takes up to {MOST_SEGMENTS} segments, and {column.title} has at least {count:,} "
-            "values. Group them, as with pl.col(name).cut([...])."
+            "values. Group them into fewer."
         )
 
 
 def segment_names(labels: pl.Series, column: Column) -> tuple[str, ...]:
     refuse_many(len(labels), column)
-    with explained(f"name segments by {column.title}"):
+    try:
         names = labels.cast(pl.String).to_list()
+    except POLARS_ERRORS:
+        # Polars has no text for durations, lists, or bytes that are not UTF-8.
+        names = [None if label is None else str(label) for label in labels.to_list()]
     missing = MISSING
     while missing in names:
         missing += "*"

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Singles
+from fdvf_fast.arrays import Floats, Singles
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import explained, shown
+from fdvf_fast.wording import counted
 
 WIDE = "__fdvf_wide"
 """The shard column [rows, values]."""
@@ -28,7 +29,8 @@ COUNTABLE = 256
 """So many labels, or their combinations, are never too many to count."""
 ROWS_PER_LABEL = 10
 MOST_COMBINATIONS = 1 << 16
-_LARGEST = float(np.finfo(np.float32).max)
+_ORDINARY = 2.0**40
+_LARGEST = 2.0**64
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,12 @@ class Field:
     is_label: bool
     width: int = 1
     is_array: bool = False
-    is_time: bool = False
+    dtype: pl.DataType = field(default_factory=pl.Float64)
     offset: float = 0.0
     """Taken from its numbers, if they lie too far from 0 for single precision to tell them
     apart."""
+    unit: float = 1.0
+    """What they are then divided by, if they are too large or too small for it."""
     levels: Mapping[float, Any] = field(default_factory=dict, compare=False)
     """If it has few values, or is a label: the commonest, by what they are stored as."""
 
@@ -50,40 +54,42 @@ class Field:
             return f"array of {self.width:,}"
         return "label" if self.is_label or self.levels else "number"
 
-    def level(self, key: float) -> str:
-        return (
-            shown(self.levels[key])
-            if key in self.levels
-            else "a rare label"
-            if self.is_label
-            else f"{key + self.offset:g}"
-        )
+    def in_own_units(self, stored: Floats) -> Floats:
+        return stored * self.unit + self.offset
+
+    def as_stored(self, numbers: Floats) -> Singles:
+        return ((numbers - self.offset) / self.unit).astype(np.float32)
+
+    def words(self, stored: float) -> str:
+        """A stored value, as the log has it."""
+        if stored in self.levels:
+            return shown(self.levels[stored])
+        if self.is_label:
+            return "a rare label"
+        number = stored * self.unit + self.offset
+        if self.dtype.is_temporal():
+            return shown(pl.Series([round(number)]).cast(self.dtype)[0])
+        return f"{number:.{12 if self.offset else 4}g}"
 
     @staticmethod
     def of(values: pl.Series) -> "Field":
         name, dtype = values.name, values.dtype
-        if isinstance(dtype, pl.Array | pl.List) and _flat(values).dtype.is_numeric():
-            sizes = (
-                [math.prod(dtype.shape)]
-                if isinstance(dtype, pl.Array)
-                else values.list.len().drop_nulls()
-            )
-            return Field(name, False, max(int(sizes[0]), 1) if len(sizes) else 1, True)
-        if not (dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null)):
-            return Field(name, True)._with_levels(values, COUNTABLE)
+        flat = _flat(values)
+        is_number = flat.dtype.is_numeric() or flat.dtype == pl.Boolean
+        if not (is_number or dtype.is_temporal() or dtype == pl.Null):
+            return Field(name, True, dtype=dtype)._with_levels(values, COUNTABLE)
+        if dtype.is_nested():
+            sizes = values.list.len().drop_nulls() if isinstance(dtype, pl.List) else ()
+            width = math.prod(dtype.shape) if isinstance(dtype, pl.Array) else next(iter(sizes), 1)
+            largest = _numbers(flat.head(HEAD_ROWS)).abs().fill_nan(None).max()
+            return Field(name, False, max(width, 1), True, dtype, unit=_unit(largest))
         numbers = _numbers(values).to_numpy()
-        known = numbers[np.isfinite(numbers)]
-        middle, spread = (
-            (float(np.median(known)), float(np.ptp(known))) if len(known) else (0.0, 0.0)
-        )
-        unit = (
-            2.0 ** math.ceil(math.log2(256 * spread)) if 0 < spread < 1e300 else abs(middle) or 1.0
-        )
-        offset = round(middle / unit) * unit if spread or abs(middle) > 1 << 16 else 0.0
-        found = Field(name, False, is_time=dtype.is_temporal(), offset=offset)
-        return (
-            found._with_levels(values, FEW_LEVELS) if len(np.unique(known)) <= FEW_LEVELS else found
-        )
+        known = np.unique(numbers[np.isfinite(numbers)])
+        # Halves, since the difference of two finite numbers can overflow.
+        half = float(known[-1] / 2 - known[0] / 2) if len(known) else 0.0
+        offset = _offset(float(known[len(known) // 2]), half) if len(known) else 0.0
+        found = Field(name, False, dtype=dtype, offset=offset, unit=_unit(half))
+        return found._with_levels(values, FEW_LEVELS) if len(known) <= FEW_LEVELS else found
 
     def _with_levels(self, values: pl.Series, most: int) -> "Field":
         common = (
@@ -103,25 +109,45 @@ class Field:
         if self.is_label:
             return label_keys(values)[:, None]
         if not self.is_array:
-            numbers = (
-                values
-                if values.dtype.is_float() and not self.offset
-                else _numbers(values) - self.offset
-            )
-            return _narrowed(numbers)[:, None]
-        with explained(
-            f"read column {self.name!r} as arrays of {self.width:,} numbers, like its first"
-        ):
+            return self._narrowed(values)[:, None]
+        size = counted(self.width, "number")
+        with explained(f"read column {self.name!r} as arrays of {size}, like its first"):
             arrays = (
                 values.cast(pl.Array(pl.Float64, self.width))
                 if isinstance(values.dtype, pl.List)
                 else values
             )
         matrix = np.full((len(values), self.width), np.nan, np.float32)
-        matrix[arrays.is_not_null().to_numpy()] = _narrowed(_flat(arrays.drop_nulls())).reshape(
-            -1, self.width
-        )
+        matrix[arrays.is_not_null().to_numpy()] = self._narrowed(
+            _flat(arrays.drop_nulls())
+        ).reshape(-1, self.width)
         return matrix
+
+    def _narrowed(self, values: pl.Series) -> Singles:
+        if self.offset or self.unit != 1 or not values.dtype.is_float():
+            values = (_numbers(values) - self.offset) / self.unit
+        narrow = values.cast(pl.Float32).to_numpy()
+        if np.nanmax(np.abs(narrow), initial=0) > _LARGEST:
+            # A far outlier must not pass for an infinity, nor overflow when it is standardised.
+            finite = values.is_finite().fill_null(False).to_numpy()
+            narrow = np.where(finite, narrow.clip(-_LARGEST, _LARGEST), narrow)
+        return narrow
+
+
+def _offset(middle: float, half_range: float) -> float:
+    """A round number near the values, if they lie far from 0 for their range."""
+    if not half_range:
+        return middle if abs(middle) > 1 << 16 else 0.0
+    if half_range > abs(middle):
+        return 0.0
+    step = 2.0 ** min(math.ceil(math.log2(half_range)) + 9, 1023)
+    return round(middle / step) * step
+
+
+def _unit(size: Any) -> float:
+    """A power of 2, which changes no digit."""
+    usual = not size or not math.isfinite(size) or 1 / _ORDINARY < size < _ORDINARY
+    return 1.0 if usual else 2.0 ** math.floor(math.log2(size))
 
 
 def label_keys(labels: pl.Series) -> Singles:
@@ -142,13 +168,6 @@ def _flat(values: pl.Series) -> pl.Series:
 
 def _numbers(values: pl.Series) -> pl.Series:
     return (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.Float64)
-
-
-def _narrowed(numbers: pl.Series) -> Singles:
-    narrow = numbers.cast(pl.Float32)
-    if narrow.is_infinite().any() and not numbers.is_infinite().any():
-        narrow = narrow.clip(-_LARGEST, _LARGEST)
-    return narrow.to_numpy()
 
 
 def is_countable(labels: pl.DataFrame, rows: int, tabled: Collection[str]) -> bool:

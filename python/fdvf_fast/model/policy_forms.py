@@ -12,6 +12,7 @@ from fdvf_fast.logs.plan import make_plan
 from fdvf_fast.logs.policy_frames import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.tables import Tables
+from fdvf_fast.policies.model_answers import ModelError
 from fdvf_fast.policies.policy import Policy, as_policy
 from fdvf_fast.policies.rules import Rule
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
@@ -37,6 +38,11 @@ class Model(Protocol):
 def policy_array(model: Model, given: Any, horizon: int | None, name: str) -> Floats:
     """[O, A], or [steps, O, A] for a policy that reads the step."""
     policy = as_policy(given)
+    if policy._learner is not None:
+        raise InputError(
+            f"{name} is a learner, which needs a log to train on: pass the policy that it returns"
+        )
+    policy = policy._bound(["observation"], lambda: pl.Series(range(model.n_actions)))
     if policy._array is not None:
         return policy._array
     with explained(f"read {name}", POLARS_ERRORS):
@@ -86,7 +92,11 @@ def _from_rule(model: Model, rule: Rule, horizon: int | None) -> Floats:
     axes = np.indices(table.shape if per_cell else table.shape[:2])
     columns = zip(["step", "observation", "action"], axes, strict=False)
     grid = pl.DataFrame({name: axis.ravel() for name, axis in columns})
-    values = [column.evaluate(grid) for column in rule.columns]
+    try:
+        values = rule.answers([column.evaluate(grid) for column in rule.columns])
+    except ModelError as error:
+        where = grid["observation"][error.row]
+        raise InputError(f"{error} for observation {where}") from error.__cause__
 
     def refuse(wrong: np.ndarray) -> None:
         if wrong.any():

@@ -1,6 +1,8 @@
 """Policies as users give them: arrays, tables and rules."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,9 +12,11 @@ from numpy.typing import NDArray
 from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.policies.folds import Folds
-from fdvf_fast.policies.learned import TablePolicy, TreePolicy, read_learned
-from fdvf_fast.policies.models import Model
+from fdvf_fast.policies.learned import TablePolicy, TreePolicy
+from fdvf_fast.policies.models import Model, is_model
+from fdvf_fast.policies.saved import read_learned
 from fdvf_fast.sources.opening import SourceLike, check_source, is_source
+from fdvf_fast.wording import counted
 
 TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike
 
@@ -38,11 +42,14 @@ class Policy:
         read_options: Keywords for polars' reader, if `table` is a file.
     """
 
+    _kind = "table"
+    _read_options: Mapping[str, Any] = MappingProxyType({})
     _array: Floats | None = None
     _source: Any = None
     _rules: Sequence[pl.Expr] = ()
     _model: Model | None = None
     _learner: tuple[Callable[[pl.DataFrame], Any], int] | None = None
+    _learned: TablePolicy | TreePolicy | None = None
     _fold: tuple[Folds, int] | None = None
     """For a policy that a learner gave: the one fold that it is judged on."""
 
@@ -61,6 +68,10 @@ class Policy:
                 "Policy(action=...), Policy(probabilities={label: ...}) or "
                 "Policy(logged_probability=...)."
             )
+        if is_model(table):
+            raise InputError(f"{table!r:.80} is a model or a function: pass Policy.from_model(it).")
+        if holds_policy(table):
+            raise InputError("What learn returns holds its policy: pass fit.policy.")
         if (
             sum(form is not None for form in (table, action, probabilities, logged_probability))
             != 1
@@ -70,7 +81,6 @@ class Policy:
                 "logged_probability=."
             )
         self._read_options = read_options
-        self._kind = "table"
         self._actions = pl.Series()
         if (learned := read_learned(table)) is not None:
             vars(self).update(vars(Policy._of_learned(learned)))
@@ -142,14 +152,27 @@ class Policy:
     @staticmethod
     def _of_learned(rules: TablePolicy | TreePolicy) -> "Policy":
         if isinstance(rules, TablePolicy):
-            return Policy(rules.table)
-        return Policy(probabilities={action: rules.probability(action) for action in rules.actions})
+            policy = Policy(rules.table)
+        else:
+            policy = Policy(probabilities={own: rules.probability(own) for own in rules.actions})
+        policy._learned = rules
+        return policy
+
+    def _bound(self, observation: Sequence[str], actions: Callable[[], pl.Series]) -> "Policy":
+        """A model with what it leaves to a log or a POMDP. Other policies are as they were."""
+        if self._model is None:
+            return self
+        policy = copy(self)
+        policy._model = self._model.bound(observation, actions)
+        return policy
 
     def __repr__(self) -> str:
         if self._learner is not None:
             return f"Policy.from_learner(folds={self._learner[1]})"
         if self._model is not None:
-            return f"Policy.from_model({type(self._model.model).__name__})"
+            return f"Policy.from_model({self._model.title})"
+        if self._learned is not None:
+            return f"Policy(learned, with {counted(len(self._learned.rules()), 'rule')})"
         if self._array is not None:
             return f"Policy(array of shape {self._array.shape})"
         return f"Policy({self._kind}={', '.join(map(str, self._rules)) or '...'})"
@@ -178,6 +201,11 @@ def as_policy(policy: PolicyLike | Counts) -> Policy:
     if isinstance(policy, Counts):
         raise InputError("Counts estimates the logging policy: pass it as behavior=.")
     return policy if isinstance(policy, Policy) else Policy(policy)
+
+
+def holds_policy(given: object) -> bool:
+    """As what `learn` returns does."""
+    return isinstance(getattr(type(given), "policy", None), property)
 
 
 def sums_to_one(totals: Floats, terms: int | Integers) -> Flags:

@@ -9,7 +9,8 @@ import polars as pl
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.policies.folds import Folds
-from fdvf_fast.policies.models import Model, ModelError
+from fdvf_fast.policies.model_answers import ModelError
+from fdvf_fast.policies.models import Model
 from fdvf_fast.policies.policy import Policy, sums_to_one
 from fdvf_fast.sources.columns import Column, nan_as_null
 from fdvf_fast.sources.faults import listed, shown

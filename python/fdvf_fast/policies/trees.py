@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from fdvf_fast.sources.faults import listed
+from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.headers import literal
 
 
@@ -27,6 +27,7 @@ class Question:
     """The place in an array."""
     limit: float | None
     labels: tuple[str, ...]
+    """Beside a limit, they are what to call the values on its two sides, if anything."""
     if_missing: bool
     has_gaps: bool
     """Whether the log had any, so that `if_missing` is worth a mention."""
@@ -46,10 +47,15 @@ class Question:
             return f"{name} is {'' if answer == self.if_missing else 'not '}missing"
         if self.limit is None:
             verb = "is " + "not " * (not answer) + "one of " * (len(self.labels) > 1)
-            text = f"{name} {verb}{listed(self.labels, 32)}"
+            labels = (
+                own if own.removeprefix("-").isdecimal() else shown(own) for own in self.labels
+            )
+            text = f"{name} {verb}{', '.join(labels)}"
+        elif self.labels:
+            text = f"{name} is {self.labels[0 if answer else -1]}"
         else:
             text = f"{name} {'≤' if answer else '>'} {self.limit:.12g}"
-        return f"{text} or missing" if self.has_gaps and answer == self.if_missing else text
+        return f"{text} (or missing)" if self.has_gaps and answer == self.if_missing else text
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,12 @@ class Decision:
         return self.margin is None or self.verdict in ("better", "within margin")
 
     @property
+    def breaks_margin(self) -> bool:
+        """Whether the whole interval is a greater loss than is tolerated."""
+        best = max(self.sign * end for end in self.difference.interval)
+        return self.margin is not None and not self.obstacle and best < -self.margin
+
+    @property
     def obstacle(self) -> str:
         """Why there is no verdict; empty if there is one."""
         difference = self.difference

@@ -62,7 +62,10 @@ class Diagnostics(Summarised):
         ]
         others = [name for name in self.details if name not in simple]
         findings += [f"Also in .details: {', '.join(others)}"] * bool(others)
-        ladder: list[str | Table] = [Heading("Ladder (.ladder)"), ladder_table(self)]
+        ladder: list[str | Table] = [
+            Heading("Estimators that were tried (.ladder)"),
+            ladder_table(self),
+        ]
         steps = self.steps.drop("step")
         ranges = [
             Column("reading", steps.columns),

@@ -1,7 +1,7 @@
 """One metric's estimates by one method in one segment, and the differences among them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Group:
     """Of the gains over any common baseline."""
     sign: int = 1
     margin: float | None = None
+    _levels: dict[tuple[int, bool], float] = field(default_factory=dict, init=False, repr=False)
+    """The joint levels found so far: each takes many draws."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state if "gaps" in state else _from_first_format(**state))
@@ -56,19 +58,29 @@ class Group:
 
     def could_be_best(self, index: int) -> bool:
         """Hsu's comparisons with the best: no other target is shown to beat it."""
-        level = self._level(index, True, one_sided=True)
-        rivals = (self.difference(other, index, level) for other in self._others(index))
-        return not any(
-            gap.usable and min(self.sign * end for end in gap.interval) > gap.rounding
-            for gap in rivals
-        )
+        others, tail = self._others(index), 1 - self.first.level
+
+        def beaten(level: float) -> bool:
+            rivals = (self.difference(other, index, max(level, 0.0)) for other in others)
+            return any(
+                gap.usable and min(self.sign * end for end in gap.interval) > gap.rounding
+                for gap in rivals
+            )
+
+        # The exact level is slow to find, and lies between these two.
+        if not beaten(1 - 2 * tail):
+            return True
+        if beaten(1 - 2 * tail / len(others)):
+            return False
+        return not beaten(self._level(index, True, one_sided=True))
 
     def episodes_needed(self, gain: float, power: float) -> list[int | None]:
         """For each target to get a verdict against the logging policy; None if the log cannot
         say."""
         found: list[int | None] = []
-        critical = ndtri((1 + self._level(-1, True)) / 2)
-        for index, gap in enumerate(self.differences(len(self.estimates) - 1, True)):
+        logging = len(self.estimates) - 1
+        critical = ndtri((1 + self._level(logging, True)) / 2)
+        for index, gap in enumerate(self.differences(logging, True)):
             noise = self.weak_noise[index, -1]
             if not (gap.usable and noise > 0):
                 found.append(None)
@@ -84,13 +96,19 @@ class Group:
     def _level(self, base: int, joint: bool, *, one_sided: bool = False) -> float:
         if not joint:
             return self.first.level
+        if (base, one_sided) not in self._levels:
+            found = joint_level(self._of_gains(base), self.first.level, one_sided=one_sided)
+            self._levels[base, one_sided] = found
+        return self._levels[base, one_sided]
+
+    def _of_gains(self, base: int) -> Floats:
+        """The covariance of the other targets' gains over this one."""
         others, whole = self._others(base), self.covariance
         with np.errstate(invalid="ignore", over="ignore"):
             shared = whole[others, base]
-            covariance = (
+            return np.asarray(
                 whole[np.ix_(others, others)] - shared - shared[:, None] + whole[base, base]
             )
-        return joint_level(covariance, self.first.level, one_sided=one_sided)
 
 
 def _from_first_format(

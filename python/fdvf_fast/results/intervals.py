@@ -29,9 +29,10 @@ def joint_level(covariance: Floats, level: float, *, one_sided: bool = False) ->
             covariance[np.ix_(varying, varying)] / size / size[:, None]
         )
         root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-        errors = root @ np.random.default_rng(0).standard_normal((len(size), _DRAWS))
+        draws = np.random.default_rng(0).standard_normal((len(size), _DRAWS), np.float32)
+        errors = root.astype(np.float32) @ draws
         largest = (errors if one_sided else np.abs(errors)).max(0)
         # Bonferroni's bound holds whatever the draws, and serves where they are too few.
-        drawn = ndtr(-np.quantile(largest, level)) if (1 - level) * _DRAWS >= 100 else 0.0
+        drawn = ndtr(-float(np.quantile(largest, level))) if (1 - level) * _DRAWS >= 100 else 0.0
         tail = float(np.clip(drawn, tail / len(size), tail))
     return max(1 - 2 * tail, 0.0)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from fdvf_fast.errors import InputError, Notice
-from fdvf_fast.policies.learned import TablePolicy, TreePolicy, as_text
+from fdvf_fast.policies.learned import TablePolicy, TreePolicy
 from fdvf_fast.policies.policy import Policy
+from fdvf_fast.policies.saved import as_text
 from fdvf_fast.results import text
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.files import replacing
@@ -111,7 +112,7 @@ class Learned(Summarised):
         lines = (
             [_KEPT]
             if self.keeps_logging
-            else ["".join(line) for line in (overview.headline(), *overview.advice())]
+            else [line[0].upper() + line[1:] for line in text.opening(overview)]
         )
         shown = (
             rules

@@ -1,23 +1,26 @@
 """The HTML report: the decision, how far to trust it, and then the evidence."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
+from itertools import pairwise
 
-from fdvf_fast.errors import Notice
-from fdvf_fast.results import plots, text
+from fdvf_fast.results import advice, plots, text
 from fdvf_fast.results.charts import Chart
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.diagnostics import column_story, ladder_table
 from fdvf_fast.results.images import inline_figure
 from fdvf_fast.results.markup import Content, Html, tag
-from fdvf_fast.results.overview import Name, Overview, Sentence
-from fdvf_fast.results.record import Record
+from fdvf_fast.results.overview import Concern, Name, Overview, Sentence, baseline_name
 from fdvf_fast.results.table import Table
 from fdvf_fast.wording import counted, number, percent, span
 
-MOST_CHARTED = 12
-"""Policies past this many get their tables only, to keep the page light."""
+MOST_OPEN_ROWS = 8
+"""Further rows are folded away, so that the decision and its warnings stay near the top."""
+MOST_CHARTED = 4
+"""Policies past this many get no charts of their own, to keep the page light."""
 MOST_OPEN_WARNINGS = 4
+MOST_METRICS_ACROSS, MOST_SEGMENTS_ACROSS = 5, 10
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -50,19 +53,19 @@ def of_comparison(overview: Overview, rules: Content = "", headline: str = "") -
     """A `headline` takes the place of the comparison's own, and of its advice."""
     estimates = [estimate for estimate in overview.estimates if estimate.segment is None]
     return [
-        tag("h1", headline or _sentence(overview.headline())),
+        tag("h1", headline or _sentence(advice.headline(overview))),
         ""
         if headline
-        else tag("div.advice", (tag("p", _sentence(line)) for line in overview.advice())),
+        else tag("div.advice", (tag("p", _sentence(line)) for line in advice.advice(overview))),
         _verdicts(overview) if overview.decisions else "",
-        tag("p.quiet", f"A policy's value is {text.question(estimates)}. Log: {estimates[0].log}."),
+        tag("p.quiet", f"Value: {text.question(estimates)}. Log: {estimates[0].log}."),
         tag("p.quiet", estimates[0].log._observation),
         rules,
-        trust(estimates[0], overview.warnings(), _doubts(overview)),
+        _trust(overview),
         _segments(overview) if overview.decisions and overview.segments else "",
         tag("h2", "The estimates"),
         [_estimates(overview, reward) for reward in overview.rewards],
-        _diagnostics(overview.ranked),
+        tag("section.working", _diagnostics(overview.ranked)),
     ]
 
 
@@ -72,7 +75,7 @@ def rules(chart: Chart, table: Table, note: str) -> Html:
         "section",
         tag("h2", "The policy"),
         figure,
-        _folded("All rules", table.html(), shown=table.height <= MOST_CHARTED),
+        _folded("All rules", table.html(), shown=table.height <= MOST_OPEN_ROWS),
     )
 
 
@@ -84,23 +87,40 @@ def _folded(title: Content, *content: Content, shown: bool = False) -> Html:
     return tag("details", tag("summary", title), content, **({"open": ""} if shown else {}))
 
 
+def _grids(
+    overview: Overview, columns: Sequence[tuple[Content, str, Sequence[Decision]]], compact: bool
+) -> Content:
+    """As few as fit the width of a page."""
+    count = math.ceil(len(columns) / (MOST_SEGMENTS_ACROSS if compact else MOST_METRICS_ACROSS))
+    edges = (len(columns) * part // count for part in range(count + 1))
+    return [_grid(overview, columns[first:end], compact) for first, end in pairwise(edges)]
+
+
 def _grid(
     overview: Overview, columns: Sequence[tuple[Content, str, Sequence[Decision]]], compact: bool
-) -> Html:
+) -> Content:
     """A row per policy, best first. Each column has a heading, a plain name and its decisions."""
     by_policy = [{d.estimate.policy: d for d in decisions} for *_, decisions in columns]
     head = tag(
         "tr", (tag("th", title, scope="col") for title in ("policy", *(c[0] for c in columns)))
     )
-    rows = (
+    policies = [decision.estimate.policy for decision in overview.ranked]
+    rows = [
         tag(
             "tr",
             tag("td", tag("bdi.name", policy)),
             (_cell(own[policy], c[1], compact) for own, c in zip(by_policy, columns, strict=True)),
         )
-        for policy in (decision.estimate.policy for decision in overview.ranked)
-    )
-    return tag("table.grid" + ".compact" * compact, tag("thead", head), tag("tbody", rows))
+        for policy in policies
+    ]
+
+    def table(some: Sequence[Html]) -> Html:
+        return tag("table.grid" + ".compact" * compact, tag("thead", head), tag("tbody", some))
+
+    shown = max(MOST_OPEN_ROWS, policies.index(advice.leader(overview).estimate.policy) + 1)
+    if len(rows) <= shown + 2:
+        return table(rows)
+    return table(rows[:shown]), _folded(f"{len(rows) - shown} more policies", table(rows[shown:]))
 
 
 def _cell(decision: Decision, column: str, compact: bool) -> Html:
@@ -124,13 +144,15 @@ def _verdicts(overview: Overview) -> Content:
     def column(reward: str) -> tuple[Content, str, Sequence[Decision]]:
         first, *_ = decisions = overview.on(reward)
         notes = [f"per {first.estimate.per or 'episode'}", *["less is better"] * (first.sign < 0)]
-        notes += [] if first.margin is None else [f"margin {first.margin:g}"]
+        notes += [] if first.margin is None else [f"margin\N{NO-BREAK SPACE}{first.margin:g}"]
         return [tag("bdi", reward), " ", tag("span.detail", ", ".join(notes))], reward, decisions
 
     level = percent(overview.estimates[0].level)
-    scope = "hold for all policies at once" if overview.joint else "each hold for one comparison"
-    note = f"Each cell is the change from the baseline. A metric's {level} intervals {scope}."
-    return [_grid(overview, list(map(column, overview.rewards)), False), tag("p.quiet", note)]
+    baseline = baseline_name(overview.ranked[0].difference.baseline)
+    note = f"Each cell is the change from {baseline}, with its {level} interval."
+    if overview.joint and len(overview.ranked) > 1:
+        note += " A column's intervals hold for all policies at once."
+    return [_grids(overview, list(map(column, overview.rewards)), False), tag("p.quiet", note)]
 
 
 def _segments(overview: Overview) -> Html:
@@ -140,7 +162,7 @@ def _segments(overview: Overview) -> Html:
         ]
         return _folded(
             tag("bdi.name", reward),
-            _grid(overview, columns, True),
+            _grids(overview, columns, True),
             shown=reward == overview.rewards[0],
         )
 
@@ -165,29 +187,35 @@ def _segments(overview: Overview) -> Html:
     )
 
 
-def _doubts(overview: Overview) -> str:
-    unjudged, doubts = sum(bool(decision.obstacle) for decision in overview.decisions), []
-    if unjudged:
-        doubts.append(
-            f"{unjudged} of the {counted(len(overview.decisions), 'comparison')} got no verdict."
-        )
-    if any(decision.dissent for decision in overview.decisions):
-        doubts.append("Some methods contradict each other, so at least one of them is wrong.")
-    return " ".join(doubts)
-
-
-def trust(first: Record, warnings: Iterable[tuple[Notice, str]], doubts: str) -> Html:
-    items = [
-        tag(
-            "li" + ".grave" * bool(notice.unreliable),
-            tag("strong", "Unreliable: " if notice.unreliable else "Caution: "),
-            tag("bdi", scope),
-            tag("p", notice.message),
-            tag("p.quiet", notice.remedy, " ", tag("code", notice.code)),
-        )
-        for notice, scope in warnings
+def _outcome(overview: Overview) -> str:
+    """Of the checks."""
+    overall = [d for d in overview.decisions if d.estimate.segment is None]
+    groups = (overall, ""), (overview.decisions[len(overall) :], " within segments")
+    lines = [
+        f"{unjudged} of the {counted(len(some), 'comparison')}{where} got no verdict."
+        for some, where in groups
+        if (unjudged := sum(bool(decision.obstacle) for decision in some))
     ]
-    units = "Episodes" if first.log.clusters is None else "Clusters"
+    if any(decision.dissent for decision in overview.decisions):
+        lines.append("Some methods contradict each other, so at least one of them is wrong.")
+    passed = "Every verdict passed its checks, which can still miss a fault."
+    return " ".join(lines) or passed * bool(overall)
+
+
+def _concern(concern: Concern) -> Html:
+    notice, scope, likewise = concern
+    return tag(
+        "li" + ".grave" * bool(notice.unreliable),
+        tag("strong", "Unreliable: " if notice.unreliable else "Caution: "),
+        tag("bdi", scope),
+        tag("p", notice.message, " ", likewise),
+        tag("p.quiet", notice.remedy, " ", tag("code", notice.code)),
+    )
+
+
+def _trust(overview: Overview) -> Html:
+    items = list(map(_concern, overview.concerns()))
+    units = "Episodes" if overview.estimates[0].log.clusters is None else "Clusters"
     assumptions = (
         "The propensities are the probabilities with which the logged actions were really chosen.",
         f"{units} are independent of one another, and the future will resemble the logged period.",
@@ -198,7 +226,7 @@ def trust(first: Record, warnings: Iterable[tuple[Notice, str]], doubts: str) ->
         "section",
         tag("h2", "What was taken on trust"),
         tag("ul", (tag("li", assumption) for assumption in assumptions)),
-        tag("p", doubts or "Every verdict passed its checks, which can still miss a fault."),
+        tag("p", _outcome(overview)),
         tag("ul.warnings", shown),
         [_folded(counted(len(rest), "more warning"), tag("ul.warnings", rest))] * bool(rest),
     )
@@ -216,7 +244,7 @@ def _estimates(overview: Overview, reward: str) -> Html:
     return _folded(
         tag("bdi.name", reward),
         parts,
-        shown=reward == overview.rewards[0] and len(decided) <= MOST_CHARTED,
+        shown=reward == overview.rewards[0] and len(decided) <= MOST_OPEN_ROWS,
     )
 
 

@@ -17,7 +17,7 @@ _WRAPPER = textwrap.TextWrapper(
 _NOTEBOOK_STYLE = Html(
     ".fdvf-fast th,.fdvf-fast td{text-align:left!important}"
     ".fdvf-fast .number{text-align:right!important;white-space:nowrap}"
-    ".fdvf-fast .doubtful td{background:#e69f0033}"
+    ".fdvf-fast .flagged td{background:#e69f0033}"
 )
 
 

@@ -19,14 +19,16 @@ class Column(NamedTuple):
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[Column]
-    doubtful: Sequence[bool] = ()
+    flagged: Sequence[bool] = ()
     """The rows that a page sets apart."""
 
     @staticmethod
     def of(frame: pl.DataFrame) -> "Table":
         def column(own: pl.Series) -> Column:
+            if own.dtype == pl.Boolean:
+                own = own.replace_strict({True: "yes", False: "no"}, return_dtype=pl.String)
             form = (
-                "{}" if own.dtype == pl.String else "{:,}" if own.dtype.is_integer() else "{:.3g}"
+                "{}" if own.dtype == pl.String else "{:,}" if own.dtype.is_integer() else "{:.5g}"
             )
             cells = ["-" if value is None else form.format(value) for value in own]
             return Column(own.name, cells, own.dtype.is_numeric())
@@ -37,8 +39,9 @@ class Table:
     def height(self) -> int:
         return len(self.columns[0].cells)
 
-    def head(self, rows: int) -> "Table":
-        return Table([c._replace(cells=c.cells[:rows]) for c in self.columns], self.doubtful[:rows])
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = [c._replace(cells=[c.cells[row] for row in rows]) for c in self.columns]
+        return Table(columns, [self.flagged[row] for row in rows if self.flagged])
 
     def text(self) -> str:
         padded = []
@@ -56,9 +59,9 @@ class Table:
         head = tag("tr", (tag("th" + kind, c.title, scope="col") for c, kind in columns))
         rows = (
             tag(
-                "tr" + ".doubtful" * doubtful,
+                "tr" + ".flagged" * flagged,
                 (tag("td" + kind, c.cells[row], data_title=c.title) for c, kind in columns),
             )
-            for row, doubtful in enumerate(self.doubtful or [False] * self.height)
+            for row, flagged in enumerate(self.flagged or [False] * self.height)
         )
         return tag("table", tag("thead", head), tag("tbody", rows))

@@ -4,23 +4,26 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fdvf_fast.logs.dataset import LOGGING_POLICY
+from fdvf_fast.results.advice import advice, headline
 from fdvf_fast.results.decision import Decision
-from fdvf_fast.results.overview import Overview, baseline_name
+from fdvf_fast.results.overview import Overview, baseline_name, listed
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.summary import UNRELIABLE, Heading, Summary, warning
 from fdvf_fast.results.table import Column, Table
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.wording import counted, number, percent, span
 
-MOST_ROWS = 40
-MOST_WARNINGS = 12
+MOST_ROWS = 30
 MOST_ACTIONS = 4
 
 
 def of_estimate(estimate: Record) -> Summary:
     figures = estimate.value, estimate.stderr, estimate.interval, estimate.level
     head = f"{estimate.policy}: {with_interval(*figures)}"
-    trust = "Reliable: every check passed. To see whether it beats the logging policy, use compare."
+    trust = "No check found a fault."
+    if estimate.policy != LOGGING_POLICY.name:
+        trust += " Next: to see whether it beats the logging policy, use compare."
     if not estimate.reliable:
         head = f"{UNRELIABLE} {head}"
         trust = "Do not act on this number: the interval may miss, for the reasons below."
@@ -53,53 +56,50 @@ def with_interval(
     return f"{number(value, stderr, signed=signed)} ({spread})"
 
 
+def opening(overview: Overview) -> list[str]:
+    return ["".join(line) for line in (headline(overview), *advice(overview))]
+
+
 def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
-    """Long tables are cut short, unless the `whole` is wanted."""
+    """Long tables are cut to the leading policies, unless the `whole` is wanted."""
+    places = {d.estimate.policy: place for place, d in enumerate(overview.ranked)}
 
-    def section(title: str, table: Table, rest: str) -> list[str | Table]:
-        left_out = 0 if whole else max(table.height - MOST_ROWS, 0)
-        head = table.head(table.height - left_out)
-        return [
-            Heading(title),
-            head,
-            *[f"... and {left_out:,} more rows, in {rest}."] * bool(left_out),
-        ]
+    def kept(rows: Sequence[Record]) -> list[int]:
+        def priority(row: int) -> tuple[bool, int]:
+            own = rows[row]
+            minor = own.segment is not None and own.reward != overview.rewards[0]
+            return minor, places.get(own.policy, -1)
 
-    sections = [["".join(line) for line in (overview.headline(), *overview.advice())]]
-    overall = [d for d in overview.decisions if d.estimate.segment is None]
+        return sorted(sorted(range(len(rows)), key=priority)[: None if whole else MOST_ROWS])
+
+    def section(title: str, table: Table, rows: Sequence[Record], rest: str) -> list[str | Table]:
+        table = table.take(kept(rows))
+        left_out = len(rows) - table.height
+        more = [f"... and {counted(left_out, 'more row')}, in {rest}."]
+        return [Heading(title), table, *more * bool(left_out)]
+
+    def verdicts(title: str, decisions: Sequence[Decision]) -> list[str | Table]:
+        rows = [decision.estimate for decision in decisions]
+        return section(title, decision_table(decisions), rows, ".verdicts()")
+
     tables = []
-    if overall:
+    if overall := [d for d in overview.decisions if d.estimate.segment is None]:
         first = overall[0].difference
         title = f"Against {baseline_name(first.baseline)}, by {first.estimate.method}"
-        title += ", with intervals that hold for all policies at once" * (
-            overview.joint and len(overview.ranked) > 1
-        )
-        tables.append(section(title, decision_table(overall), ".verdicts()"))
-        if overview.segments:
-            tables.append(
-                section(
-                    "By segment", decision_table(overview.decisions[len(overall) :]), ".verdicts()"
-                )
-            )
+        if overview.joint and len(places) > 1:
+            title += ", with intervals that hold for all policies at once"
+        tables.append(verdicts(title, overall))
+    if by_segment := overview.decisions[len(overall) :]:
+        tables.append(verdicts("By segment", by_segment))
     estimates = [estimate for estimate in overview.estimates if estimate.segment is None]
-    tables.append(section("Values", value_table(estimates), ".to_polars()"))
-    warnings = [warning(*pair) for pair in overview.warnings()]
-    if not whole and len(warnings) > MOST_WARNINGS:
-        warnings[MOST_WARNINGS:] = [
-            f"... and {len(warnings) - MOST_WARNINGS:,} more warnings, in the report."
-        ]
-    return Summary(
-        [
-            *sections,
-            *tables,
-            [
-                f"Value: {question(estimates)}.",
-                f"Log: {estimates[0].log}.",
-                *estimates[0].log._observation,
-            ],
-            warnings,
-        ]
-    )
+    tables.append(section("Values", value_table(estimates), estimates, ".to_polars()"))
+    log = estimates[0].log
+    facts = [f"Value: {question(estimates)}.", f"Log: {log}.", *log._observation]
+    warnings = [
+        f"{warning(notice, scope)} {likewise}".rstrip()
+        for notice, scope, likewise in overview.concerns()
+    ]
+    return Summary([opening(overview), *tables, facts, warnings])
 
 
 def choice(chances: Mapping[Any, float]) -> str:
@@ -117,12 +117,14 @@ def choice(chances: Mapping[Any, float]) -> str:
 def question(estimates: Sequence[Record]) -> str:
     """What the values measure."""
     first = estimates[0]
-    names = (repr(e.reward) + f" (as a ratio, per {e.per})" * bool(e.per) for e in estimates)
+    per = {estimate.reward: estimate.per for estimate in estimates}
+    ratios = "".join(f"; {name!r} is per {own}" for name, own in per.items() if own)
     steps = "an episode"
     if first.horizon is not None:
         steps += f"'s first {counted(first.horizon, 'step')}"
     discount = f", discounted by {first.discount:.10g} a step" * (first.discount != 1)
-    return f"the expected sum of {' or '.join(dict.fromkeys(names))} over {steps}{discount}"
+    names = "".join(listed(map(repr, per)))
+    return f"the expected sum{'s' * (len(per) > 1)} of {names} over {steps}{discount}{ratios}"
 
 
 def value_table(estimates: Sequence[Record]) -> Table:

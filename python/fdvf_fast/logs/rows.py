@@ -1,0 +1,189 @@
+"""The rows of a block of whole episodes: their values, checked, and moved into a shard's order."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+from numpy.typing import DTypeLike, NDArray
+
+from fdvf_fast import _native
+from fdvf_fast.arrays import Codes, Floats
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.episodes import Block, episode_name
+from fdvf_fast.logs.plan import POSITION, Plan
+from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_text, nan_as_null
+from fdvf_fast.sources.faults import shown
+from fdvf_fast.sources.labels import Indices, intern_narrow
+from fdvf_fast.sources.text import FLAG_WORDS, MISSING, parse_numbers
+
+Allocate = Callable[[int, DTypeLike], NDArray[Any]]
+
+_FINITE = (-sys.float_info.max, sys.float_info.max)
+
+
+@dataclass(frozen=True)
+class Coded:
+    codes: Codes
+    """In the block's order."""
+    first_rows: Indices
+    labels: pl.DataFrame
+
+    @staticmethod
+    def of(columns: list[pl.Series]) -> "Coded":
+        codes, first_rows = intern_narrow(columns, len(columns[0]))
+        labels = pl.DataFrame([at_sorted_rows(column, first_rows) for column in columns])
+        return Coded(codes, first_rows, labels)
+
+
+class Rows:
+    """Those up to the horizon. Expressions see the rows past it too."""
+
+    def __init__(self, block: Block, plan: Plan, allocate: Allocate) -> None:
+        self.plan, self.allocate = plan, allocate
+        self._frame, self._whole = block.frame, block.bounds
+        self.lengths = np.diff(block.bounds)
+        """Before the horizon cuts them."""
+        self.bounds, self._kept = block.bounds, None
+        if plan.horizon is not None and self.lengths.max() > plan.horizon:
+            self._kept = pl.Series(self._positions() < plan.horizon)
+            self.bounds = np.append(0, np.cumsum(np.minimum(self.lengths, plan.horizon)))
+        self.count = int(self.bounds[-1])
+        self.arrangement = _native.data.Arrangement(self.bounds)
+        seen = self._observed()
+        self._add_readable(seen)
+        self.seen = {name: self._cut(values).alias(name) for name, values in seen.items()}
+        """The observation's columns, and the action."""
+        self.action = self.seen[plan.action.name]
+        self.available = None
+        if plan.available is not None:
+            self.available = self.flags(self.values(plan.available), plan.available, "available=")
+        if self.action.has_nulls():
+            self._check_actions()
+
+    def _observed(self) -> dict[str, pl.Series]:
+        plan = self.plan
+        parts = *plan.observation, plan.action, *plan.joined
+        seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
+        labels = {*plan.cell_names, *plan.declared_names[len(plan.observation) :], plan.action.name}
+        seen = {
+            name: nan_as_null(own) if name in labels or plan.memory else own
+            for name, own in seen.items()
+        }
+        positions = pl.Series(self._positions()) if plan.memory else pl.Series()
+        for name, (remembered, lag) in plan.lags.items():
+            earlier = pl.when(pl.lit(positions) >= lag).then(pl.lit(seen[remembered]).shift(lag))
+            seen[name] = pl.select(earlier).to_series()
+        return seen
+
+    def _positions(self) -> np.ndarray:
+        return np.arange(self._whole[-1]) - np.repeat(self._whole[:-1], self.lengths)
+
+    def _add_readable(self, seen: dict[str, pl.Series]) -> None:
+        """Gives expressions the observation's aliases and lags, and the position."""
+        reads = {name for _, column in self.plan.columns() for name in column.reads or ()}
+        for name in reads & self.plan.added:
+            values = seen[name] if name in seen else pl.Series(POSITION, self._positions())
+            self._frame = self._frame.with_columns(values.alias(name))
+
+    def _cut(self, values: pl.Series) -> pl.Series:
+        return values if self._kept is None else values.filter(self._kept)
+
+    def values(self, column: Column) -> pl.Series:
+        return self._cut(column.evaluate(self._frame, self.plan.header))
+
+    def place(self, row: int) -> str:
+        episode = int(np.searchsorted(self.bounds, row, side="right")) - 1
+        name = episode_name(self._frame[EPISODE][int(self._whole[episode])], self.plan)
+        if not self.plan.episode:
+            return f"in {name}"
+        return f"in {name}, at position {row - self.bounds[episode]} (counting from 0)"
+
+    def refuse(
+        self, wrong: pl.Series, values: pl.Series, column: Column, part: str, need: str
+    ) -> NoReturn:
+        row = int(wrong.arg_true()[0])
+        raise InputError(
+            f"The {part}, {column.title}, is {shown(values[row])} {self.place(row)}. "
+            f"It must be {need}.{_remedy(values[row], column, part)}"
+        )
+
+    def _check_actions(self) -> None:
+        wrong = self.action.is_null()
+        wrong = wrong if self.available is None else wrong & self.available
+        if wrong.any():
+            need = "a label, except at steps with no choice, which are marked by available="
+            self.refuse(wrong, self.action, self.plan.action, "action", need)
+
+    def labels(self, column: Column) -> pl.Series:
+        return nan_as_null(self.values(column))
+
+    def arranged_codes(self, coded: Coded) -> Codes:
+        out = np.empty_like(coded.codes)
+        self.arrangement.codes(coded.codes, out)
+        return out
+
+    def floats(self, values: pl.Series, column: Column, part: str) -> pl.Series:
+        if values.dtype == pl.Float64:
+            return values
+        if is_text(values.dtype):
+            return parse_numbers(values.cast(pl.String), FLAG_WORDS)
+        if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
+            self.refuse(pl.Series([True]), values, column, part, f"a number, not {values.dtype}")
+        return values.cast(pl.Float64)
+
+    def flags(self, values: pl.Series, column: Column, part: str) -> pl.Series:
+        if values.dtype == pl.Boolean and not values.has_nulls():
+            return values
+        numbers = self.floats(values, column, f"flag {part}")
+        wrong = ~numbers.is_in([0.0, 1.0]).fill_null(False)
+        if wrong.any():
+            self.refuse(wrong, values, column, f"flag {part}", "true or false")
+        return numbers == 1
+
+    def moved(self, numbers: pl.Series, valid: tuple[float, float]) -> Floats | None:
+        """The numbers in the shard's order; None if one lies outside `valid`."""
+        if numbers.has_nulls():
+            return None
+        out = self.allocate(self.count, np.float64)
+        return out if self.arrangement.numbers(chunks(numbers), *valid, out) else None
+
+    def arranged(self, numbers: Floats) -> Floats:
+        out = self.allocate(self.count, np.float64)
+        self.arrangement.numbers([numbers], *_FINITE, out)
+        return out
+
+    def numbers(self, column: Column, part: str) -> Floats:
+        values = self.values(column)
+        numbers = self.floats(values, column, part)
+        moved = self.moved(numbers, _FINITE)
+        if moved is None:
+            wrong = ~numbers.is_finite().fill_null(False)
+            self.refuse(wrong, values, column, part, "a finite number")
+        return moved
+
+
+def _remedy(value: object, column: Column, part: str) -> str:
+    if value is None and not column.row_wise:
+        return " An expression that looks at other steps may need .fill_null()."
+    if isinstance(value, str) and value.strip() not in ("", *MISSING):
+        text, value = value, parse_numbers(pl.Series([value]))[0]
+        if value is None:
+            return " Write it as a plain number, such as 1234.5." * any(map(str.isdigit, text))
+    if part == "reward" and (value is None or isinstance(value, str) or value != value):
+        fill = ".fill_nan(0)" * isinstance(value, float) + ".fill_null(0)"
+        return (
+            " If a missing reward means that nothing was earned, as before a final outcome, pass "
+            f"reward=pl.col({column.name!r}){fill}. If it is not known, leave out the episode, or "
+            "end it before that step and mark it by truncated=."
+        )
+    if part != "propensity" or not isinstance(value, int | float):
+        return ""
+    if value <= 0:
+        return (
+            f" For log-probabilities, pass propensity=pl.col({column.name!r}).exp(); mark steps "
+            "with no choice by available=."
+        )
+    return " Percentages and weights must be turned into probabilities." if value > 1 else ""

@@ -1,0 +1,77 @@
+"""The kernels of learning, against a model's exact value and a search of every tree."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from fdvf_fast._native import engine
+from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import run
+from fdvf_fast.learning.evidence import Sampled, Summed, design_for
+from fdvf_fast.logs.load import load
+from fdvf_fast.model import examples
+from fdvf_fast.policies.folds import Folds
+
+STEPS, DISCOUNT = 5, 0.9
+
+
+@pytest.mark.parametrize("ending", [0, 0.15])
+def test_the_gradient_is_that_of_the_exact_value(ending):
+    model = examples.random_model(3, 4, 2, 1, hidden_reward=1, terminal_probability=ending)
+    behavior, table = (examples.random_policy(model, seed, exploration=0.7) for seed in (1, 2))
+    with load(model.simulate(behavior, 60_000, STEPS)) as dataset:
+        study = Study(dataset, Census.of_dataset(dataset)[0], 0, DISCOUNT, 0)
+        design, cells = run(design_for(study)), dataset.vocabulary
+        first, second = run(Summed.by_fold(study, design, Folds(2, 0)))
+        sample = run(study.sample(study.rows))
+        by_cell = table[cells.cell_observation, cells.cell_action]
+        summed = (first + second).slopes(by_cell)
+        by_row = Sampled(sample, design).slopes(by_cell)
+
+    def exact(change):
+        ends = (model.value(table + size * change, STEPS, DISCOUNT) for size in (1e-5, -1e-5))
+        return np.subtract(*ends) / 2e-5
+
+    expected = np.array([exact(np.outer(seen, [-1, 1])) for seen in np.eye(4)])
+    slopes = summed[1].reshape(4, 2) @ [-1, 1]
+    np.testing.assert_allclose(slopes, expected, atol=0.06 * np.abs(expected).max())
+    # One kernel reads only sums, and the other only rows.
+    for ours, theirs in zip(summed, by_row, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+
+
+def most_collected(bins, scores, depth):
+    """`scores` is [rows, actions]. The first column is of labels, and the others in order."""
+    best = scores.sum(0).max()
+    if depth:
+        sides = [np.array(own)[bins[:, 0]] for own in product([False, True], repeat=3)]
+        sides += [column <= limit for column in bins.T[1:] for limit in range(4)]
+        for side in sides:
+            parts = (most_collected(bins[own], scores[own], depth - 1) for own in (side, ~side))
+            best = max(best, sum(parts))
+    return best
+
+
+def collected(nodes, bins, scores):
+    if (node := next(nodes)) is None:
+        return scores.sum(0).max()
+    side = node[1] >> bins[:, node[0]].astype(int) & 1 == 1
+    return sum(collected(nodes, bins[own], scores[own]) for own in (side, ~side))
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_search_finds_the_best_tree(depth, seed):
+    random = np.random.default_rng(seed)
+    bins, action = random.integers([3, 5, 5], size=(400, 3)), random.integers(2, size=400)
+    # Neither of these columns pays without the other.
+    score = ((bins[:, 1] > 1) ^ (bins[:, 2] > 2) ^ action) + random.normal(size=400)
+    rows = bins.astype(np.uint8), action.astype(np.uint32), score
+    nodes = engine.grow_tree(rows, [False, True, True], 2, depth, 0.0)
+    scores = np.eye(2)[action] * score[:, None]
+    assert collected(iter(nodes), bins, scores) == pytest.approx(
+        most_collected(bins, scores, depth)
+    )
+    assert engine.grow_tree(rows, [False, True, True], 2, depth, 100.0) == [None]

@@ -1,0 +1,141 @@
+"""Learned tables and trees, judged by their true values."""
+
+import json
+import pickle
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+
+import fdvf_fast as ff
+import shop
+from fdvf_fast.cli.main import main
+from shop import ACTIONS, described
+
+RICH = (pl.col("spend") > 0).alias("rich")
+FORMS = {"table": ["rich", "plan"], "tree": shop.COLUMNS}
+
+
+def logs_of(form, episodes=1500, parts=None, **settings):
+    return described(shop.log(episodes, **settings).with_columns(RICH), FORMS[form], **parts or {})
+
+
+@cache
+def fitted(form):
+    return ff.learn(logs_of(form))
+
+
+def true_gain(fit, column="reward"):
+    def choose(seen):
+        chances = (fit.to_expr(action).alias(action) for action in ACTIONS)
+        return seen.with_columns(RICH).with_columns(chances).select(ACTIONS).to_numpy()
+
+    new = shop.rolled_out(20_000, 99, choose)[column].sum() / 20_000
+    return new - shop.true_value(column=column)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_learns_to_pay_now_for_later_and_says_what_that_gains(form):
+    fit, best = fitted(form), shop.true_value(shop.RULE) - shop.true_value()
+    gain = true_gain(fit)
+    assert gain > 0.85 * best
+    assert fit.gain.reliable
+    assert abs(fit.gain.value - gain) < 3 * fit.gain.stderr < gain
+    unhappy = pl.DataFrame({"spend": -1.5, "rich": False, "plan": "free", "age": 40, "visits": 1.0})
+    assert unhappy.select(fit.to_expr()).item() == "help"
+    assert "share of decisions" in str(fit)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_with_useless_actions_it_keeps_the_logging_policy(form):
+    fit = ff.learn(logs_of(form, 600, useless=True))
+    assert fit.keeps_logging
+    assert fit.gain.interval[0] <= 0 <= fit.gain.interval[1]
+    assert str(fit).startswith("Nothing better")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_guard_rails_hold_and_a_cost_is_lowered(form):
+    assert true_gain(fitted(form), "complaints") > 0.5
+    rail = ff.Metric("complaints", greater_is_better=False, margin=0.3)
+    guarded = ff.learn(logs_of(form), rewards=["reward", rail])
+    assert true_gain(guarded, "complaints") < 0.3 < true_gain(guarded)
+    lowered = ff.learn(logs_of(form, 600), rewards=[rail])
+    assert lowered.gain.interval[1] < 0
+    assert true_gain(lowered, "complaints") < -0.5
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_weights_count_in_the_learning(form):
+    turned = pl.col("episode") % 3 > 0
+    rows = shop.log(1500).with_columns(RICH, reward=pl.col("reward") * (1 - 2 * turned))
+    logs = described(
+        rows, FORMS[form], sample_weight=1 - 0.99 * turned, cluster=pl.col("episode") // 6
+    )
+    assert true_gain(ff.learn(logs)) > 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_keeps_to_actions_that_were_tried(form):
+    def choose(seen):
+        return np.where(seen["plan"].to_numpy()[:, None] == "team", [0.5, 0, 0.5], 1 / 3)
+
+    rows = shop.rolled_out(1500, 0, choose).with_columns(RICH)
+    fit = ff.learn(described(rows, FORMS[form]))
+    assert not fit.keeps_logging
+    assert rows.filter(plan="team").select(fit.to_expr("sell").mean()).item() < 0.02
+
+
+def test_only_the_allowed_features_and_steps_with_a_choice_are_used():
+    free = pl.col("age") > 30
+    rows = shop.log(1500).with_columns(
+        action=pl.when(free).then("action").otherwise(pl.lit("rest"))
+    )
+    fit = ff.learn(described(rows, available=free), ["plan"], max_depth=1)
+    leaves = fit.to_polars()
+    assert leaves["rule"].str.starts_with("plan").all()
+    assert "rest" not in leaves["action"]
+    assert leaves["share"].sum() == pytest.approx(1)
+    with pytest.raises(ff.InputError, match="after the action"):
+        ff.learn(described(rows), ["reward"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_policy_is_the_same_policy(form, tmp_path):
+    fit, logs = fitted(form), logs_of(form, 300, seed=3)
+    path = fit.save(tmp_path / "policy.json")
+    rule = ff.Policy(probabilities={action: fit.to_expr(action) for action in ACTIONS})
+    forms = fit.policy, ff.Policy(path), rule, pickle.loads(pickle.dumps(fit)).policy
+    values = ff.compare(logs, dict(zip("abcd", forms, strict=True)), ["pdis"]).to_polars()["value"]
+    np.testing.assert_allclose(values, values[0])
+    stored = path.read_text()
+    for text, cause in (
+        (json.dumps(json.loads(stored) | {"version": 2}), "version 2"),
+        (stored[:-40], "policy.json"),
+    ):
+        path.write_text(text)
+        with pytest.raises(ff.InputError, match=cause):
+            ff.Policy(path)
+
+
+def test_the_command_learns_what_python_does(tmp_path, capsys):
+    log, saved, page, plot = (
+        str(tmp_path / name) for name in ("l.csv", "p.json", "r.html", "t.svg")
+    )
+    shop.log(600).with_columns(pl.col("plan").replace("team", "<b>team")).write_csv(log)
+    flags = [log, "--observation", "plan"]
+    outputs = ["--output", saved, "--report", page, "--plot", plot, "--json"]
+    assert main(["learn", *flags, "--max-depth", "1", *outputs]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["gain"]["value"] == ff.learn(described(log, "plan"), max_depth=1).gain.value
+    assert "<svg" in (tmp_path / "t.svg").read_text("utf-8")
+    assert "<b>team" not in (tmp_path / "r.html").read_text("utf-8")
+    assert main(["evaluate", *flags, "--target", saved, "--method", "wpdis"]) == 0
+    assert "not to have been learned from this log" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("wrong", [{"max_depth": 0}, {"folds": 1}, {"features": ["absent"]}])
+def test_bad_settings_are_refused(wrong):
+    with pytest.raises(ff.InputError, match="max_depth|folds|absent"):
+        ff.learn(logs_of("table"), **wrong)

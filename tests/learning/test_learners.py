@@ -1,0 +1,74 @@
+"""Users' own training code, cross-fitted."""
+
+import polars as pl
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
+
+import fdvf_fast as ff
+import shop
+from estimates import codes
+from shop import RULE, described
+
+NUMBERS = ["spend", "visits"]
+
+
+def memorise(rows):
+    paid = rows.filter(pl.col("reward") > 1)
+    return DecisionTreeClassifier(random_state=0).fit(paid["visits", "age"], paid["action"])
+
+
+def test_a_learner_that_overfits_claims_no_gain():
+    rows = shop.log(1500, useless=True)
+    policies = {
+        "in sample": ff.Policy.from_model(memorise(rows)),
+        "crossed": ff.Policy.from_learner(memorise),
+    }
+    leaked, honest = ff.compare(described(rows), policies).differences().rows(named=True)
+    assert leaked["difference"] > 3 * honest["stderr"]
+    assert honest["lower"] < 0 < honest["upper"]
+
+
+def test_folds_keep_clusters_whole_and_each_episode_is_judged_once():
+    rows, left_out = shop.log().with_columns(user=pl.col("episode") // 6), []
+
+    def train(seen):
+        assert seen.columns == rows.columns
+        assert set(seen.group_by("user").len()["len"]) == {6 * shop.STEPS}
+        left_out.extend(set(rows["user"]) - set(seen["user"]))
+        return ff.Policy(action=RULE)
+
+    policies = {"crossed": ff.Policy.from_learner(train, folds=3), "fixed": ff.Policy(action=RULE)}
+    crossed, fixed = ff.compare(described(rows, cluster="user"), policies, ["wpdis"])
+    assert sorted(left_out) == list(range(100))
+    assert crossed.value == pytest.approx(fixed.value)
+
+
+def test_no_episode_is_judged_by_a_policy_that_saw_it():
+    def train(seen):
+        known = pl.col("visits").is_in(seen["visits"].implode())
+        return ff.Policy(action=pl.when(known).then(pl.lit("wait")).otherwise(RULE))
+
+    policies = {"crossed": ff.Policy.from_learner(train), "fixed": ff.Policy(action=RULE)}
+    crossed, fixed = ff.compare(described(shop.log()), policies, ["pdis"])
+    assert crossed.value == pytest.approx(fixed.value)
+
+
+def test_a_learner_gives_propensities_to_a_log_that_has_none():
+    rows, target = shop.log(3000), ff.Policy(action=RULE)
+    behavior = ff.Policy.from_learner(
+        lambda seen: LogisticRegression().fit(seen[NUMBERS], seen["action"])
+    )
+    found = ff.evaluate(described(rows.drop("propensity")), target, behavior=behavior)
+    assert found.reliable
+    assert "estimated_propensities" in codes(found)
+    assert abs(found.value - shop.true_value(RULE)) < 3 * found.stderr < 1
+
+
+@pytest.mark.parametrize(
+    ("train", "cause"),
+    [(lambda rows: 1 / 0, "ZeroDivisionError"), (lambda rows: None, "no policy")],
+)
+def test_training_that_fails_is_named(train, cause):
+    with pytest.raises(ff.InputError, match=f"'mine, fold 1'.*{cause}"):
+        ff.compare(described(shop.log()), {"mine": ff.Policy.from_learner(train)})
