@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the last commit into empty environments outside the checkout, from a wheel and from a
-# git URL. Each then runs the README's first example, and writes a report from CSV files.
+# git URL. Each then runs the README's first example, and the manual's three worked tasks.
 set -eu
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 commit=$(git -C "$checkout" rev-parse HEAD)
@@ -16,19 +16,22 @@ mkdir source
 git -C "$checkout" archive "$commit" | tar -x -C source
 awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' source/README.md >first.py
 test -s first.py
-cp source/examples/subscription.pomdp source/examples/*.csv .
+grep -h -e '^fdvf-fast ' -e '^python examples/paper' source/docs/examples.md >tasks.sh
+cp -r source/examples .
 
-install_and_use() {
+install_and_use() (
     echo "== from $1"
-    bin="$work/$1/bin"
-    "$bin/pip" install --quiet "$2"
-    "$bin/python" first.py
-    "$bin/fdvf-fast" --version
-    "$bin/fdvf-fast" simulate subscription.pomdp --episodes 20000 --horizon 20 --output log.csv
-    "$bin/fdvf-fast" compare log.csv --target support_first.csv --target promote_first.csv \
-        --report "$1.html"
-    grep -q 'support_first</bdi> is better than' "$1.html"
-}
+    PATH="$work/$1/bin:$PATH"
+    rm -rf data ./*.html
+    pip install --quiet "$2"
+    python examples/sample_data.py
+    python first.py
+    grep -q 'support</bdi> is better than' report.html
+    sh -e tasks.sh
+    pip install --quiet scikit-learn
+    python examples/boosted_model.py
+    grep -q 'boosted</bdi> is better than' boosted.html
+)
 
 "${PYTHON:-python3}" -m venv wheel
 "${PYTHON:-python3}" -m venv git

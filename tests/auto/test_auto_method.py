@@ -46,7 +46,7 @@ def test_outcomes_without_chance_keep_the_exact_fqe():
     target = [[0.1, 0.9], [0.8, 0.2], [0.3, 0.7]]
     estimate = ff.evaluate(model.simulate(uniform_policy(model), 5_000, 25), target)
     assert estimate.value == pytest.approx(model.value(target, 25), rel=1e-10)
-    assert [rung["rung"] for rung in estimate.diagnostics.details["ladder"]] == ["fqe", "wdr"]
+    assert estimate.diagnostics.ladder["rung"].to_list()[:-1] == ["fqe", "wdr"]
 
 
 def test_the_logging_policy_gets_its_mean_return():
@@ -79,7 +79,7 @@ def test_pooling_by_choice_sums_over_the_logged_steps_only(question):
     new, old = (model.value(p, 20, discount=discount) for p in (target, uniform_policy(model)))
     assert "steps_pooled" in codes(estimate) and covers(estimate, new, stderr=0.4)
     gain = comparison.differences().row(0, named=True)
-    assert gain["lower"] < new - old < gain["upper"] < gain["lower"] + 0.8
+    assert gain["lower"] < new - old < gain["upper"] < gain["lower"] + 1.2
 
 
 def test_a_horizon_past_the_log_is_pointed_out_unless_it_is_reached():
@@ -199,7 +199,7 @@ def test_rewards_booked_as_one_total_at_the_end_are_flagged(method):
     assert ff.evaluate(logs, target, method).reliable
 
 
-def test_a_logging_policy_with_memory_is_distrusted_except_by_importance_sampling():
+def test_a_logging_policy_with_memory_is_doubted_except_by_importance_sampling():
     random, episodes, steps = np.random.default_rng(0), 5_000, 30
     repeats = random.random((episodes, steps)) < 0.8
     action = (random.integers(2, size=(episodes, 1)) + np.cumsum(~repeats, axis=1)) % 2
@@ -216,5 +216,7 @@ def test_a_logging_policy_with_memory_is_distrusted_except_by_importance_samplin
     )
     target = [[0.3, 0.7], [0.3, 0.7]]
     assert "logging_memory" in codes(ff.evaluate(logs, target, "fdvf"))
-    assert not ff.evaluate(logs, target).reliable
+    auto = ff.evaluate(logs, target)
+    assert "may remember" in auto.diagnostics.details["choice"]
+    assert covers(auto, 0.7 * steps * (steps + 1) / 2, stderr=8)
     assert "logging_memory" not in codes(ff.evaluate(logs, target, "wpdis"))

@@ -6,7 +6,7 @@ import pytest
 from worlds import coin_log
 
 import fdvf_fast as ff
-from estimates import codes, covers, misses
+from estimates import codes, covers, misses, rungs
 
 col = pl.col
 ALWAYS_1 = ff.Policy(action=pl.lit(1))
@@ -29,9 +29,11 @@ def test_empty_cells_are_flagged_in_the_table_methods_and_avoided_by_auto(rare_s
     assert all(misses(e, truth) and "sparse_cells" in codes(e) for e in tabled)
 
 
-def test_empty_cells_are_flagged_when_steps_are_pooled():
+def test_empty_cells_are_doubted_when_steps_are_pooled():
     estimate = ff.evaluate(long_tail(100, 20), ALWAYS_1)
-    assert {"steps_pooled", "sparse_cells"} <= codes(estimate)
+    pooled = rungs(estimate)["pooled beliefs"]
+    assert pooled["value"] > 10 + 3 * pooled["stderr"] and "cells are empty" in pooled["verdict"]
+    assert pooled["weight"] < 0.5 and covers(estimate, 10, stderr=1)
 
 
 def retention(episodes, steps, churn):
@@ -121,7 +123,8 @@ def test_the_probe_passes_immediate_effects_and_flags_large_late_ones():
     assert ff.evaluate(logs, [[0.1, 0.9]]).reliable
     late = logs.with_columns(col("reward").shift(8, fill_value=0).over("episode"))
     estimate = ff.evaluate(late, [[0.1, 0.9]])
-    assert "delayed_effects" in codes(estimate) and estimate.diagnostics.details["probe_z"] < 0
+    assert estimate.diagnostics.details["probe_z"] < -3 and covers(estimate, 22 * 1.4, stderr=6)
+    assert "delayed_effects" in codes(ff.evaluate(late, [[0.1, 0.9]], "fdvf"))
 
 
 def test_the_probe_spares_a_rung_that_is_wrong_only_near_the_logging_policy():

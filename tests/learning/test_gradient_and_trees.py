@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+import fdvf_fast as ff
 from fdvf_fast._native import engine
 from fdvf_fast.engine.census import Census
 from fdvf_fast.engine.study import Study
@@ -19,7 +20,15 @@ STEPS, DISCOUNT = 5, 0.9
 
 @pytest.mark.parametrize("ending", [0, 0.15])
 def test_the_gradient_is_that_of_the_exact_value(ending):
-    model = examples.random_model(3, 4, 2, 1, hidden_reward=1, terminal_probability=ending)
+    # The second action costs now, and leads to the state that pays.
+    moves = np.array([[[0.9, 0.1], [0.4, 0.6]], [[0.4, 0.6], [0.1, 0.9]]]) * (1 - ending)
+    moves = np.pad(moves, ((0, 0), (0, 1), (0, 1)))
+    moves[..., 2] = 1 - moves.sum(2)
+    seen, paid = (
+        [[0.5, 0.3, 0.1, 0.1], [0.1, 0.1, 0.3, 0.5], [0.25] * 4],
+        [[0, -0.2], [2, 1.8], [0, 0]],
+    )
+    model = ff.POMDP([0.5, 0.5, 0], moves, seen, state_reward=paid, terminal=[2])
     behavior, table = (examples.random_policy(model, seed, exploration=0.7) for seed in (1, 2))
     with load(model.simulate(behavior, 60_000, STEPS)) as dataset:
         study = Study(dataset, Census.of_dataset(dataset)[0], 0, DISCOUNT, 0)
@@ -31,12 +40,14 @@ def test_the_gradient_is_that_of_the_exact_value(ending):
         by_row = Sampled(sample, design).slopes(by_cell)
 
     def exact(change):
-        ends = (model.value(table + size * change, STEPS, DISCOUNT) for size in (1e-5, -1e-5))
+        ends = (
+            model.value(table + size * change, STEPS, discount=DISCOUNT) for size in (1e-5, -1e-5)
+        )
         return np.subtract(*ends) / 2e-5
 
     expected = np.array([exact(np.outer(seen, [-1, 1])) for seen in np.eye(4)])
     slopes = summed[1].reshape(4, 2) @ [-1, 1]
-    np.testing.assert_allclose(slopes, expected, atol=0.06 * np.abs(expected).max())
+    np.testing.assert_allclose(slopes, expected, atol=0.05 * np.abs(expected).max())
     # One kernel reads only sums, and the other only rows.
     for ours, theirs in zip(summed, by_row, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())

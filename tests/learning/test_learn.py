@@ -137,5 +137,5 @@ def test_the_command_learns_what_python_does(tmp_path, capsys):
 
 @pytest.mark.parametrize("wrong", [{"max_depth": 0}, {"folds": 1}, {"features": ["absent"]}])
 def test_bad_settings_are_refused(wrong):
-    with pytest.raises(ff.InputError, match="max_depth|folds|absent"):
+    with pytest.raises(ff.InputError, match=r"max_depth|folds|absent"):
         ff.learn(logs_of("table"), **wrong)

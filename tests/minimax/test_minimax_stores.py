@@ -5,6 +5,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import polars as pl
+import pytest
 
 import fdvf_fast as ff
 from fdvf_fast.model import examples

@@ -158,7 +158,7 @@ def test_a_missing_column_is_answered_with_flags(run):
         ("evaluate log.csv --target a.csv --target b.csv", 2, "use compare"),
         ("evaluate log.csv --target a.csv --horizon x", 2, "--horizon"),
         ("evaluate log.csv --target a.csv --horizon 2 --horizon 3", 2, "twice"),
-        ("evaluate log.csv --target a.csv --lags 2", 2, "need --method fdvf"),
+        ("evaluate log.csv --target a.csv --lags 2", 2, "needs --method fdvf"),
         ("evaluate log.csv --target a.csv --report log.csv", 2, "must end in .html"),
         ("evaluate log.csv --target a.csv --report no/r.html", 1, "does not exist"),
         ("evaluate log.csv --target a.csv --method best", 1, "'best'"),

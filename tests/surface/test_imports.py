@@ -79,12 +79,5 @@ def test_a_circle_is_found_however_it_is_written(tmp_path, line):
     assert set(circle) == {"fdvf_fast.first", "fdvf_fast.second"}
 
 
-@pytest.mark.xfail(strict=True, reason="results/, and logs/ with policies/, still have some")
 def test_no_circle_of_modules_or_of_folders(graph):
     assert circles(graph) + circles(by_folder(graph)) == []
-
-
-def test_the_only_circles_are_the_known_ones(graph):
-    found = [{name.split(".")[1] for name in circle} for circle in circles(graph)]
-    found += map(set, circles(by_folder(graph)))
-    assert [own for own in found if not (own == {"results"} or own <= {"logs", "policies"})] == []

@@ -29,6 +29,7 @@ def drawn(monkeypatch, stream, wanted, delay=0.0):
 @pytest.mark.parametrize(
     ("stream", "wanted"), [(Terminal, None), (Notebook, None), (io.StringIO, True)]
 )
+@pytest.mark.usefixtures("unaudited")
 def test_it_counts_passes_and_then_clears(monkeypatch, stream, wanted):
     text = drawn(monkeypatch, stream(), wanted)
     assert ", pass 3]" in text.split("Estimating by fdvf, wpdis")[-1]

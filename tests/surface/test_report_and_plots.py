@@ -63,16 +63,16 @@ def test_an_unreliable_estimate_never_reads_as_a_verdict(words):
     doubted = estimate("a", 8.0, warnings=[DOUBT])
     text = words(comparison([doubted]))
     assert text["h1"] == "This log gives no verdict on whether a beats the logging policy."
-    assert "Something is wrong." in text["article"]
-    assert not any(char.isdigit() for char in text["article"])
+    assert "Something is wrong." in text["div"] and "do not act" in text["div"]
+    assert not any(char.isdigit() for char in text["strong"])
     text = words(comparison([doubted, estimate("b", 2.0, warnings=[CAUTION])]))
     assert text["h1"] == "b is better than the logging policy. There is no verdict on 1 of the 2."
-    assert "Something is odd." in text["article"]
+    assert "Something is odd." in text["li"]
 
 
 def test_methods_that_contradict_each_other_are_reported(words):
     text = words(comparison([estimate("a", 2.0)], [estimate("a", 0.0, method="dr")]))
-    assert "auto is contradicted by dr" in text["article"]
+    assert "auto is contradicted by dr" in text["td"]
     assert "contradict each other" in text["main"] and "No check found" not in text["main"]
 
 
@@ -81,10 +81,8 @@ def test_the_report_takes_a_baseline_and_several_rewards(words):
         [estimate("a", 2.0, reward=r), estimate("b", b, reward=r)]
         for r, b in (("x", 3.0), ("y", 0.0))
     ]
-    assert (
-        words(comparison(*groups), baseline="a")["h1"]
-        == "x: b is better than a.y: b is worse than a."
-    )
+    text = words(comparison(*groups), baseline="a")
+    assert text["h1"] == "b is better than a on x." and "It is worse on y." in text["div"]
     assert "no other policy" in words(comparison([estimate("a", 2.0)]), baseline="a")["h1"]
 
 
@@ -96,7 +94,7 @@ def test_labels_stay_text_and_the_page_stands_alone(tmp_path, recwarn):
         page = Page(comparison([found]).report(tmp_path / "r.html", title=HOSTILE))
     assert "script" not in page.tags and page.tags.count("svg") == 5 and not page.open
     assert all(link.startswith("#") for link in page.links)
-    for element in "title", "h1", "h3", "td", "svg":
+    for element in "title", "h1", "li", "td", "svg":
         assert HOSTILE in page.text[element]
     assert not recwarn.list
 

@@ -102,7 +102,7 @@ def test_a_single_cluster_and_weights_of_nothing_are_refused():
 
 
 @pytest.mark.parametrize(
-    "parts", [{"cluster": pl.col("user") % 5}, {"sample_weight": 1e4 ** (pl.col("episode") < 5)}]
+    "parts", [{"cluster": pl.col("user") % 5}, {"sample_weight": 1 + 1e4 * (pl.col("episode") < 5)}]
 )
 def test_a_few_effective_units_give_no_verdict(parts):
     verdicts = ff.compare(ff.Logs(shop(), **parts), TARGETS).verdicts()

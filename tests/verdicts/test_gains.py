@@ -80,7 +80,11 @@ def test_a_small_trial_of_uneven_lengths_is_answered_at_once(stray):
     policies = (0.8 * own + 0.2 * np.array([1, 0]) for own in (MORE, LOGGER))
     new, old = (true_value(own, rows.height // 37) for own in policies)
     assert found["lower"] < new - old < found["upper"]
-    assert result.estimate("more").diagnostics.ladder["rung"].str.contains("pooled").any()
+
+
+def test_one_stray_episode_leaves_pooling_on():
+    rows = trial(stray=400).filter((pl.col("step") < 150) | (pl.col("episode") == 0))
+    assert "steps_pooled" in codes(ff.evaluate(ff.Logs(rows, available="free"), MORE))
 
 
 def rolled_out(chance, episodes=3000, steps=4):

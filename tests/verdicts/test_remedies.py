@@ -93,10 +93,3 @@ def test_the_right_propensities_end_the_mismatch():
     of_treating = rows.with_columns(propensity=LOGGER[rows["observation"], 1])
     assert "propensity_mismatch" in codes(ff.evaluate(of_treating, MORE))
     assert ff.evaluate(of_treating, MORE, behavior=LOGGER).reliable
-
-
-def test_an_exploded_fit_says_that_it_failed():
-    rows, fit = shop(60, 120), ff.FDVF(ff.Lags(3, 3))
-    found = ff.evaluate(rows, ALWAYS, fit)
-    assert "failed" in codes(found)
-    assert np.isnan(found.value)

@@ -19,11 +19,11 @@ SPEND = np.array([[0.0, 0.4], [1.0, 1.4]])
 REFUND = np.array([[0.1, 0.2], [0.1, 0.2]])
 
 POOLED = ff.FDVF(ff.Lags(1, 1), stationary=True)
-METHODS = ["auto", "wpdis", "fqe", "dr", "fdvf", "minimax", POOLED]
+METHODS = ["auto", "wpdis", "fqe", "dr", "fdvf", ff.Minimax(ff.Lags(1, 1)), POOLED]
 
 
 def name_of(method):
-    return method if isinstance(method, str) else "pooled"
+    return method if isinstance(method, str) else method.label
 
 
 @cache

@@ -145,7 +145,7 @@ def spoiled(value):
     [
         (spoiled(lambda: 1 / 0), r"ZeroDivisionError.* episode 41\b"),
         (spoiled(lambda: np.nan), r"episode 41\b"),
-        (spoiled(lambda: 0.5), r"1\.5.* episode 41\b"),
+        (spoiled(lambda: 0.5), r"sum to 1.* episode 41\b"),
         (spoiled(lambda: [-1, 1, 1]), r"episode 41\b"),
         (lambda rows: np.ones((rows.height, 2)) / 2, r"the shape \(\d+, 2\).* episode"),
         (lambda rows: np.ones((1, 3)) / 3, r"the shape \(1, 3\)"),

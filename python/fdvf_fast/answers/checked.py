@@ -118,7 +118,7 @@ def _alike(pair: Sequence[Target], gap: Fit, base: Fit, spread: Spread) -> bool:
 
 def _unshared_bias(spread: Spread, one: Fit, other: Fit, logging: Fit) -> float:
     """Two gains are taken to share their bias as far as they share their noise."""
-    apart = np.hypot(*(fit.minus(logging).noise(spread) for fit in (one, other)))
+    apart = np.hypot(one.minus(logging).noise(spread), other.minus(logging).noise(spread))
     share = np.fmin(one.minus(other).noise(spread) / apart, 1) if apart else 1
     return float(max(share * np.hypot(one.bias, other.bias), abs(one.bias - other.bias)))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fdvf_fast.answers.checked import Checked
-from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.diagnostics.findings import Kind, kinds
 from fdvf_fast.methods.fit import Fit
 
 CLEAR_OF_ZERO = 4.0
@@ -62,6 +62,8 @@ def ratio(above: Checked, below: Checked) -> Checked:
             return top
         size = below.values[base].minus(bottom.scaled(-1))
         fit = quotient(top, bottom, start.value, size)
+        if Kind.SMALL_DENOMINATOR in kinds(start.findings) - kinds(fit.findings):
+            fit = replace(fit, findings=[*fit.findings, Kind.SMALL_DENOMINATOR()])
         if fit.mix is None or start.mix is None or size.mix is None:
             return replace(fit, mix=None)
         return replace(

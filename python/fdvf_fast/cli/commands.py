@@ -74,7 +74,9 @@ def _compare(flags: Namespace) -> None:
     if flags.json:
         result = comparison.to_dict(**asked) | {key: plain(own[1]) for key, own in tables.items()}
     else:
-        further = ([Heading(title), Table.of(frame)] for title, frame in tables.values())
+        further: list[list[str | Table]] = [
+            [Heading(title), Table.of(frame)] for title, frame in tables.values()
+        ]
         result = Summary([*text.of_comparison(overview, whole=True).sections, *further]).text()
     _deliver(result, flags, partial(comparison.report, **asked))
     kind = flags.plot_kind or ("differences" if overview.decisions else "values")

@@ -173,7 +173,7 @@ class TableLearner:
         entries = self._entries
         table = entries.start if table is None else table
         rows = entries.rows[np.flatnonzero(np.diff(entries.group, prepend=-1))]
-        frame = entries.labels.with_columns(probability=table).filter(table > 0)
+        frame = entries.labels.with_columns(probability=table)
         return TablePolicy(frame, tuple((rows / rows.sum()).tolist()))
 
 

@@ -27,7 +27,7 @@ _UNTRAINED = Notice(
     "To judge a model on the log that it learns from, use Policy.from_learner.",
 )
 _UNLEARNED = Notice(
-    _UNTRAINED.code,
+    "model_taken_as_untrained",
     "The policy is taken not to have been learned from this log. If it was, its gain is "
     "overstated.",
     "On that log, go by the gain that learn reports, which is cross-fitted.",
@@ -79,12 +79,12 @@ def _target(log: CodedLog, name: str, policy: Policy) -> Tabled:
 
 
 def _outside_observation(log: CodedLog, rule: Rule) -> list[Notice]:
-    plan, code = log.plan, "rule_outside_observation"
+    plan = log.plan
     known = {*plan.observation_names, *step_names(plan.step, plan.added), plan.action.name}
     if rule.model and (later := sorted(rule.reads & plan.outcomes)):
         message = f"{rule.title} reads {listed(later)}, which is known only after the action."
         remedy = "Fit the model on what is known before it: no policy can be run on more."
-        return [Notice(code, message, remedy, unreliable=True)]
+        return [Notice("rule_outside_observation", message, remedy, unreliable=True)]
     if plan.wide and rule.reads_only(known, plan.action.name):
         return []
     outside = sorted(rule.reads - known)
@@ -94,7 +94,7 @@ def _outside_observation(log: CodedLog, rule: Rule) -> list[Notice]:
         "sampling assume that a policy sees nothing else."
     )
     remedy = "Add what it chooses by to observation=, or set Logs(memory=m) for earlier steps."
-    return [Notice(code, message, remedy)]
+    return [Notice("rule_outside_observation", message, remedy)]
 
 
 def _foreign(title: str, action: str, place: str) -> Notice:

@@ -71,7 +71,7 @@ class TablePolicy:
         return own.replace_strict(seen.to_struct(), values, default=None)
 
     def to_polars(self) -> pl.DataFrame:
-        return self.table.clone()
+        return self.table.filter(pl.col("probability") > 0)
 
     def rules(self) -> list[tuple[str, dict[Any, float], float]]:
         found: dict[str, dict[Any, float]] = {}

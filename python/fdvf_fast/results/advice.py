@@ -26,8 +26,8 @@ def headline(overview: Overview) -> Sentence:
     better, safe = _winners(overview)
     unjudged, only = sum(bool(d.obstacle) for d in aims), len(aims) == 1
     if unjudged == len(aims):
-        which = _name(aims[0]) if only else "any policy"
-        return ["This log gives no verdict on whether ", which, " beats ", *against, "."]
+        subject = _name(aims[0]) if only else "any policy"
+        return ["This log gives no verdict on whether ", subject, " beats ", *against, "."]
     end = "." + f" There is no verdict on {unjudged} of the {len(aims)}." * bool(unjudged)
     if not better and only:
         relation = _RELATIONS.get(aims[0].verdict, " is not clearly different from ")

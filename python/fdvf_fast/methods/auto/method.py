@@ -175,14 +175,15 @@ def _for_logger(study: Study, rung: Rung) -> Rung:
 
 
 def _steps_before_strays(study: Study) -> int | None:
-    """Where a small log's episodes end, if only one or two go on."""
+    """Where a small log's episodes end, if only one or two that go on keep it from pooling."""
     steps = int(np.count_nonzero(study.census.alive > rules.MOST_STRAYS))
     if (
         not (_is_small_and_long(study) and 0 < steps < study.longest == study.steps)
         or study.census.censored.any()
     ):
         return None
-    return None if endings.ends_steadily(study) else steps
+    pools = endings.ends_steadily
+    return steps if pools(study.first_steps(steps)) and not pools(study) else None
 
 
 def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: float) -> Draft:
