@@ -6,6 +6,8 @@ DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --qui
 # The whole workspace gives its dependencies the features that maturin's build gave them, so that
 # they are not compiled again.
 CARGO_TEST := cargo test --release --quiet --workspace --exclude fdvf-benches
+# Tests start many processes, each of which would otherwise compile every module again.
+KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE=
 REQUIREMENTS := import tomllib; own = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	print(*own["dependencies"], *own["optional-dependencies"]["dev"], sep="\n")
 
@@ -37,7 +39,7 @@ test-rust: compile
 
 test-python: $(VENV)/.dev compile
 	$(DEVELOP)
-	$(BIN)/pytest -q --numprocesses auto
+	$(KEEP_BYTECODE) $(BIN)/pytest -q --numprocesses auto
 
 # Each lower bound in pyproject.toml becomes the version that is installed.
 test-oldest: $(BIN)/maturin
@@ -48,7 +50,7 @@ test-oldest: $(BIN)/maturin
 	$(BIN)/maturin build --release --quiet --out $(OLDEST)/wheel
 	$(OLDEST)/bin/pip install --quiet --only-binary :all: --constraint $(OLDEST)/bounds.txt \
 		"$$(ls $(OLDEST)/wheel/*.whl)[dev]"
-	$(OLDEST)/bin/pytest -q --numprocesses auto
+	$(KEEP_BYTECODE) $(OLDEST)/bin/pytest -q --numprocesses auto
 
 demo: build
 	$(BIN)/python examples/demo.py

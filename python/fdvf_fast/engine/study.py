@@ -14,6 +14,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import HeldStore, merged
+from fdvf_fast.threads import ordered_map
 
 Result = TypeVar("Result")
 
@@ -180,8 +181,11 @@ class Study:
 class Sample(Study):
     """Some of a study's episodes, in memory, with that study's steps."""
 
-    def __init__(self, study: Study, shard: Shard) -> None:
-        dataset = replace(study.dataset, store=HeldStore(shard))
+    def __init__(self, study: Study, shard: Shard, blocks: int = 1) -> None:
+        """Passes over several `blocks` use as many threads."""
+        members = (np.arange(first, shard.episodes, blocks) for first in range(blocks))
+        parts = [shard] if blocks == 1 else ordered_map(shard.take, filter(len, members))
+        dataset = replace(study.dataset, store=HeldStore(*parts))
         census = Census.of_shard(shard, None)
         super().__init__(dataset, census, study.scope.metric, study.discount, study.seed)
         self.steps = min(study.steps, self.longest)

@@ -25,6 +25,8 @@ RANDOM_STAND_INS = 4
 LEAN = 1.5
 """The log-odds by which a stand-in favours an action."""
 TRIAL_ROWS = 750_000
+LEAST_SPLIT_ROWS = 100_000
+"""A larger trial is worth two threads."""
 CHANCE_SQUARE = 2.3
 """The mean z² of the stand-ins' tests that chance alone seldom passes."""
 MOST_TRIAL_CELLS = 1024
@@ -45,6 +47,7 @@ def sized_model(study: Study) -> Task[Sized]:
 def _sized(study: Study) -> Task[Sized]:
     search = yield from Search.of(study)
     sample = search.sample.part(TRIAL_ROWS)
+    sample = Sample(sample, sample.shard, 1 + (sample.rows > LEAST_SPLIT_ROWS))
     targets = [*_stand_ins(sample, search), LOGGING_POLICY]
     # Spare states do features little harm, so the largest that is not clearly beaten is kept.
     chosen = search.adequate(search.candidates())[-1]
@@ -63,12 +66,10 @@ def _stand_ins(sample: Sample, search: Search) -> list[Target]:
     """Each leans from the logging policy: toward the actions that paid, or toward random ones."""
     alphabet, seen = search.tokenizer.alphabet, sample.vocabulary.cell_observation
     symbols, random = alphabet.table[0], np.random.default_rng(sample.seed)
-    rows = np.bincount(symbols[sample.cell], minlength=alphabet.size)
-    returns = run(Returns.of(sample)).of_sample(sample).T
-    scores = [
-        np.bincount(symbols[sample.cell], own, alphabet.size) / (rows + 1)
-        for own in returns[[0, 2, 3]]
-    ]
+    logged = symbols.astype(np.intp).take(sample.cell)
+    rows = np.bincount(logged, minlength=alphabet.size)
+    returns = run(Returns.of(sample)).of_sample(sample)
+    scores = [np.bincount(logged, returns[:, own], alphabet.size) / (rows + 1) for own in (0, 2, 3)]
     scores += [random.normal(size=alphabet.size) for _ in range(RANDOM_STAND_INS // 2)]
     scores += [
         random.normal(size=alphabet.actions)[alphabet.action] for _ in range(RANDOM_STAND_INS // 2)

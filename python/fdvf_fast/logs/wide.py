@@ -126,8 +126,9 @@ class Field:
     def _narrowed(self, values: pl.Series) -> Singles:
         if self.offset or self.unit != 1 or not values.dtype.is_float():
             values = (_numbers(values) - self.offset) / self.unit
-        narrow = values.cast(pl.Float32).to_numpy()
-        if np.nanmax(np.abs(narrow), initial=0) > _LARGEST:
+        # Between floats nothing wraps, but the checked cast is three times slower.
+        narrow = values.cast(pl.Float32, wrap_numerical=True).fill_null(np.nan).to_numpy()
+        if max(np.fmax.reduce(narrow, initial=0), -np.fmin.reduce(narrow, initial=0)) > _LARGEST:
             # A far outlier must not pass for an infinity, nor overflow when it is standardised.
             finite = values.is_finite().fill_null(False).to_numpy()
             narrow = np.where(finite, narrow.clip(-_LARGEST, _LARGEST), narrow)

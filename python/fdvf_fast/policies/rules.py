@@ -100,7 +100,7 @@ class Rule:
             codes, first_rows = intern([taken], len(taken))
             certain = np.ones((len(taken), 1))
             return Choices(taken[first_rows], codes[:, None], certain, valid.to_numpy())
-        probability = np.column_stack([self._numbers(column) for column in values])
+        probability = np.array([self._numbers(column) for column in values]).T
         totals = probability.sum(axis=1)
         sound = (probability >= 0).all(axis=1) & sums_to_one(totals, len(values))
         probability /= np.where(sound, totals, 1.0)[:, None]
@@ -115,8 +115,9 @@ class Rule:
         choices = self.choices(values)
         logged, first_rows = intern([action], len(action))
         codes = action_codes(action[first_rows], choices.actions, whole_log=False)
-        taken = codes[choices.which] == logged[:, None]
-        return np.where(choices.valid, np.sum(choices.probability, axis=1, where=taken), np.nan)
+        pairs = zip(choices.probability.T, choices.which.T, strict=True)
+        taken = sum(chance * (codes.take(which) == logged) for chance, which in pairs)
+        return np.where(choices.valid, taken, np.nan)
 
     def unlogged(
         self, values: list[pl.Series], action: pl.Series, asked: Flags | None
@@ -125,11 +126,15 @@ class Rule:
         does."""
         if self.kind == "logged_probability":
             return {}
-        choices = self.choices(values)
         logged = action.unique()
-        foreign = action_codes(logged, choices.actions, whole_log=False) == len(logged)
-        if not foreign.any():
+
+        def are_foreign(actions: pl.Series) -> Flags:
+            return action_codes(logged, actions, whole_log=False) == len(logged)
+
+        if not are_foreign(values[0].unique() if self.kind == "action" else self.actions).any():
             return {}
+        choices = self.choices(values)
+        foreign = are_foreign(choices.actions)
         taken = foreign[choices.which] & (choices.probability > _NEGLIGIBLE)
         rows, places = np.nonzero(taken if asked is None else taken & asked[:, None])
         which, first = np.unique(choices.which[rows, places], return_index=True)
@@ -149,4 +154,4 @@ class Rule:
     def _numbers(self, values: pl.Series) -> Floats:
         if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
             raise InputError(f"{self.title} gives probabilities of type {values.dtype}.")
-        return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300).to_numpy()
+        return values.cast(pl.Float64).to_numpy().clip(-1e300, 1e300)

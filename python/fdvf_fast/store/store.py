@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fdvf_fast.store.shard import Shard
+from fdvf_fast.threads import ordered_map
 
 Result = TypeVar("Result")
 Job = Callable[[Sequence[Shard]], Result]
@@ -34,13 +35,13 @@ class Store(ABC):
 
 
 class HeldStore(Store):
-    """One small shard, in memory."""
+    """A few small shards, in memory."""
 
-    def __init__(self, shard: Shard) -> None:
-        self.shard = shard
+    def __init__(self, *shards: Shard) -> None:
+        self._blocks = [[shard] for shard in shards]
 
     def reduce(self, job: Job[Result]) -> Result:
-        return job([self.shard])
+        return merged((map if len(self._blocks) == 1 else ordered_map)(job, self._blocks))
 
 
 def _each(function: Callable[..., Result], args: Any, shards: Sequence[Shard]) -> list[Result]:

@@ -1,12 +1,14 @@
 //! Run-time choice of vector instructions.
 //!
-//! Both fuse and order their operations alike, so the portable and the AVX2 code give the same bits.
+//! All fuse and order their operations alike, so the portable and the AVX code give the same bits.
 
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::LazyLock;
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
 pub mod octet;
 mod portable;
 

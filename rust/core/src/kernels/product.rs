@@ -364,31 +364,41 @@ pub fn add_against_dense(
     lower: bool,
 ) {
     let (quads, stride) = (right.columns / 4, stride / 4);
-    let out = out.as_chunks_mut::<4>().0;
     if quads == 0 {
         return;
     }
-    with_simd!(simd => for first in rows.clone().step_by(RUN) {
+    for first in rows.clone().step_by(RUN) {
         let run = first..rows.end.min(first + RUN);
-        let (a, b) = (left.lines(run.clone()).as_chunks().0, right.lines(run.clone()).as_chunks().0);
-        for i in 0..left.columns / 4 {
-            let (needed, mut j) = (if lower { i + 1 } else { quads }, 0);
-            let (shape, out) = ([left.columns / 4, quads, stride], &mut out[4 * i * stride..]);
-            while j < needed {
-                j += match needed - j {
-                    1 => add_panel::<_, 1>(simd, [a, b], shape, [i, j], out),
-                    2 | 4 => add_panel::<_, 2>(simd, [a, b], shape, [i, j], out),
-                    _ => add_panel::<_, 3>(simd, [a, b], shape, [i, j], out),
-                };
-            }
-        }
-        for entries in left.coded() {
+        let lines = [left.lines(run.clone()), right.lines(run.clone())];
+        add_dense(lines, [left.columns / 4, quads, stride], out, lower);
+        let (b, out) = (lines[1].as_chunks::<4>().0, out.as_chunks_mut::<4>().0);
+        with_simd!(simd => for entries in left.coded() {
             let own = entries.slots[run.clone()].iter().zip(&entries.values[run.clone()]);
             for ((&slot, &value), line) in own.zip(b.chunks_exact(quads)) {
                 for (total, four) in out[slot as usize * stride..][..quads].iter_mut().zip(line) {
                     *total = simd.load(four).mul_add(simd.splat(value), simd.load(total)).array();
                 }
             }
+        })
+    }
+}
+
+/// `out += aᵀ·b`. `shape` has the widths of the three, in vectors.
+fn add_dense(lines: [&[f64]; 2], shape: [usize; 3], out: &mut [f64], lower: bool) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(wide) = crate::simd::avx512::Avx512::detect() {
+        return wide.add_product(lines, shape.map(|quads| 4 * quads), out, lower);
+    }
+    let (lines, out) = (lines.map(|own| own.as_chunks().0), out.as_chunks_mut().0);
+    with_simd!(simd => for i in 0..shape[0] {
+        let (needed, mut j) = (if lower { i + 1 } else { shape[1] }, 0);
+        let out = &mut out[4 * i * shape[2]..];
+        while j < needed {
+            j += match needed - j {
+                1 => add_panel::<_, 1>(simd, lines, shape, [i, j], out),
+                2 | 4 => add_panel::<_, 2>(simd, lines, shape, [i, j], out),
+                _ => add_panel::<_, 3>(simd, lines, shape, [i, j], out),
+            };
         }
     })
 }

@@ -24,6 +24,12 @@ impl Transform<'_> {
             self.outputs.is_multiple_of(WIDTH),
             "outputs must fill whole vectors"
         );
+        #[cfg(target_arch = "x86_64")]
+        if let Some(wide) = crate::simd::avx512::Avx512::detect()
+            && self.outputs.is_multiple_of(2 * WIDTH)
+        {
+            return wide.transform(rows, self.matrix, self.outputs, out);
+        }
         let (inputs, vectors) = (self.inputs(), self.outputs / WIDTH);
         let (matrix, out) = (self.matrix.as_chunks().0, out.as_chunks_mut().0);
         with_simd!(simd => for (rows, out) in rows.chunks(ROWS * inputs).zip(out.chunks_mut(ROWS * vectors)) {
