@@ -91,6 +91,8 @@ class Ladder:
             rules.DOUBTED_GAP if rung.doubt else style.trusted_gap,
             style.sharpness,
         )
+        if not self.rungs[following].unbiased:
+            kept *= rung.most_kept
         # A doubted rung is known only as well as the check knows it.
         own_bias = max(check, above.bias)
         if not rung.doubt:

@@ -94,9 +94,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         found: list[_Lane] = []
 
         def ladder(lane: int, between: list[Rung]) -> list[Rung]:
-            return [
-                _for_logger(study, own) for own in (*outer[lane][:1], *between, *outer[lane][1:])
-            ]
+            return [_for_log(study, own) for own in (*outer[lane][:1], *between, *outer[lane][1:])]
 
         for middle in middles:
             inner = middle.rungs.finish(spread)
@@ -166,8 +164,10 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
     )
 
 
-def _for_logger(study: Study, rung: Rung) -> Rung:
+def _for_log(study: Study, rung: Rung) -> Rung:
     """A logging policy that may remember is a doubt, which the ladder weighs, and not a fault."""
+    if study.is_wide:
+        rung = replace(rung, most_kept=rules.APPROXIMATE_SHARE)
     if not (study.dataset.logger_remembers and rung.fit.needs_memoryless_logging):
         return rung
     fit = replace(rung.fit, needs_memoryless_logging=False)

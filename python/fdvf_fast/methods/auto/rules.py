@@ -52,6 +52,9 @@ DIRECT = Style(3.3, 10, 1.0, 0.55, 0.0)
 """Its rungs are biased in proportion to the gain, which is allowed for below."""
 DOUBTED_GAP = 1.5
 """In place of `trusted_gap`, for a rung against which there is other evidence."""
+APPROXIMATE_SHARE = 0.5
+"""The most that a rung keeps against another on the same approximate features. Each has a bias that
+is too small to see, and about as large as the other's extra noise, so their mean beats either."""
 
 # The direct estimates of the gain. The figures were set on `DEVELOPMENT` in benches/.
 

@@ -60,6 +60,8 @@ class Rung:
     fit: Fit
     doubt: Doubt | None = None
     fault: Fault | None = None
+    most_kept: float = 1.0
+    """Its greatest weight against a rung that has a model too."""
 
     @staticmethod
     def judged(name: str, fit: Fit, spread: Spread, doubt: Doubt | None = None) -> "Rung":
@@ -81,7 +83,9 @@ class Rung:
                 max(fit.probe, other.fit.probe, key=lambda test: abs(test.gap)),
             )
             fit = replace(fit, probe=Test(gap, noise * min(abs(gap) / max(abs(size), 1e-300), 1)))
-        return Rung(self.name, fit, self.doubt or other.doubt, self.fault or other.fault)
+        return replace(
+            self, fit=fit, doubt=self.doubt or other.doubt, fault=self.fault or other.fault
+        )
 
     @property
     def mix(self) -> Floats:

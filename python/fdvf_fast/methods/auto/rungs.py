@@ -70,22 +70,20 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
     )
     enough = min(rules.LEAST_EFFECTIVE_EPISODES, study.census.effective[0] / 4)
 
-    def top(fits: Sequence[Fit], spread: Spread) -> Rung:
+    def top(spread: Spread, lowest: Fit, *fits: Fit) -> Rung:
         sparse = Kind.SPARSE_CELLS in kinds(fits[0].findings)
         if study.is_wide:
             # Features that miss the state can make residuals noisier than the rewards.
             sparse = study.steps > 1 and not fits[0].noise(spread) <= fits[1].noise(spread)
         rung = Rung.judged(methods[1 + sparse].label, fits[sparse], spread)
         few = not rung.fault and rung.fit.details["effective_sample_size"] < enough
-        return replace(rung, fault=Fault.FEW_EFFECTIVE) if few else rung
+        # An error that is far below that of `fqe` need not be known well.
+        sharp = rules.UNDERSTATED * rung.fit.noise(spread) < lowest.noise(spread)
+        return replace(rung, fault=Fault.FEW_EFFECTIVE) if few and not sharp else rung
 
     def finish(spread: Spread) -> list[list[Rung]]:
-        return [
-            [
-                top(fits, spread)
-                for fits in zip(*(draft.finish(spread) for draft in tops), strict=True)
-            ]
-        ]
+        lanes = zip(*(draft.finish(spread) for draft in (foot, *tops)), strict=True)
+        return [[top(spread, *fits) for fits in lanes]]
 
     return Rungs.of("fqe", foot, Doubt.APPROXIMATE if study.is_wide else None) + Rungs(
         Draft.joined(tops).influences, finish
