@@ -8,6 +8,7 @@ import fdvf_fast as ff
 import shop
 from estimates import codes, covers
 from executors import process_pool
+from fdvf_fast.methods.auto import rules
 from shop import COLUMNS, RULE, described
 
 TARGET = ff.Policy(action=RULE)
@@ -27,6 +28,26 @@ def test_the_default_is_right_and_far_sharper_than_weights():
 )
 def test_named_methods_are_right_on_the_same_features(method):
     assert covers(ff.evaluate(described(shop.log(3000)), TARGET, method), shop.true_value(RULE), 1)
+
+
+def test_weights_that_lack_the_targets_episodes_do_not_centre_the_answer():
+    always = pl.lit("sell")
+    result = ff.compare(
+        described(shop.log(400, steps=14)), {"": ff.Policy(action=always)}, ["auto", "wpdis"]
+    )
+    auto, weighted = (abs(own.value - shop.true_value(always, steps=14)) for own in result)
+    assert auto < weighted / 2
+
+
+def test_the_allowance_for_approximate_features_grows_with_the_gain():
+    def allowance(target):
+        return ff.evaluate(logs, target).diagnostics.details["bias_allowance"]
+
+    logs = described(shop.log(3000, steps=10))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rules, "APPROXIMATE_BIAS", 0)
+        without = allowance(TARGET)
+    assert without + 0.01 < allowance(TARGET) < without + 0.3
 
 
 def test_episodes_may_end_or_be_cut_off():

@@ -57,6 +57,21 @@ def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
     return replace(fit, details={**fit.details, "bias_allowance": fit.bias})
 
 
+def approximated(spread: Spread, fit: Fit, rungs: Sequence[Rung], origin: float) -> Fit:
+    """With an allowance for features that only approximate the state. It grows with the distance
+    from `origin`, which the log itself settles, up to what an unbiased rung leaves open."""
+    if fit.probe is None:
+        return fit
+    name, usable = "weight_second_moment", [rung for rung in rungs if not rung.fault]
+    moments = (np.mean({**own.fit.details, **own.fit.steps}.get(name, 1)) for own in usable)
+    deviation = np.sqrt(max([1.0, *moments]) - 1)
+    bias = rules.APPROXIMATE_BIAS * deviation * abs(fit.value - origin)
+    for gap in (fit.minus(rung.fit) for rung in usable if rung.unbiased):
+        bias = min(bias, np.hypot(gap.value, gap.noise(spread)))
+    bias = float(np.hypot(fit.bias, bias))
+    return replace(fit, bias=bias, details={**fit.details, "bias_allowance": bias})
+
+
 def _kept_findings(ladder: Ladder, leading: int) -> list[Finding]:
     rungs, leader = ladder.rungs, ladder.rungs[leading]
     # The ladder has weighed a doubt if the leader was checked by a rung that is free of it.

@@ -19,7 +19,7 @@ from fdvf_fast.engine.tasks import Task, both, early, ready, run, together, unle
 from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.auto import rules, rungs
-from fdvf_fast.methods.auto.conclusion import conclude, settled
+from fdvf_fast.methods.auto.conclusion import approximated, conclude, settled
 from fdvf_fast.methods.auto.direct import Direct, combined, with_direct
 from fdvf_fast.methods.auto.rung import Doubt, Rung
 from fdvf_fast.methods.fit import Draft, Fit, Method
@@ -104,7 +104,14 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
                 found.append(_Lane(own, logging, middle.is_pooled, targets[len(found)].sees_more))
         return found
 
-    def modelled_fit(spread: Spread, lane: _Lane) -> Fit:
+    def modelled_fit(spread: Spread, lane: _Lane, *, of_gain: bool) -> Fit:
+        fit = concluded(spread, lane)
+        if not study.is_wide:
+            return fit
+        origin = 0.0 if of_gain else lane.logging[1 - beyond].fit.value
+        return approximated(spread, fit, lane.ladder, origin)
+
+    def concluded(spread: Spread, lane: _Lane) -> Fit:
         ladder, _, is_pooled, sees_more = lane
         if beyond:
             return conclude(spread, ladder, probing=False)
@@ -120,7 +127,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         )
 
     def finish(spread: Spread) -> list[Fit]:
-        fits = [modelled_fit(spread, own) for own in lanes(spread)]
+        fits = [modelled_fit(spread, own, of_gain=False) for own in lanes(spread)]
         if logged is None:
             return fits + [conclude(spread, lanes(spread)[0].logging, probing=False)] * compared
         (mean,) = logged.finish(spread)
@@ -138,7 +145,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
             return first.minus(second), None
         ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, other.ladder, strict=True)]
         gap = own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more)
-        return modelled_fit(spread, gap), gap.top
+        return modelled_fit(spread, gap, of_gain=True), gap.top
 
     def contrast(spread: Spread, lane: int, base: int) -> Fit:
         if lane == count:

@@ -55,6 +55,9 @@ DOUBTED_GAP = 1.5
 APPROXIMATE_SHARE = 0.5
 """The most that a rung keeps against another on the same approximate features. Each has a bias that
 is too small to see, and about as large as the other's extra noise, so their mean beats either."""
+APPROXIMATE_BIAS = 0.04
+"""What they all miss, however large the log: this share of the gain, times the standard deviation
+of the weights, which says how far the target's states lie from the log's."""
 
 # The direct estimates of the gain. The figures were set on `DEVELOPMENT` in benches/.
 
@@ -86,6 +89,8 @@ UNDERSTATED = 3.0
 """How many times its standard error an estimate that failed its checks is taken to be off."""
 CENTRE_SHARPNESS = 4
 """Its share in the value falls as this power of that error."""
+LEAST_MEAN_WEIGHT = 0.5
+"""Weights that average less lack most of the episodes that matter, however small their error."""
 CHOICE_SHARPNESS = 8
 LEAST_SHARE = 0.01
 """A smaller share of the direct estimate is none."""
