@@ -30,13 +30,10 @@ def test_named_methods_are_right_on_the_same_features(method):
     assert covers(ff.evaluate(described(shop.log(3000)), TARGET, method), shop.true_value(RULE), 1)
 
 
-def test_weights_that_lack_the_targets_episodes_do_not_centre_the_answer():
-    always = pl.lit("sell")
-    result = ff.compare(
-        described(shop.log(400, steps=14)), {"": ff.Policy(action=always)}, ["auto", "wpdis"]
-    )
-    auto, weighted = (abs(own.value - shop.true_value(always, steps=14)) for own in result)
-    assert auto < weighted / 2
+def test_a_model_stands_in_for_the_episodes_that_the_weights_lack():
+    logs, target = described(shop.log(400, steps=14)), ff.Policy(action=pl.lit("sell"))
+    assert ff.evaluate(logs, target, "wpdis").diagnostics.steps["mean_weight"][-1] == 0
+    assert "wdr" in ff.evaluate(logs, target).diagnostics.ladder["rung"]
 
 
 def test_the_allowance_for_approximate_features_grows_with_the_gain():

@@ -132,7 +132,7 @@ def _centred(spread: Spread, direct: Fit, shaky: list[Fit]) -> Combined:
     """Estimates that failed their checks give no interval. Where they are far sharper than the
     direct one, they still give a better centre for its interval."""
     fits, stderr = [direct, *shaky], direct.stderr(spread)
-    errors = np.array([stderr, *(_likely_error(spread, fit) for fit in shaky)])
+    errors = np.array([stderr, *(rules.UNDERSTATED * fit.stderr(spread) for fit in shaky)])
     shares = np.nan_to_num((errors / max(stderr, 1e-300)).clip(1e-30) ** -rules.CENTRE_SHARPNESS)
     shares *= shares >= rules.LEAST_SHARE * shares.sum()
     shares /= shares.sum()
@@ -144,11 +144,6 @@ def _centred(spread: Spread, direct: Fit, shaky: list[Fit]) -> Combined:
     bias = np.sqrt(max(max(stderr, abs(value - direct.value)) ** 2 - spread.stderr(mix) ** 2, 0))
     fit = replace(direct, value=value, mix=mix, bias=float(bias))
     return Combined(fit, shares[0], 0.0 if shaky[0] is shaky[1] else shares[2])
-
-
-def _likely_error(spread: Spread, shaky: Fit) -> float:
-    lacking = np.min(shaky.steps.get("mean_weight", 1)) < rules.LEAST_MEAN_WEIGHT
-    return np.inf if lacking else rules.UNDERSTATED * shaky.stderr(spread)
 
 
 def with_direct(spread: Spread, modelled: Fit, direct: Fit, top: Rung | None) -> Fit:

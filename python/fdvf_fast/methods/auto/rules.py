@@ -30,6 +30,9 @@ LEAST_EFFECTIVE_EPISODES = 200
 """With fewer, the standard error of a weighted rung is too uncertain to check another by."""
 LEAST_FREEDOM = 8
 """The same for the degrees of freedom of any rung's variance."""
+LEAST_MEAN_WEIGHT = 0.5
+"""Weights that average less lack most of the episodes that matter, however small their error, so a
+model must stand in for those."""
 
 # How rungs are blended
 
@@ -89,8 +92,6 @@ UNDERSTATED = 3.0
 """How many times its standard error an estimate that failed its checks is taken to be off."""
 CENTRE_SHARPNESS = 4
 """Its share in the value falls as this power of that error."""
-LEAST_MEAN_WEIGHT = 0.5
-"""Weights that average less lack most of the episodes that matter, however small their error."""
 CHOICE_SHARPNESS = 8
 LEAST_SHARE = 0.01
 """A smaller share of the direct estimate is none."""

@@ -75,6 +75,7 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
         if study.is_wide:
             # Features that miss the state can make residuals noisier than the rewards.
             sparse = study.steps > 1 and not fits[0].noise(spread) <= fits[1].noise(spread)
+            sparse &= bool(fits[1].steps["mean_weight"].min() >= rules.LEAST_MEAN_WEIGHT)
         rung = Rung.judged(methods[1 + sparse].label, fits[sparse], spread)
         few = not rung.fault and rung.fit.details["effective_sample_size"] < enough
         # An error that is far below that of `fqe` need not be known well.
