@@ -54,6 +54,12 @@ def test_no_episode_is_judged_by_a_policy_that_saw_it():
     assert crossed.value == pytest.approx(fixed.value)
 
 
+def test_learn_serves_as_training_code():
+    policy = ff.Policy.from_learner(lambda seen: ff.learn(described(seen, "plan"), folds=2), 2)
+    result = ff.compare(described(shop.log(), "plan"), {"learned": policy})
+    assert result.verdicts()["verdict"].item() == "better"
+
+
 def test_a_learner_gives_propensities_to_a_log_that_has_none():
     rows, target = shop.log(3000), ff.Policy(action=RULE)
     behavior = ff.Policy.from_learner(

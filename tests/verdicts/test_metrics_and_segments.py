@@ -58,7 +58,7 @@ def test_the_mean_for_a_step_is_the_sum_over_the_steps(method):
     assert abs(total.value - true_value(MORE, rewards=REFUND)) < 4 * total.stderr < 0.4
 
 
-def test_a_denominator_near_zero_gives_no_verdict():
+def test_a_baseline_whose_denominator_is_near_zero_gives_no_verdict():
     centred = pl.col("reward") - shop()["reward"].mean()
     result = ff.compare(shop(), TARGETS, rewards=[ff.Metric("refund", per=centred)])
     assert set(result.verdicts()["verdict"]) == {"no verdict"}

@@ -47,7 +47,8 @@ class Trainer:
 
     def train(self, name: str, learner: Policy, *, as_behavior: bool = False) -> Trained:
         assert learner._learner is not None
-        train, folds = learner._learner[0], Folds(learner._learner[1], self._seed)
+        # The training code may call `learn`, whose folds must cut across these.
+        train, folds = learner._learner[0], Folds(learner._learner[1], ~self._seed)
         fold, names = folds.of(self._hashes), {}
         if fold.size == 0 or fold.min() == fold.max():
             raise InputError(
