@@ -85,6 +85,9 @@ def test_it_keeps_to_actions_that_were_tried(form):
     fit = ff.learn(described(rows, FORMS[form]))
     assert not fit.keeps_logging
     assert rows.filter(plan="team").select(fit.to_expr("sell").mean()).item() < 0.02
+    # Without the plan it cannot tell where selling was tried, so it may sell no more than before.
+    blind = ff.learn(described(rows, FORMS[form]), FORMS[form][:1])
+    assert rows.filter(plan="team").select(blind.to_expr("sell").mean()).item() < 0.4
 
 
 def test_only_the_allowed_features_and_steps_with_a_choice_are_used():
