@@ -93,12 +93,16 @@ def advantages(model: ff.POMDP, table: Floats) -> Floats:
 @cache
 def attainable(group: str, name: str) -> float:
     model, behavior, _ = models(group)[name].setting()
-    table, best = behavior, -np.inf
-    scale = np.sqrt((behavior * advantages(model, behavior) ** 2).sum(1).mean())
-    for _ in range(200):
-        table = table * np.exp(np.clip(0.4 * advantages(model, table) / scale, -1, 1))
-        table = 0.999 * table / table.sum(1, keepdims=True) + 0.001 * behavior
-        best = max(best, model.value(table, STEPS))
+    best, scale = -np.inf, np.sqrt((behavior * advantages(model, behavior) ** 2).sum(1).mean())
+    # Steps of one length go furthest, and ones that shrink as they turn settle on a mix.
+    for shrinking in 1, 2:
+        table, last, rates = behavior, 0, np.full(len(behavior), 0.4 / scale)
+        for _ in range(200):
+            slopes = advantages(model, table)
+            rates[(table * slopes * last).sum(1) < 0] /= shrinking
+            table, last = table * np.exp(np.clip(rates[:, None] * slopes, -1, 1)), slopes
+            table = 0.999 * table / table.sum(1, keepdims=True) + 0.001 * behavior
+            best = max(best, model.value(table, STEPS))
     return best - model.value(behavior, STEPS)
 
 
@@ -114,7 +118,7 @@ def table(group: str, name: str, seed: int) -> Rows:
         model.value(learned, STEPS) - model.value(behavior, STEPS),
         fit.gain.interval,
     )
-    missed = fit.gain.reliable and not lower <= gain <= upper
+    missed = fit.gain.reliable and not lower - 1e-9 <= gain <= upper + 1e-9
     return [
         {
             "group": group,
@@ -256,7 +260,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     groups = ["nine", "development", "held-out", "trees", "useless"]
     parser.add_argument("--groups", nargs="+", choices=groups, default=groups)
-    parser.add_argument("--only", default="", help="cases whose names hold this")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="cases whose names hold any of these"
+    )
     parser.add_argument(
         "--seeds", type=int, default=10, help="ten times as many where actions are useless"
     )
@@ -267,9 +273,8 @@ def main() -> None:
             "useless": lambda: ["table", "tree", "from_learner"],
         }.get(group, lambda own=group: models(own))()
         seeds = range(options.seeds * (10 if group == "useless" else 1))
-        runs = gathered(
-            run, [(group, name, seed) for name in names if options.only in name for seed in seeds]
-        )
+        names = [name for name in names if any(part in name for part in options.only)]
+        runs = gathered(run, [(group, name, seed) for name in names for seed in seeds])
         least = [pl.min("share").alias("least_share")] * ("share" in runs)
         figures = pl.exclude("group", "case").mean(), *least
         show(

@@ -47,6 +47,14 @@ def test_it_learns_to_pay_now_for_later_and_says_what_that_gains(form):
     assert "share of decisions" in str(fit)
 
 
+def test_it_settles_on_a_mix_where_that_is_best():
+    """A change of action pays, and nothing shows the last one."""
+    moves, paid = np.eye(2)[:, None].repeat(2, 1), 1 - np.eye(2)
+    model = ff.POMDP([0.5, 0.5], moves, [[1], [1]], state_reward=paid)
+    fit = ff.learn(model.simulate([[0.4, 0.6]], 4000, 10))
+    assert fit.to_polars()["probability"].to_list() == pytest.approx([0.5, 0.5], abs=0.03)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_with_useless_actions_it_keeps_the_logging_policy(form):
     fit = ff.learn(logs_of(form, 600, useless=True))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Flags, Floats, Integers
+from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run, together
@@ -82,6 +82,14 @@ class Entries:
     def total(self, values: Floats) -> Floats:
         return np.bincount(self.group, values).astype(float)[self.group]
 
+    def supported(self, weights: Floats) -> Floats:
+        """As probabilities, with no more than the log has on an action that was hardly tried."""
+        table = weights / self.total(weights)
+        others = np.minimum(table, self.start) * ~self.tried
+        tried = self.total(table * self.tried)
+        scale = ratio_or(1 - self.total(others), tried, 0.0)
+        return np.where(tried > 0, others + scale * table * self.tried, self.start)
+
     def from_cells(self, values: Floats) -> Floats:
         return np.bincount(self.of_cell + 1, values, len(self.group) + 1).astype(float)[1:]
 
@@ -122,12 +130,12 @@ class TableLearner:
         entries, goal, evidence = self._entries, self._goal, self._evidence(folds)
         table, path = entries.start, []
         worths: list[Floats] = []
-        sizes = np.zeros(0)
+        sizes, rates, last = np.zeros(0), np.full(len(table), RATE), np.zeros(len(table))
 
         def moved(prices: Floats) -> tuple[Floats, Floats]:
-            change = RATE * (prices @ advantages) / (np.linalg.norm(prices * sizes) + 1e-300)
-            own = table * np.exp(np.clip(change, -1, entries.tried))
-            own = (1 - KEPT_ALIVE) * own / entries.total(own) + KEPT_ALIVE * entries.start
+            change = rates * (prices @ advantages) / (np.linalg.norm(prices * sizes) + 1e-300)
+            own = entries.supported(table * np.exp(np.clip(change, -1, 1)))
+            own = (1 - KEPT_ALIVE) * own + KEPT_ALIVE * entries.start
             return own, worths[-1] - worths[0] + slopes @ (own - table)
 
         for step in range(1, STEPS[-1] + 1):
@@ -144,7 +152,9 @@ class TableLearner:
             ) * self._per_visit(visits[0], table)
             if step == 1:
                 sizes = np.sqrt(np.average(advantages**2, 1, table * entries.rows))
-            table = goal.priced_steps(moved, sizes)[-1][0]
+            # Where the best choice is a mix, steps of one length leap back and forth across it.
+            rates[entries.total(table * advantages[0] * last) < 0] /= 2
+            last, table = advantages[0], goal.priced_steps(moved, sizes)[-1][0]
             path += [self._rounded(table)] * (step in STEPS)
         return path
 
