@@ -51,8 +51,8 @@ def test_it_settles_on_a_mix_where_that_is_best():
     """A change of action pays, and nothing shows the last one."""
     moves, paid = np.eye(2)[:, None].repeat(2, 1), 1 - np.eye(2)
     model = ff.POMDP([0.5, 0.5], moves, [[1], [1]], state_reward=paid)
-    fit = ff.learn(model.simulate([[0.4, 0.6]], 4000, 10))
-    assert fit.to_polars()["probability"].to_list() == pytest.approx([0.5, 0.5], abs=0.03)
+    fit = ff.learn(model.simulate([[0.44, 0.56]], 4000, 10))
+    assert fit.to_polars()["probability"].to_list() == pytest.approx([0.5, 0.5], abs=0.02)
 
 
 @pytest.mark.parametrize("form", FORMS)
