@@ -48,8 +48,7 @@ def library(name: str, folder: Path) -> Timed:
         source = pl.DataFrame({column: np.load(folder / f"{column}.npy") for column in COLUMNS})
     if (folder / "targets.npy").exists():
         policies = np.load(folder / "targets.npy")[: None if variant == "targets" else 1]
-        columns = {"clusters": {"cluster": pl.col("episode") * 7}, "memory": {"memory": 500}}
-        logs = ff.Logs(source, **columns.get(variant, {}))
+        logs = ff.Logs(source, cluster=pl.col("episode") * 7 if variant == "clusters" else None)
     else:
         logs, *policies = described(pl.scan_parquet(source))
     options: dict[str, Any] = {"progress": False}
@@ -64,7 +63,8 @@ def library(name: str, folder: Path) -> Timed:
             found = list(ff.compare(logs, targets, methods.split("+"), **options))
         else:
             try:
-                found = [ff.evaluate(logs, policies[0], methods, **options)]
+                own = ff.Logs(source, memory=500) if variant == "memory" else logs
+                found = [ff.evaluate(own, policies[0], methods, **options)]
             except ff.InputError:
                 return []
         return [own.value for own in found] + [own.stderr for own in found]
