@@ -47,7 +47,8 @@ def sized_model(study: Study) -> Task[Sized]:
 def _sized(study: Study) -> Task[Sized]:
     search = yield from Search.of(study)
     sample = search.sample.part(TRIAL_ROWS)
-    sample = Sample(sample, sample.shard, 1 + (sample.rows > LEAST_SPLIT_ROWS))
+    if sample.rows > LEAST_SPLIT_ROWS:
+        sample = Sample(sample, sample.shard, blocks=2)
     targets = [*_stand_ins(sample, search), LOGGING_POLICY]
     # Spare states do features little harm, so the largest that is not clearly beaten is kept.
     chosen = search.adequate(search.candidates())[-1]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Floats, Indices, Integers, ratio_or
+from fdvf_fast.arrays import Flags, Floats, Indices, ratio_or
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import Design
 from fdvf_fast.engine.moments import (
@@ -161,9 +161,15 @@ class Sampled:
     design: Design
 
     @staticmethod
-    def of(study: Study, sample: Sample, members: Integers, design: Design) -> "Sampled":
-        design = design if design.cells <= MOST_ROW_CELLS else replace(design, cells=1)
-        return Sampled(Sample(study, sample.shard.take(members)), design)
+    def of_each(
+        studies: Sequence[Study], designs: Sequence[Design], sample: Sample, chosen: Flags
+    ) -> "list[Sampled]":
+        """One for each study, on the same chosen episodes."""
+        shard = sample.shard.take(np.flatnonzero(chosen))
+        fitting = (own if own.cells <= MOST_ROW_CELLS else replace(own, cells=1) for own in designs)
+        return [
+            Sampled(Sample(study, shard), own) for study, own in zip(studies, fitting, strict=True)
+        ]
 
     def _solved(self, targets: Sequence[Target]) -> Solution:
         return run(solve_steps(run(moments(self.sample, self.design, targets, roughly=True))))

@@ -14,3 +14,9 @@ def is_tried(rows: Floats, inverse: Floats, squares: Floats) -> Flags:
     its square over those that took it: the first then comes to about the number of rows."""
     enough = ratio_or(inverse**2, squares, 0.0) >= FEWEST_EFFECTIVE_ROWS
     return enough & (inverse + SHORTFALL * np.sqrt(np.maximum(squares - inverse, 0)) >= 0.98 * rows)
+
+
+def is_steady(counts: Floats, inverse: Floats, squares: Floats) -> Flags:
+    """Whether the rows that took an action all have one propensity, from the same sums. It is then
+    known exactly, where a frequency is not."""
+    return counts * squares <= inverse**2 * (1 + 1e-9)

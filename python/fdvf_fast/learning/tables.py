@@ -16,7 +16,7 @@ from fdvf_fast.engine.tasks import run, together
 from fdvf_fast.errors import InputError
 from fdvf_fast.learning.evidence import Sampled, Summed, design_for
 from fdvf_fast.learning.goal import Goal
-from fdvf_fast.learning.support import is_tried
+from fdvf_fast.learning.support import is_steady, is_tried
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.learned import TablePolicy
 from fdvf_fast.sources.labels import intern
@@ -72,10 +72,7 @@ class Entries:
             np.bincount(entry, own[free]).astype(float) for own in (counts, inverse, squares)
         )
         rows = np.bincount(group, counts).astype(float)[group]
-        # A propensity that never varies is known exactly, where a frequency is not.
-        start = np.where(
-            counts * squares <= inverse**2 * (1 + 1e-9), counts / inverse, counts / rows
-        )
+        start = np.where(is_steady(counts, inverse, squares), counts / inverse, counts / rows)
         start /= np.bincount(group, start)[group]
         return Entries(of_cell, group, distinct, start, is_tried(rows, inverse, squares), rows)
 
@@ -121,10 +118,9 @@ class TableLearner:
             sample = run(studies[0].sample(SAMPLE_ROWS))
             fold = folds.of(sample.shard.unit_hash)
             self.folds = np.unique(fold).tolist()
-            self._evidence = lambda some: [
-                Sampled.of(study, sample, np.flatnonzero(np.isin(fold, some)), design)
-                for study, design in pairs
-            ]
+            self._evidence = lambda some: Sampled.of_each(
+                studies, designs, sample, np.isin(fold, some)
+            )
 
     def path(self, folds: Sequence[int]) -> list[Floats]:
         entries, goal, evidence = self._entries, self._goal, self._evidence(folds)

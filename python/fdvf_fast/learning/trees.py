@@ -14,7 +14,7 @@ from fdvf_fast.engine.tasks import run, together
 from fdvf_fast.learning.bins import Binned, Values, binned
 from fdvf_fast.learning.evidence import Sampled, design_for
 from fdvf_fast.learning.goal import Goal
-from fdvf_fast.learning.support import is_tried
+from fdvf_fast.learning.support import is_steady, is_tried
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.learned import TreePolicy
@@ -116,11 +116,8 @@ class TreeLearner:
         self._cell_action[free] = codes
 
     def _evidence(self, folds: Sequence[int]) -> list[Sampled]:
-        members = np.flatnonzero(np.isin(self._fold, folds))
-        return [
-            Sampled.of(study, self._sample, members, design)
-            for study, design in zip(self._studies, self._designs, strict=True)
-        ]
+        chosen = np.isin(self._fold, folds)
+        return Sampled.of_each(self._studies, self._designs, self._sample, chosen)
 
     def path(self, folds: Sequence[int]) -> list[Grown]:
         evidence, goal = self._evidence(folds), self._goal
@@ -199,9 +196,8 @@ class TreeLearner:
         )
         rows = mass.sum(1, keepdims=True)
         tried = is_tried(counts.sum(1, keepdims=True), totals, squares)
-        # A propensity that never varies is known exactly, where a frequency is not.
         table = np.where(
-            (counts * squares <= totals**2 * (1 + 1e-9)).all(1, keepdims=True),
+            is_steady(counts, totals, squares).all(1, keepdims=True),
             ratio_or(counts, totals, 0.0),
             mass,
         )
