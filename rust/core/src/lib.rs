@@ -9,6 +9,7 @@ pub mod loss;
 pub mod model;
 pub mod moments;
 pub mod policy;
+pub mod regions;
 pub mod shard;
 pub mod simd;
 pub mod solve;

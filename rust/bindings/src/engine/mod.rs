@@ -4,6 +4,7 @@ mod families;
 pub mod held;
 mod passes;
 mod policy;
+mod regions;
 mod requests;
 mod solves;
 
@@ -36,6 +37,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         policy::table_gradient,
         policy::row_scores,
         policy::grow_tree,
+        regions::strongest_spans,
         solves::solve_tabular,
         solves::solve_steps,
         solves::solve_pooled,

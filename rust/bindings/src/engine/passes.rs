@@ -19,9 +19,9 @@ pub type Floats<'py> = Bound<'py, PyArrayDyn<f64>>;
 pub fn reward_moments<'py>(py: Python<'py>, view: Object<'py>) -> PyResult<Floats<'py>> {
     let held = Held::default();
     let episodes = held.episodes(&view)?;
-    let mut out = vec![[0.0; 3]; episodes.horizon.steps()];
+    let mut out = vec![[0.0, 0.0, 0.0, f64::INFINITY, f64::NEG_INFINITY]; episodes.horizon.steps()];
     run_kernel(py, || tallies::reward_moments(&episodes, &mut out))?;
-    array(py, out.into_flattened(), &[episodes.horizon.steps(), 3])
+    array(py, out.into_flattened(), &[episodes.horizon.steps(), 5])
 }
 
 #[pyfunction]

@@ -2,14 +2,14 @@
 
 use crate::data::targets::Target;
 use crate::data::tile::{Episodes, Propensity, Rows};
-use crate::kernels::lanes::{dot, sum, update};
+use crate::kernels::lanes::{dot, least, most, sum, update};
 use crate::kernels::lookup::TILE;
 use crate::shard::Code;
 use crate::simd::{Quad, Simd};
 use crate::{with_codes, with_simd};
 
-/// Per step: Σw, the mean reward, and the sum of its squared deviations.
-pub fn reward_moments(episodes: &Episodes, out: &mut [[f64; 3]]) {
+/// Per step: Σw, the mean reward, the sum of its squared deviations, and its least and most.
+pub fn reward_moments(episodes: &Episodes, out: &mut [[f64; 5]]) {
     let (tile, mut room) = (
         episodes.tile(0..episodes.count(), 0..0),
         [[[0.0; 1]; TILE]; 2],
@@ -21,7 +21,10 @@ pub fn reward_moments(episodes: &Episodes, out: &mut [[f64; 3]]) {
     {
         // Measuring from one of the values keeps large offsets from cancelling.
         let (origin, [mut mass, mut total, mut squares]) = (tile.at(step).reward[0], [0.0; 3]);
+        let (mut low, mut high) = (origin, origin);
         for rows in tile.runs(step, TILE) {
+            low = low.min(least::<1>(rows.reward.as_chunks().0)[0]);
+            high = high.max(most::<1>(rows.reward.as_chunks().0)[0]);
             let [gaps, weighted] = room.each_mut().map(|room| &mut room[..rows.count()]);
             update(gaps, rows.reward.as_chunks().0, |_, reward| reward - origin);
             let weighted = match rows.weight.map(|weights| weights.as_chunks().0) {
@@ -40,7 +43,8 @@ pub fn reward_moments(episodes: &Episodes, out: &mut [[f64; 3]]) {
             squares += dot(weighted, gaps)[0];
         }
         let shift = if mass > 0.0 { total / mass } else { 0.0 };
-        *moments = [mass, origin + shift, (squares - total * shift).max(0.0)];
+        let deviations = (squares - total * shift).max(0.0);
+        *moments = [mass, origin + shift, deviations, low, high];
     }
 }
 
