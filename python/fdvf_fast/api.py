@@ -5,13 +5,15 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
+from fdvf_fast.answers.loading import BehaviorLike, LogsLike, load
 from fdvf_fast.answers.schedule import Settings, answer, checked_settings, steady_arithmetic
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.logs.load import BehaviorLike, LogsLike, PolicyLike, RewardsLike, load
 from fdvf_fast.logs.logs import ColumnLike
+from fdvf_fast.logs.metrics import RewardsLike
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
+from fdvf_fast.policies.policy import PolicyLike
 from fdvf_fast.progress import progress_line
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.estimate import Estimate
@@ -116,8 +118,11 @@ def _run(
         steady_arithmetic(),
     ):
         line.start(f"Estimating by {', '.join(labels)}")
-        dataset = replace(loaded, horizon=horizon, store=line.counting(loaded.store))
-        return answer(dataset, list(zip(labels, methods, strict=True)), settings)
+        datasets = [
+            replace(dataset, horizon=horizon, store=line.counting(dataset.store))
+            for dataset in loaded
+        ]
+        return answer(datasets, list(targets), list(zip(labels, methods, strict=True)), settings)
 
 
 def _named(targets: Mapping[str, PolicyLike]) -> dict[str, PolicyLike]:

@@ -9,6 +9,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.uint32]
+Hashes = NDArray[np.uint64]
 Singles = NDArray[np.float32]
 Codes = NDArray[np.unsignedinteger[Any]]
 
@@ -21,3 +22,8 @@ def code_type(size: int) -> np.dtype[np.unsignedinteger[Any]]:
 def ratio_or(numerator: Floats, denominator: Floats, otherwise: Floats | float) -> Floats:
     positive = denominator > 0
     return np.where(positive, numerator / np.where(positive, denominator, 1.0), otherwise)
+
+
+def sums_by(groups: NDArray[Any], values: NDArray[Any] | None = None, size: int = 0) -> Floats:
+    """Adds up the values within each group, or counts the group's members."""
+    return np.bincount(groups, values, size).astype(np.float64, copy=False)

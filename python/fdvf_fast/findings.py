@@ -26,6 +26,116 @@ class Wording(NamedTuple):
 class Kind(Enum):
     """The fields in a message are the facts of its finding."""
 
+    PROPENSITY_MISMATCH = Wording(
+        "propensity_mismatch",
+        "The propensities disagree with the logged actions: {evidence}.",
+        "A propensity is the probability of the action taken in its row: 1 - P(treat) where there "
+        "was no treatment. Check too that no rows were filtered out by action, and that steps with "
+        "no choice are marked with available=.",
+    )
+    COLUMN_PREDICTS_ACTION = Wording(
+        "propensity_mismatch",
+        "The action can be told from more than its propensity allows: {evidence}.",
+        "If a column is known only after the action, as a cost or an outcome is, keep it out of "
+        "the observation and the policies, or .shift() it. If it was known before, the "
+        "propensities are wrong there: each is the probability of the action taken in its row.",
+    )
+    ESTIMATE_MISSES_COLUMN = Wording(
+        "counts_miss_history",
+        "The logging policy saw more than its propensities were estimated from: {evidence}.",
+        "Estimate them from that too, or log them. If it is known only after the action, keep it "
+        "out of the observation.",
+    )
+    PROPENSITY_HISTORY = Wording(
+        "propensity_history",
+        "For the same step, observation and action, the propensities vary with the previous "
+        "{past}: the logging policy saw more than the observation.",
+        "No action is needed if the propensities are true. To sharpen the estimate, add what it "
+        "saw to the observation, or set Logs(memory=m).",
+        unreliable=False,
+    )
+    COUNTED_PROPENSITIES = Wording(
+        "estimated_propensities",
+        "The propensities are the actions' frequencies {where}, given {names}. This assumes that "
+        "the logging policy saw nothing else; if it did, the value is biased, and the interval "
+        "does not show it.",
+        "Log the propensities, or give Counts everything that the logging policy saw.",
+        unreliable=False,
+    )
+    MODELLED_PROPENSITIES = Wording(
+        "estimated_propensities",
+        "The propensities come from a model. This assumes that it is right, and that the logging "
+        "policy saw nothing else; if not, the value is biased, and the interval does not show it.",
+        "Log the propensities, or give the model everything that the logging policy saw.",
+        unreliable=False,
+    )
+    UNCOUNTED_ACTIONS = Wording(
+        "uncounted_actions",
+        "For {share:.1%} of the decisions that policy {name!r} changes, its action was never "
+        "counted with that observation, so the logged actions stand in. The interval allows for "
+        "these decisions mattering as much as the others.",
+        "Log more episodes, or merge rare observations.",
+        unreliable=False,
+    )
+    UNEVEN_STARTS = Wording(
+        "uneven_starts",
+        "Episodes start at different steps: {starts}. Each is taken to begin at its first row.",
+        "If the export cut off their beginnings, leave those episodes out. If not, pass {ranked}.",
+        unreliable=False,
+    )
+    INFORMATIVE_DROPOUT = Wording(
+        "informative_dropout",
+        "Episodes were cut off {evidence}. So those that stayed do not stand for the rest.",
+        "Pass a horizon that few episodes were cut off before.",
+    )
+    NO_MATCH = Wording(
+        "no_match",
+        "{title} takes no logged row's action.{spelling}",
+        "Check that the policy and the log spell their actions alike.",
+    )
+    NO_OVERLAP = Wording(
+        "no_overlap",
+        "{title} takes actions that the logging policy does not take: {evidence}.{spelling}",
+        "No log can show their effect. Keep the policy to actions that were tried, or mark steps "
+        "with no choice by available=.",
+    )
+    THIN_OVERLAP = Wording(
+        "thin_overlap",
+        "{title} takes actions that are too rare in this log: {evidence}.{spelling}",
+        "Collect more episodes, or evaluate a policy closer to the logging policy.",
+    )
+    READS_MORE = Wording(
+        "rule_outside_observation",
+        "{title} reads more than one row's observation{names}. Named methods other than "
+        "importance sampling assume that a policy sees nothing else.",
+        "Add what it chooses by to observation=, or set Logs(memory=m) for earlier steps.",
+        unreliable=False,
+    )
+    READS_OUTCOME = Wording(
+        "rule_outside_observation",
+        "{title} reads {names}, which is known only after the action.",
+        "Have it choose by what is known before: no policy can be run on more.",
+    )
+    MODEL_UNTRAINED = Wording(
+        "model_taken_as_untrained",
+        "The model is taken not to have been trained on this log. If it was, its gain is "
+        "overstated.",
+        "To judge a model on the log that it learns from, use Policy.from_learner.",
+        unreliable=False,
+    )
+    POLICY_UNLEARNED = Wording(
+        "model_taken_as_untrained",
+        "The policy is taken not to have been learned from this log. If it was, its gain is "
+        "overstated.",
+        "On that log, go by the gain that learn reports, which is cross-fitted.",
+        unreliable=False,
+    )
+    MEMORISED = Wording(
+        "memorised_log",
+        "Policy {name!r} seems to have been trained on this log: a model that imitates its choices "
+        "on other episodes loses {share:.0%} of its gain.",
+        "Pass its training code to Policy.from_learner, or judge it on a later log.",
+    )
     HIDDEN_STATE = Wording(
         "hidden_state",
         "Earlier steps predict the outcome beyond what the observation tells (z = {score:.1f}), so "
@@ -255,10 +365,23 @@ class Kind(Enum):
     )
     HORIZON_PAST_LOG = Wording(
         "horizon_past_log",
-        "Every episode has {steps} and is taken to have ended there, so horizon={horizon} adds "
-        "nothing.",
-        "If the episodes went on, mark them with truncated=.",
-        unreliable=False,
+        "The log stops after {steps}, where {share:.0%} of its episodes stop at once, so it shows "
+        "nothing of the rest of horizon={horizon}.",
+        "If the episodes ended there, leave out horizon=. If they went on, mark them with "
+        "truncated=.",
+    )
+    VALUE_PAST_LOG = Wording(
+        "horizon_past_log",
+        "About {share:.0%} of the steps that count lie past the log's last, and those who last so "
+        "long need not be like the rest.",
+        "Pass horizon={steps}, or a smaller discount.",
+    )
+    EXPORT_DATE = Wording(
+        "unmarked_cut_off",
+        "{share:.0%} of the episodes stop at the log's last step, {last}, though they started at "
+        "different times. They seem to have been cut off by the export, and count as ended.",
+        "Mark their last rows, as with truncated={marked}, and pass a horizon. If they did end "
+        "there, pass truncated=pl.lit(False).",
     )
     SEGMENT_REFUSED = Wording(
         "segment_refused",

@@ -27,9 +27,12 @@ class Progress:
     total: int = 0
     """The task's parts, if it has a known number of them."""
     passes: int = 0
+    rows: int = 0
 
     def read(self, rows: int) -> None:
-        self.start(f"Reading the log: {rows:,} rows")
+        # A log that turns out to be scattered is read again, which must not wind the count back.
+        self.rows = max(self.rows, rows)
+        self.start(f"Reading the log: {self.rows:,} rows")
 
     def start(self, task: str, total: int = 0) -> None:
         self.task, self.done, self.total = task, 0, total

@@ -3,7 +3,11 @@
 import numpy as np
 import polars as pl
 
-from fdvf_fast.logs.load import load
+from fdvf_fast.answers.loading import load
+from fdvf_fast.checks.review import review, target_findings
+from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import run
 
 UNIFORM = np.full((3, 2), 0.5)
 TARGET = np.array([[0.9, 0.1], [0.25, 0.75], [0.4, 0.6]])
@@ -90,7 +94,7 @@ def loaded_episodes(dataset):
 
 
 def read(logs, target=TARGET, **keywords):
-    with load(logs, {"target": target}, **keywords) as dataset:
+    with load(logs, {"target": target}, **keywords) as (dataset,):
         return loaded_episodes(dataset)
 
 
@@ -100,8 +104,11 @@ def numbers_of(episodes):
 
 
 def codes_of(logs, target=None, **keywords):
-    """The codes of all notices."""
-    with load(logs, {} if target is None else {"target": target}, **keywords) as dataset:
-        own = [notice for target in dataset.targets for notice in target.notices]
-        notices = [*dataset.notices, *dataset.propensity_notices, *own]
-    return {notice.code for notice in notices}
+    """The codes of all that the checks of the log find."""
+    with load(logs, {} if target is None else {"target": target}, **keywords) as (dataset,):
+        study = Study(dataset, Census.of_dataset(dataset)[0], 0, 1.0, 0)
+        log = run(review(study))
+        findings = [*log.of_log, *log.of_propensities]
+        for target in dataset.targets:
+            findings += run(target_findings(study, target))
+    return {finding.kind.value.code for finding in findings}

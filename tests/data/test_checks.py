@@ -149,7 +149,7 @@ def test_an_action_too_rare_to_be_seen():
 
 @pytest.mark.parametrize("episodes", [300, 20_000])
 def test_icu_sepsis_covers_a_mixture_and_not_the_uniform_policy(shared, episodes):
-    with np.load(shared / "data" / "icu-sepsis" / "dynamics.npz") as data:
+    with np.load(shared / "data" / "icu-sepsis" / "dynamics.npz") as (data,):
         moves, start, expert = data["tx_mat"], data["d_0"], data["expert_policy"]
     lines = (shared / "data" / "icu-sepsis" / "admissible_actions.txt").read_text().splitlines()[1:]
     admissible = np.array([np.isin(range(25), list(map(int, line.split()))) for line in lines])

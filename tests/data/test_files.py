@@ -11,8 +11,8 @@ import xlsxwriter
 from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
+from fdvf_fast.answers.loading import load
 from fdvf_fast.logs import plan
-from fdvf_fast.logs.load import load
 from fdvf_fast.sources.formats import json, packing
 
 col = pl.col
@@ -149,7 +149,7 @@ def test_partition_values_keep_their_type_and_digits(tmp_path, labels):
     log.write_parquet(tmp_path, partition_by="observation")
     for file in tmp_path.glob("*/*"):
         put(file, pl.read_parquet(file.read_bytes()).drop("observation"))
-    with pl.Config(float_precision=1), load(tmp_path) as dataset:
+    with pl.Config(float_precision=1), load(tmp_path) as (dataset,):
         found = dataset.vocabulary.observations.to_series()
     assert found.equals(log["observation"].unique().sort(), check_dtypes=True)
 

@@ -10,7 +10,8 @@ import pytest
 from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.logs import load, plan
+from fdvf_fast.answers import loading as load
+from fdvf_fast.logs import plan
 
 col = pl.col
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 3)
@@ -89,7 +90,7 @@ def test_a_null_observation_is_a_label(tmp_path, gap, dtype):
     table.write_csv(tmp_path / "table.csv")
     for logs in (log, tmp_path / "log.csv"):
         for policy in (table, tmp_path / "table.csv"):
-            with load.load(logs, {"target": policy}) as dataset:
+            with load.load(logs, {"target": policy}) as (dataset,):
                 (shard,) = dataset.store.map(lambda shard: shard)
                 found = zip(shard.rewards[0], dataset.targets[0].table[0, shard.cell], strict=True)
             assert sorted(found) == sorted((row[2], row[4]) for rows in EXPECTED for row in rows)

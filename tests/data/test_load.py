@@ -19,8 +19,8 @@ from log_twin import (
 )
 
 import fdvf_fast as ff
+from fdvf_fast.answers.loading import load
 from fdvf_fast.logs import plan
-from fdvf_fast.logs.load import load
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3])
 EXPECTED = plain_episodes(LOG)
@@ -60,7 +60,7 @@ def test_shards_match_a_plain_reading(lengths, order, episode, chunk, limits, ho
         patch.setattr(plan, "SHARD_EPISODES", limits[0])
         patch.setattr(plan, "SHARD_ROWS", limits[1])
         patch.setenv("FDVF_FAST_MEMORY_MB", budget)
-        with load(stored, {"target": TARGET}, horizon=horizon) as dataset:
+        with load(stored, {"target": TARGET}, horizon=horizon) as (dataset,):
             assert loaded_episodes(dataset) == plain_episodes(log, horizon=horizon)
             kept = np.minimum(lengths, horizon or 99)
             assert dataset.alive.tolist() == [np.sum(kept > step) for step in range(kept.max())]
@@ -74,7 +74,7 @@ def test_shards_match_a_plain_reading(lengths, order, episode, chunk, limits, ho
 def test_codes_are_as_narrow_as_the_alphabet_and_in_numeric_order(size):
     labels = np.random.default_rng(0).permutation(size) * 1000 - 5000
     log = pl.DataFrame({"observation": labels, "action": 0, "reward": labels * 1.0})
-    with load(ff.Logs(log, episode=None, propensity=1)) as dataset:
+    with load(ff.Logs(log, episode=None, propensity=1)) as (dataset,):
         vocabulary = dataset.vocabulary.observations.to_series().to_numpy()
         assert np.array_equal(vocabulary, np.sort(labels))
         for shard in shards_of(dataset):
@@ -141,7 +141,7 @@ def test_labels_of_any_kind(kind, order, monkeypatch):
     monkeypatch.setattr(plan, "SHARD_ROWS", 16)
     relabel = [KINDS[kind](col(name)).alias(name) for name in ("observation", "action")]
     log, table = ORDERS[order](LOG).with_columns(relabel), as_table(TARGET).with_columns(relabel)
-    with load(log, {"target": table}) as dataset:
+    with load(log, {"target": table}) as (dataset,):
         assert dataset.vocabulary.cells == 6
         chances = [dataset.targets[0].table[0, shard.cell] for shard in shards_of(dataset)]
         rewards = [shard.rewards[0] for shard in shards_of(dataset)]
@@ -151,7 +151,7 @@ def test_labels_of_any_kind(kind, order, monkeypatch):
 
 def test_negative_zero_is_zero():
     log = LOG.with_columns(observation=pl.Series([0.0, -0.0] * 12))
-    with load(log) as dataset:
+    with load(log) as (dataset,):
         assert dataset.vocabulary.observations.height == 1
 
 
@@ -238,7 +238,7 @@ def test_a_step_with_no_choice_has_its_own_observation():
     ]
     logs = ff.Logs(log, available="free")
     assert read(logs) == sorted(expected)
-    with load(logs, {"target": TARGET}) as dataset:
+    with load(logs, {"target": TARGET}) as (dataset,):
         forced = log.filter(~free).select("observation", "action").n_unique()
         assert dataset.vocabulary.observations.height == 3 + forced
         assert np.all(np.diff(dataset.vocabulary.cell_observation.astype(int)) >= 0)
@@ -248,7 +248,7 @@ def test_a_step_with_no_choice_has_its_own_observation():
 def test_an_episode_is_censored_only_if_cut_before_the_horizon(flag):
     logs = ff.Logs(LOG, truncated=flag & col("episode").is_in([1, 2, 4, 5]))
     for horizon, censored in [(None, [1, 1, 0, 1, 0, 1]), (4, [1, 1, 0, 0]), (1, [0])]:
-        with load(logs, horizon=horizon) as dataset:
+        with load(logs, horizon=horizon) as (dataset,):
             (shard,) = shards_of(dataset)
             assert dataset.censored.tolist() == censored
             assert (shard.censored is None) == (horizon == 1)
@@ -256,7 +256,7 @@ def test_an_episode_is_censored_only_if_cut_before_the_horizon(flag):
 
 def test_hashes_do_not_depend_on_how_the_log_is_stored(tmp_path):
     def hashes(logs):
-        with load(logs) as dataset:
+        with load(logs) as (dataset,):
             return sorted(shards_of(dataset)[0].episode_hash)
 
     LOG.write_csv(tmp_path / "log.csv")
@@ -266,7 +266,7 @@ def test_hashes_do_not_depend_on_how_the_log_is_stored(tmp_path):
 
 def test_one_long_episode_costs_only_its_own_rows():
     log = make_log([2] * 1000 + [100_000] + [2] * 1000)
-    with load(log, {"target": TARGET}) as dataset:
+    with load(log, {"target": TARGET}) as (dataset,):
         (shard,) = shards_of(dataset)
         assert dataset.steps == 100_000 and len(shard.cell) == log.height
         assert dataset.targets[0].table.shape == (1, 6)

@@ -16,8 +16,8 @@ from log_twin import (
 )
 
 import fdvf_fast as ff
+from fdvf_fast.answers.loading import load
 from fdvf_fast.logs import plan
-from fdvf_fast.logs.load import load
 
 col = pl.col
 BEHAVIOR = np.array([[0.5, 0.5], [0.25, 0.75], [0.8, 0.2]])
@@ -35,7 +35,7 @@ def forms(array, observation="observation"):
 
 
 def target_of(logs, policy):
-    with load(logs, {"target": policy}) as dataset:
+    with load(logs, {"target": policy}) as (dataset,):
         return dataset.targets[0]
 
 
@@ -251,7 +251,7 @@ def test_counts_give_the_frequencies_at_each_step_unless_they_are_sparse(
     given = [*([] if sparse else ["step"]), "free", *(columns or ["observation"])]
     share = pl.len().over([*given, "action"]) / pl.len().over(given)
     expected = log.select("reward", pl.when("free").then(share).otherwise(1.0))
-    with load(ff.Logs(log, available="free"), behavior=ff.Counts(*columns)) as dataset:
+    with load(ff.Logs(log, available="free"), behavior=ff.Counts(*columns)) as (dataset,):
         shards = shards_of(dataset)
     assert not shards[0].columns
     found = [

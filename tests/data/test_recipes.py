@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fdvf_fast as ff
-from fdvf_fast.logs.load import load
+from fdvf_fast.answers.loading import load
 
 RECIPES = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
 BY_HAND = {
@@ -29,5 +29,5 @@ def test_a_recipe_gives_its_value(title):
     names = {}
     exec(RECIPES.split(f"## {title}\n")[1].split("```python")[1].split("```")[0], names)
     assert names["estimate"].value == pytest.approx(BY_HAND[title], rel=1e-12)
-    with load(names["logs"], behavior=ff.Counts()) as dataset:
+    with load(names["logs"], behavior=ff.Counts()) as (dataset,):
         assert dataset.censored.sum() == CUT_OFF.get(title, 0)

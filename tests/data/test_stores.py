@@ -17,8 +17,8 @@ from log_twin import TARGET, make_log, read, shards_of
 
 import executors
 import fdvf_fast as ff
+from fdvf_fast.answers.loading import load
 from fdvf_fast.logs import plan
-from fdvf_fast.logs.load import load
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.space import Space
 
@@ -73,7 +73,7 @@ def processes():
 
 def walk(source, executor=None, between=lambda store, step: ()):
     """What each of some passes gave for each shard."""
-    with load(source, {"target": TARGET}, executor=executor) as dataset:
+    with load(source, {"target": TARGET}, executor=executor) as (dataset,):
         store = dataset.store
         return [store.map(executors.step_rows, step, *between(store, step)) for step in range(5)]
 
@@ -210,11 +210,11 @@ def test_a_killed_worker_changes_nothing(sources, source, client, tmp_path):
 @pytest.mark.parametrize("executor", ["client", "processes"])
 def test_sums_come_back_fit_for_the_kernels(executor, request):
     """Dask leaves arrays wherever they fell in its message, and kernels refuse misaligned ones."""
-    with load(LOG, executor=request.getfixturevalue(executor)) as dataset:
+    with load(LOG, executor=request.getfixturevalue(executor)) as (dataset,):
         sums = [dataset.store.reduce(partial(executors.ones, size=3**k))[0] for k in range(11)]
     assert [array.ctypes.data % array.itemsize for array in sums] == [0] * 11
 
 
 def test_shards_come_back_whole_from_a_worker(processes):
-    with load(LOG, executor=processes) as dataset:
+    with load(LOG, executor=processes) as (dataset,):
         assert sum(len(shard.cell) for shard in shards_of(dataset)) == LOG.height

@@ -13,8 +13,8 @@ from ragged import Case, random_log, random_policy
 
 import fdvf_fast as ff
 from fdvf_fast._native import data
+from fdvf_fast.answers.loading import load
 from fdvf_fast.logs import plan
-from fdvf_fast.logs.load import load
 from fdvf_fast.model import examples
 
 THREADS = "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"
@@ -78,7 +78,7 @@ def test_propensities_kept_by_cell_change_no_bit(varying_from, monkeypatch):
     logs = model.simulate(examples.random_policy(model, 1, exploration=0.7), 3000, 6)
     jitter = 1 - 1e-3 * (pl.col("episode") >= varying_from) * (pl.col("episode") % 2)
     logs = logs.with_columns(pl.col("propensity") * jitter)
-    with load(logs) as dataset:
+    with load(logs) as (dataset,):
         assert sum(dataset.store.map(by_cell)) == varying_from // 1000
     rule = ff.Policy(logged_probability=pl.col("propensity"))
     targets = {str(seed): examples.random_policy(model, seed) for seed in (2, 3)} | {"rule": rule}

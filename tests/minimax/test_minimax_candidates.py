@@ -9,14 +9,14 @@ from plain_minimax import table_losses
 
 import fdvf_fast as ff
 from estimators.ragged import Case, cases, random_log, random_policy
-from fdvf_fast.logs.load import load
+from fdvf_fast.answers.loading import load
 from fdvf_fast.model import examples
 
 pytestmark = pytest.mark.usefixtures("unaudited")
 
 
 def episode_hashes(log):
-    with load(log.frame(), numbers={"episode": pl.col("episode")}) as dataset:
+    with load(log.frame(), numbers={"episode": pl.col("episode")}) as (dataset,):
         (shard,) = dataset.store.map(lambda shard: shard)
         return shard.episode_hash[shard.columns["episode"][: log.episodes].argsort()]
 

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import fdvf_fast as ff
 from fdvf_fast.cli.main import main
 from fdvf_fast.cli.parser import make_parser
-from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.findings import Kind
 from fdvf_fast.methods.registry import METHODS
 from fdvf_fast.results.learned import Learned
 

@@ -9,7 +9,7 @@ from verdict_worlds import LOGGER, MORE, POOLED, shop, true_value
 
 import fdvf_fast as ff
 from estimates import codes
-from fdvf_fast.diagnostics.findings import Kind
+from fdvf_fast.findings import Kind
 from fdvf_fast.methods.registry import METHODS
 
 ALWAYS = np.array([[0.0, 1.0]] * 3)

@@ -9,12 +9,12 @@ import pytest
 
 import shop
 from fdvf_fast._native import engine
+from fdvf_fast.answers.loading import load
 from fdvf_fast.engine.census import Census
 from fdvf_fast.engine.sampled import Rows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.hidden_states.predictive import STATE, fitted_state
-from fdvf_fast.logs.load import load
 from fdvf_fast.logs.wide import WIDE
 
 # The kernels work in single precision.
@@ -25,7 +25,7 @@ SINGLE = {"rtol": 1e-3, "atol": 1e-3}
 def state(request):
     rows = shop.log(request.param, leaving=0.1)
     rows = rows.with_columns(pl.when(pl.col("age") > 25).then(pl.col("visits", "plan")).name.keep())
-    with load(shop.described(rows)) as dataset:
+    with load(shop.described(rows)) as (dataset,):
         return run(fitted_state(Study(dataset, Census.of_dataset(dataset)[0], 0, 1.0, 0)))
 
 

@@ -1,16 +1,17 @@
 """From checked fits to results: intervals, and findings in words."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
 from fdvf_fast.answers.checked import Checked
-from fdvf_fast.diagnostics.columns import column_readings
+from fdvf_fast.arrays import Floats, ratio_or
+from fdvf_fast.checks.columns import column_readings
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import Notice
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.hidden_states.predictive import State
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.logs.metrics import Metric
@@ -22,23 +23,31 @@ from fdvf_fast.results.intervals import confidence_interval
 from fdvf_fast.results.record import LogSummary
 from fdvf_fast.sources.columns import Column
 
+ALIKE = 2e-6
+"""Probabilities that differ by a smaller share give a gap whose variance is lost in rounding."""
+_OF_OVERLAP = {Kind.NO_OVERLAP, Kind.THIN_OVERLAP, Kind.NO_MATCH, Kind.RATIOS_OFF_ONE}
 
-def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
-    dataset, spread, count = study.dataset, found.spread, len(found.values)
-    name, segment = dataset.reward_names[study.scope.metric], study.census.segment
-    targets, metric, log = [*study.targets, LOGGING_POLICY], dataset.metrics[name], _summary(study)
 
-    state = study.finished(State) if study.scope.metric == 0 else None
+def assemble(
+    studies: Sequence[Study], names: Sequence[str], label: str, level: float, found: Checked
+) -> Group:
+    """`studies` ask one question of each dataset, and `names` gives the order of the targets."""
+    study_of = {target: study for study in studies for target in study.targets}
+    by_name = {target.name: target for target in study_of}
+    targets = [by_name[name] for name in names] + [LOGGING_POLICY] * bool(found.gains)
+    dataset, spread, segment = studies[0].dataset, found.spread, studies[0].census.segment
+    name = dataset.reward_names[studies[0].scope.metric]
+    metric = dataset.metrics[name]
 
-    def notices(fit: Fit, concerned: Sequence[Target]) -> tuple[Notice, ...]:
-        if fit.exact:
-            return ()
-        own = (finding.notice(named=label != "auto") for finding in fit.findings)
-        given = (notice for target in concerned for notice in target.notices)
-        return tuple(dict.fromkeys([*dataset.notices, *given, *own]))
+    def notices(findings: Iterable[Finding]) -> tuple[Notice, ...]:
+        return tuple(dict.fromkeys(finding.notice(named=label != "auto") for finding in findings))
 
-    def estimate(target: Target, fit: Fit) -> Estimate:
-        stderr = fit.stderr(spread)
+    def estimate(target: Target) -> Estimate:
+        fit, study = found.values[target], study_of.get(target, studies[0])
+        stderr, state = (
+            fit.stderr(spread),
+            study.finished(State) if study.scope.metric == 0 else None,
+        )
         alive = study.alive[: min(map(len, fit.steps.values()), default=study.steps)]
         steps = {"step": np.arange(len(alive)), "episodes": alive}
         details = dict(fit.details)
@@ -49,40 +58,80 @@ def assemble(study: Study, label: str, level: float, found: Checked) -> Group:
             stderr,
             confidence_interval(fit.value, stderr, level, _freedom(spread, fit, False)),
             fit.label or label,
-            notices(fit, [target]),
+            notices(fit.findings),
             target.name,
             name,
             level,
             None if dataset.horizon is None else int(dataset.horizon),
             study.discount,
-            log,
+            _summary(study),
             Diagnostics(pl.DataFrame(steps | dict(fit.steps)), details),
             None if segment is None else dataset.segments[segment],
             _per(metric),
         )
 
-    arrays, warnings = np.zeros((5, count, count)), {}
-    gains = np.zeros((count, len(spread.mean)))
-    for pair in combinations(range(count), 2):
-        fit = found.contrast(*pair)
-        stderr = fit.stderr(spread)
-        figures = stderr, *(fit.weak or (fit.noise(spread), stderr)), _freedom(spread, fit, True)
-        arrays[:, *pair], arrays[:, *pair[::-1]] = (
-            (fit.value, *figures),
-            (0.0 - fit.value, *figures),
-        )
-        warnings[pair] = notices(fit, [targets[index] for index in pair])
-        if pair[1] == count - 1 and fit.mix is not None:
-            gains[pair[0]] = fit.mix
-    gaps, stderrs, weak_noise, weak_stderrs, freedom = arrays
+    exact = Fit(0.0, np.zeros(len(spread.mean)), exact=True)
+    gains = [found.gains.get(target, exact) for target in targets]
+    mixes = np.array([exact.mix if fit.mix is None else fit.mix for fit in gains])
+    covariance = spread.covariance_of(mixes)
+    gaps, noise, stderrs = _between(gains, covariance, spread)
+    freedom = np.array([np.inf if fit.exact else _freedom(spread, fit, True) for fit in gains])
+    freedom = np.minimum(np.minimum.outer(freedom, freedom), max(spread.units - 1.0, 2.0))
+    warnings = {(lane, len(gains) - 1): notices(fit.findings) for lane, fit in enumerate(gains)}
+
+    scale = np.array([found.values[target].noise(spread) for target in targets])
+    for one, other in np.argwhere(np.triu(~(np.abs(gaps) > 1e-3 * scale), 1)).tolist():
+        same_cells = study_of.get(targets[one]) is study_of.get(targets[other])
+        if _alike(
+            targets[one],
+            targets[other],
+            same_cells,
+            gaps[one, other],
+            noise[one, other],
+            scale[one],
+        ):
+            gaps[[one, other], [other, one]] = stderrs[[one, other], [other, one]] = 0
+            # Where both leave the log, it cannot show that they act alike.
+            both = (*gains[one].findings, *gains[other].findings)
+            warnings[one, other] = notices(found for found in both if found.kind in _OF_OVERLAP)
+
+    weak_noise, weak_stderrs = noise.copy(), stderrs.copy()
+    for lane, fit in enumerate(gains):
+        if fit.weak:
+            weak_noise[lane, -1], weak_stderrs[lane, -1] = fit.weak
     return Group(
-        tuple(map(estimate, targets, found.values)),
+        tuple(map(estimate, targets)),
         *(gaps, stderrs, weak_noise, weak_stderrs, freedom),
         warnings,
-        spread.covariance_of(gains),
+        covariance,
         1 if metric.greater_is_better else -1,
         None if metric.margin is None else float(metric.margin),
     )
+
+
+def _between(
+    gains: Sequence[Fit], covariance: Floats, spread: Spread
+) -> tuple[Floats, Floats, Floats]:
+    """Gives each gain less each other, with the noise and the standard error of that difference.
+
+    Two gains are taken to share their bias as far as they share their noise.
+    """
+    values, bias = np.array([(fit.value, fit.bias) for fit in gains]).T
+    variance = np.array([fit.noise(spread) for fit in gains]) ** 2
+    apart = np.add.outer(variance, variance)
+    noise = np.sqrt(np.maximum(apart - 2 * covariance, 0))
+    unshared = np.fmin(ratio_or(noise, np.sqrt(apart), 1.0), 1) * np.hypot.outer(bias, bias)
+    unshared = np.maximum(unshared, np.abs(np.subtract.outer(bias, bias)))
+    return np.subtract.outer(values, values) + 0.0, noise, np.hypot(noise, unshared)
+
+
+def _alike(
+    one: Target, other: Target, same_cells: bool, gap: float, noise: float, scale: float
+) -> bool:
+    """Tells whether two policies act alike in every row. `scale` is the noise of one's value."""
+    if same_cells and one.table is not None and other.table is not None:
+        return bool(np.allclose(one.table, other.table, ALIKE, 1e-12))
+    return bool(scale > 0 and abs(gap) <= 1e-9 * scale and noise <= 1e-6 * scale)
 
 
 def _freedom(spread: Spread, fit: Fit, gaps: bool) -> float:

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fdvf_fast.answers.checked import Checked
-from fdvf_fast.diagnostics.findings import Kind, kinds
+from fdvf_fast.findings import Kind, kinds
+from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Fit
 
 CLEAR_OF_ZERO = 4.0
@@ -54,13 +55,13 @@ def ratio(above: Checked, below: Checked) -> Checked:
         rate = top.value / bottom.value if bottom.value else np.nan
         return replace(quotient(top, bottom, rate, bottom), value=rate)
 
-    values = [value(*pair) for pair in zip(above.values, below.values, strict=True)]
+    values = {target: value(top, below.values[target]) for target, top in above.values.items()}
 
-    def contrast(index: int, base: int) -> Fit:
-        top, bottom, start = above.contrast(index, base), below.contrast(index, base), values[base]
+    def gain(target: Target) -> Fit:
+        top, bottom, start = above.gains[target], below.gains[target], values[LOGGING_POLICY]
         if top.exact and bottom.exact:
             return top
-        size = below.values[base].minus(bottom.scaled(-1))
+        size = below.values[LOGGING_POLICY].minus(bottom.scaled(-1))
         fit = quotient(top, bottom, start.value, size)
         if Kind.SMALL_DENOMINATOR in kinds(start.findings) - kinds(fit.findings):
             fit = replace(fit, findings=[*fit.findings, Kind.SMALL_DENOMINATOR()])
@@ -70,4 +71,4 @@ def ratio(above: Checked, below: Checked) -> Checked:
             fit, mix=fit.mix - (bottom.value * start.mix + fit.value * size.mix) / size.value
         )
 
-    return Checked(values, contrast, spread)
+    return Checked(values, {target: gain(target) for target in above.gains}, spread)

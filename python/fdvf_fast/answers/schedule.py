@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 from numbers import Integral, Real
+from operator import or_
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -62,46 +63,54 @@ def _blas() -> ThreadpoolController:
 
 
 def answer(
-    dataset: Dataset,
+    datasets: Sequence[Dataset],
+    names: Sequence[str],
     methods: Sequence[tuple[str, Method]],
     settings: Settings,
     fitted: Sequence[Study] = (),
 ) -> list[Group]:
-    """`methods` come with their labels. The whole log is first, then each segment. The features
-    of any `fitted` studies of this log are used again."""
-    censuses = Census.of_dataset(dataset)
+    """Answers for the whole log and then for each segment, by each metric and method.
+
+    `names` gives the order of the targets, and `methods` come with their labels. The features of
+    any `fitted` studies of this log are used again.
+    """
+    first, censuses = datasets[0], Census.of_dataset(datasets[0])
     # Rows past the horizon are read if a method pools steps, and the others must not see them.
     beyond = any(method.pools_steps for _, method in methods)
 
     @cache
-    def study(part: int, column: str, cut: int | None) -> Study:
-        index = dataset.reward_names.index(column)
-        whole = (
-            study(0, column, cut)
-            if part
-            else next((own for own in fitted if own.scope.metric == index), None)
-        )
-        return Study(dataset, censuses[part], index, settings.discount, settings.seed, cut, whole)
+    def study(seen: int, part: int, metric: int, cut: int | None) -> Study:
+        earlier = next((study for study in fitted if study.scope.metric == metric), None)
+        whole = study(seen, 0, metric, cut) if part else earlier
+        root = study(seen, 0, 0, cut).root if metric else None
+        question = censuses[part], metric, settings.discount, settings.seed, cut
+        return Study(datasets[seen], *question, whole, root)
 
     def drafted(part: int, name: str, label: str, method: Method) -> Task[Task[Group]]:
-        cut = dataset.horizon if beyond and not method.pools_steps else None
-        columns = [name, *[denominator_key(name)] * (dataset.metrics[name].per is not None)]
-        studies = [study(part, column, cut) for column in columns]
-        finish = partial(assemble, studies[0], label, settings.level)
+        cut = first.horizon if beyond and not method.pools_steps else None
+        keys = [name, *[denominator_key(name)] * (first.metrics[name].per is not None)]
+        studies = [
+            study(seen, part, first.reward_names.index(key), cut)
+            for key in keys
+            for seen in range(len(datasets))
+        ]
+        finish = partial(assemble, studies[: len(datasets)], names, label, settings.level)
         try:
             if censuses[part].scale == 0:
                 raise InputError("Its sample weights are all 0.")
-            drafts = yield from together(_draft(own, method, settings.compared) for own in studies)
+            drafts = yield from together(
+                _draft(each, method, settings.compared) for each in studies
+            )
         except InputError as error:
             if not part:
                 raise
-            return ready(finish(refused(studies[0], error, settings.compared)))
-        return _finished(drafts, finish)
+            return ready(finish(refused(studies, error)))
+        return _finished(drafts, len(datasets), finish)
 
     questions = (
         drafted(part, name, *method)
         for part in range(len(censuses))
-        for name in dataset.metrics
+        for name in first.metrics
         for method in methods
     )
     return run(together(run(together(questions))))
@@ -117,13 +126,17 @@ def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, 
     return context, draft
 
 
-def _finished(drafts: Sequence[tuple[Context, Draft]], finish: "partial[Group]") -> Task[Group]:
-    """A ratio's two sums share one spread."""
+def _finished(
+    drafts: Sequence[tuple[Context, Draft]], datasets: int, finish: "partial[Group]"
+) -> Task[Group]:
+    """All datasets share one covariance, as do a ratio's two sums."""
     scopes = {
         influence: draft.scope or context.study.scope
         for context, draft in drafts
         for influence in draft.influences
     }
     spread = yield from spread_of(drafts[0][0].study, list(scopes), scopes)
-    own, *denominator = (checked(context, draft, spread) for context, draft in drafts)
-    return finish(ratio(own, denominator[0]) if denominator else own)
+    parts = [checked(context, draft, spread) for context, draft in drafts]
+    if denominators := parts[datasets:]:
+        parts = list(map(ratio, parts, denominators))
+    return finish(reduce(or_, parts))

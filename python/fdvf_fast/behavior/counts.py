@@ -7,10 +7,10 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.logs.build import ACTION, AVAILABLE, COUNTED
-from fdvf_fast.logs.checks.bounds import deviation
+from fdvf_fast.behavior.bounds import deviation
+from fdvf_fast.logs.build import COUNTED
+from fdvf_fast.logs.vocabulary import ACTION, AVAILABLE
 from fdvf_fast.sources.labels import Indices, intern, intern_arrays
-from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.lookup import row_steps
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
@@ -49,10 +49,13 @@ class Frequencies:
 
 def count_actions(store: Store, labels: pl.DataFrame, alive: Integers) -> Frequencies:
     """`labels` are those of the column `COUNTED`."""
-    keys, counts = np.zeros(0, np.int64), np.zeros(0)
-    for more_keys, more_counts in store.map(_count, labels.height):
+    keys, sums = np.zeros(0, np.int64), np.zeros((2, 0))
+    for more_keys, more_sums in store.map(_count, labels.height):
         keys, position = np.unique(np.append(keys, more_keys), return_inverse=True)
-        counts = np.bincount(position, np.append(counts, more_counts)).astype(np.float64)
+        sums = np.array([np.bincount(position, part) for part in np.hstack([sums, more_sums])])
+    # Weights set the shares, and plain counts say how far chance can move them.
+    plain, mass = sums
+    counts = np.maximum(mass * plain.sum() / max(mass.sum(), 1e-300), 1e-12)
     stratum, action = (
         intern(part, labels.height)[0] for part in (labels.drop(ACTION), labels.select(ACTION))
     )
@@ -92,16 +95,18 @@ def count_actions(store: Store, labels: pl.DataFrame, alive: Integers) -> Freque
         return bool(evidence.max() < np.log(100 * len(evidence)))
 
     steps = np.arange(len(alive))
-    if np.count_nonzero((counts == 1) & free[code]) > SPARSE * alive[0]:
+    if np.count_nonzero((plain == 1) & free[code]) > SPARSE * alive[0]:
         for period in 0 * steps, np.ceil(np.log2(steps + 1)).astype(np.int64):
             if alike(*(tried := within(period))):
                 return tried[0]
     return within(steps)[0]
 
 
-def _count(shard: Shard, codes: int) -> tuple[Integers, Integers]:
+def _count(shard: Shard, codes: int) -> tuple[Integers, Floats]:
+    """Gives the keys that occur, and for each its rows and their sample weight."""
     numbers, keys = _pairs(shard, row_steps(shard), codes)
-    return keys, np.bincount(numbers)
+    weight = None if shard.weight is None else shard.weight[shard.places()[1]]
+    return keys, np.array([np.bincount(numbers), np.bincount(numbers, weight)], float)
 
 
 def _pairs(shard: Shard, when: Integers, codes: int) -> tuple[Indices, Integers]:
@@ -111,21 +116,9 @@ def _pairs(shard: Shard, when: Integers, codes: int) -> tuple[Indices, Integers]
     return numbers, keys[first_rows]
 
 
-def apply_frequencies(store: LocalStore, frequencies: Frequencies) -> None:
-    store.rewrite(_with_frequencies, frequencies)
-
-
-def _with_frequencies(shard: Shard, frequencies: Frequencies) -> Shard:
+def with_frequencies(shard: Shard, frequencies: Frequencies) -> Shard:
+    """Makes the frequencies the propensities, and drops the column that they were counted on."""
     numbers, keys = _pairs(shard, frequencies.period[row_steps(shard)], len(frequencies.stratum))
     propensity = frequencies.share[np.searchsorted(frequencies.keys, keys)].take(numbers)
-    return shard.with_row_propensity(propensity)
-
-
-def drop_counted(store: LocalStore) -> None:
-    store.rewrite(_without_counted)
-
-
-def _without_counted(shard: Shard) -> Shard:
-    return replace(
-        shard, columns={key: shard.columns[key] for key in shard.columns if key != COUNTED}
-    )
+    columns = {key: column for key, column in shard.columns.items() if key != COUNTED}
+    return replace(shard, columns=columns).with_row_propensity(propensity)

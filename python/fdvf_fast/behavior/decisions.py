@@ -1,98 +1,85 @@
-"""The rows that the checks look at: whole episodes, chosen by hash, with a choice at each step."""
+"""The logged decisions of a sample of episodes, which the checks of a log look at."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.logs.vocabulary import Cells
-from fdvf_fast.sources.labels import Indices, intern_arrays
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Store
+from fdvf_fast.arrays import Floats, Integers, Singles, sums_by
+from fdvf_fast.behavior.predictors import Predictors
+from fdvf_fast.engine.study import Sample
+from fdvf_fast.hidden_states.columns import Coding
+from fdvf_fast.sources.labels import intern_arrays
 
-_ROWS = 1 << 16
-_LEAST_EPISODES = 64
-
-
-@dataclass(frozen=True)
-class Sample:
-    step: Integers
-    cell: Integers
-    propensity: Floats
-    previous_cell: Integers
-    """Meaningless at step 0, as is `previous_reward`."""
-    previous_reward: Floats
-    columns: dict[str, NDArray[Any]]
+_MOST_REGRESSED = 128
+"""Only so many of the observation's columns enter a regression."""
 
 
-def draw_sample(store: Store, cells: Cells, alive: Integers, columns: Sequence[str]) -> Sample:
-    # A stray long episode must not fill the sample.
-    alive = alive[1000 * alive >= alive[0]]
-    share = max(_ROWS / alive.sum(), _LEAST_EPISODES / alive[0])
-    steps = min(int(np.searchsorted(share * np.cumsum(alive), 2 * _ROWS)) + 1, len(alive))
-    highest = min(int(share * 2.0**64), 2**64 - 1)
-    parts = store.map(_draw, highest, steps, list(columns))
-    arrays = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-    if cells.forced_observation.any():
-        free = ~cells.forced[arrays[1]]
-        arrays = [array[free] for array in arrays]
-    step, cell, propensity, previous_cell, previous_reward, *others = arrays
-    return Sample(
-        step,
-        cell.astype(np.int64),
-        propensity,
-        previous_cell.astype(np.int64),
-        previous_reward,
-        dict(zip(columns, others, strict=True)),
-    )
+class Decisions:
+    """Arrays with an entry for each row of a sample, in the order of its shard."""
 
-
-def _draw(shard: Shard, highest: int, steps: int, columns: list[str]) -> list[NDArray[Any]]:
-    episodes = np.flatnonzero(shard.episode_hash <= np.uint64(highest))
-    lengths = np.minimum(shard.lengths(episodes), steps)
-    step = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    rows = shard.starts[step] + np.repeat(episodes, lengths)
-    cell = shard.cell[rows]
-    before = [np.roll(cell, 1), np.roll(shard.rewards[0][rows], 1)]
-    return [
-        step,
-        cell,
-        shard.propensity(rows),
-        *before,
-        *(shard.columns[key][rows] for key in columns),
-    ]
-
-
-class Tally:
-    """The sample's distinct rows of step, cell and propensity, each with its count."""
-
-    def __init__(self, sample: Sample, cells: Cells) -> None:
-        self.of_row, first_rows = intern_arrays(sample.step, sample.cell, sample.propensity)
-        self.count = np.bincount(self.of_row).astype(np.float64)
-        self.step, self.cell = sample.step[first_rows], sample.cell[first_rows]
-        self.propensity = sample.propensity[first_rows]
-        self.observation, self.action = cells.observation[self.cell], cells.action[self.cell]
-        self.stratum: Indices = intern_arrays(self.step, self.observation)[0]
-        """The pair of step and observation."""
-        self.pair, self.first_of_pair = intern_arrays(self.stratum, self.action)
-        """The pair of step and cell."""
+    def __init__(self, sample: Sample) -> None:
+        self.vocabulary, self.predictors = sample.vocabulary, Predictors.of(sample.dataset)
+        self.shard = shard = sample.shard.first_steps(sample.steps).take(np.arange(sample.episodes))
+        self.step, self.episode = shard.places()
+        self.observation = self.vocabulary.cell_observation[shard.cell]
+        self.action = self.vocabulary.cell_action[shard.cell]
+        self.propensity = np.maximum(shard.propensity(), 1e-100)
+        self.weight = (
+            np.ones(len(self.step)) if shard.weight is None else shard.weight[self.episode]
+        )
+        self.mass = self.weight * ~self.vocabulary.forced[self.observation]
+        """This is the sample weight where there was a choice, and 0 elsewhere."""
+        self.unit = intern_arrays(shard.unit_hash)[0][self.episode]
+        self.half = (shard.unit_hash >> np.uint64(7) & np.uint64(1) == 1)[self.episode]
+        """This splits the independent units into two folds."""
 
     @cached_property
-    def tabular(self) -> bool:
-        """Whether the propensity is a function of the step and the cell."""
-        first = self.propensity[self.first_of_pair][self.pair]
-        return bool(np.all(np.abs(self.propensity - first) <= 1e-9 * first))
+    def values(self) -> Singles:
+        """The predictors, as [columns, rows]."""
+        return self.predictors.values(self.shard)
+
+    def return_to_come(self, metric: int = 0) -> Floats:
+        """Sums each row's reward and those after it."""
+        sums, alive = self.shard.rewards[metric].copy(), np.diff(self.shard.starts)
+        for step in reversed(range(1, len(alive))):
+            sums[self.shard.rows(step - 1)][: alive[step]] += sums[self.shard.rows(step)]
+        return sums
+
+    def centred(self, values: Floats) -> Floats:
+        """Takes from each value the mean of its step."""
+        totals, mass = (sums_by(self.step, part) for part in (self.weight * values, self.weight))
+        return values - (totals / mass)[self.step]
+
+    def z_score(self, terms: Floats) -> float:
+        """Sets the sum of some terms against its noise, with a unit's terms taken together."""
+        by_unit = sums_by(self.unit, terms)
+        return float(terms.sum() / np.sqrt(np.max([by_unit @ by_unit, terms @ terms, 1e-300])))
+
+    def foretold(self, outcomes: Floats) -> Iterator[tuple[Floats, str]]:
+        """Regresses each row of `outcomes` on the observation, fitting each half on the other.
+
+        It yields the centred predictions, with the names of the columns that make most of them.
+        """
+        features, sources = self._features
+        predictions, slopes = np.zeros(outcomes.shape), np.zeros((len(sources), len(outcomes)))
+        for fitted in (self.half, ~self.half):
+            rows = features[fitted]
+            gram = (rows.T @ rows).astype(float)
+            ridge = np.diag(0.01 * gram.diagonal() + 1)
+            cross = rows.T @ (outcomes[:, fitted] - outcomes.mean(1, keepdims=True)).T
+            slope = np.linalg.solve(gram + ridge, cross)
+            predictions[:, ~fitted] = (features[~fitted] @ slope).T
+            slopes += slope * cross
+        for predicted, parts in zip(predictions, slopes.T, strict=True):
+            shares = sums_by(sources, parts, 1)
+            leading = [at for at in np.argsort(-shares)[:3] if shares[at] >= shares.max() / 4]
+            yield predicted, " and ".join(self.predictors.observed[at].name for at in leading)
 
     @cached_property
-    def floor(self) -> float:
-        return propensity_floor(self.propensity.min(), self.propensity)
-
-
-def propensity_floor(least: float, propensities: Floats) -> float:
-    """Half the least probability that the log shows some action to have had."""
-    others = 1 - propensities[propensities < 1 - 1e-9]
-    return float(min(least, others.min(initial=1.0))) / 2
+    def _features(self) -> tuple[Singles, Integers]:
+        values = np.ascontiguousarray(self.predictors.observation(self.shard)[:, :_MOST_REGRESSED])
+        is_label = [not column.ordered for column in self.predictors.observed[:_MOST_REGRESSED]]
+        coding = Coding.of(values, np.array(is_label))
+        features = coding.features(values)
+        return features - features.mean(0), coding.sources[coding.used]

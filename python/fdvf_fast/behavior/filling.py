@@ -1,79 +1,76 @@
 """Filling in the propensities of a log that has none."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
-from fdvf_fast.arrays import Floats
+from fdvf_fast.behavior.counts import count_actions, with_frequencies
+from fdvf_fast.behavior.uncounted import completed
 from fdvf_fast.errors import InputError
+from fdvf_fast.findings import Kind
+from fdvf_fast.logs.build import COUNTED
 from fdvf_fast.logs.coded_log import CodedLog
-from fdvf_fast.logs.counts import Frequencies, apply_frequencies, count_actions
-from fdvf_fast.logs.learners import join_folds
-from fdvf_fast.logs.lineup import Lineup
-from fdvf_fast.logs.policy_tables import Distributions
-from fdvf_fast.logs.targets import fold_targets
-from fdvf_fast.policies.policy import Policy
-from fdvf_fast.store.local import LocalStore
-from fdvf_fast.store.lookup import at_rows
+from fdvf_fast.logs.dataset import Dataset, Target
+from fdvf_fast.policies.bound import BoundPolicy
+from fdvf_fast.policies.form import Origin
+from fdvf_fast.policies.targets import as_target
+from fdvf_fast.sources.faults import listed
 from fdvf_fast.store.shard import Shard
 
-_TITLE = "The behavior policy"
 
-
-class Filled(NamedTuple):
-    """Where they came from. With none of these, they were in the log or in a rule's rows."""
-
-    table: Distributions | None = None
-    frequencies: Frequencies | None = None
-    by_model: bool = False
-
-
-def fill_propensities(log: CodedLog, lineup: Lineup) -> Filled:
-    behavior = lineup.behavior
-    if (learner := lineup.behavior_learner) is not None:
-        log.store.prepare(join_folds, learner.folds, fold_targets(log, lineup, learner), None)
-        _refuse_impossible(log)
-        return Filled(by_model=True)
-    if isinstance(behavior, Policy):
-        table = _apply_behavior(log, behavior) if log.plan.propensity is None else None
-        return Filled(table, by_model=behavior._model is not None)
-    if log.counted is None:
-        return Filled()
-    frequencies = count_actions(log.store, log.counted, log.alive)
-    log.store.prepare(apply_frequencies, frequencies)
-    return Filled(frequencies=frequencies)
-
-
-def _apply_behavior(log: CodedLog, behavior: Policy) -> Distributions | None:
-    table, distributions = log.table(behavior, _TITLE)
-    if found := log.find(table == 0):
-        _, cell, place = found
-        raise InputError(
-            f"{_TITLE} gives probability 0 to {log.cells.taken(log.cells.action[cell])} with "
-            f"{log.cells.seen(log.cells.observation[cell])}, which occurs {place}."
+def from_policy(policy: BoundPolicy, log: CodedLog, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Takes the propensities from a logging policy that was given, or was trained on the log."""
+    behaviors = [as_target(policy, log, dataset) for dataset in datasets]
+    modelled = policy.form.origin in (Origin.FITTED, Origin.CROSS_FITTED)
+    # The shards' own cells are those of the first dataset.
+    if found := next(filter(None, log.store.map(_first_impossible, behaviors[0])), None):
+        step, cell, episode = found
+        vocabulary = datasets[0].vocabulary
+        seen = (
+            "" if policy.by_row else f" with {vocabulary.seen(vocabulary.cell_observation[cell])}"
         )
-    log.store.prepare(_apply_table, table)
-    return distributions
-
-
-def _refuse_impossible(log: CodedLog) -> None:
-    if found := next(filter(None, log.store.map(_first_impossible)), None):
-        raise InputError(
-            f"{_TITLE} gives probability 0 to the action that was taken {log.place(*found)}. Have "
-            "it return probabilities above 0, as with "
+        remedy = (
+            " Have it return probabilities above 0, as with "
             'Policy.from_model(model, output="probabilities", epsilon=0.01).'
         )
+        taken = vocabulary.taken(vocabulary.cell_action[cell])
+        raise InputError(
+            f"{policy.title} gives probability 0 to {taken}{seen}, which was taken "
+            f"{log.place(step, episode)}.{remedy * modelled}"
+        )
+    log.store.rewrite(_with_propensities, behaviors[0])
+    estimated = Kind.MODELLED_PROPENSITIES() if modelled else None
+    return [
+        replace(dataset, behavior=behavior, estimated=estimated)
+        for dataset, behavior in zip(datasets, behaviors, strict=True)
+    ]
 
 
-def _first_impossible(shard: Shard) -> tuple[int, int] | None:
-    row = int(shard.propensity().argmin())
-    step, episode = (int(part[row]) for part in shard.places())
-    return None if shard.propensity()[row] > 0 else (step, int(shard.episode_hash[episode]))
+def from_counts(log: CodedLog, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Takes each action's frequency for its propensity."""
+    plan = log.plan
+    names = [column.name for column in plan.counted or ()] or plan.declared_names
+    frequencies = count_actions(log.store, log.labels[COUNTED], log.alive)
+    log.store.rewrite(with_frequencies, frequencies)
+    estimated = Kind.COUNTED_PROPENSITIES(where=frequencies.where, names=listed(names))
+    filled = []
+    for dataset, observation in zip(datasets, plan.observations, strict=True):
+        targets = dataset.targets
+        if names == list(observation.coded):
+            targets = tuple(completed(target, frequencies, dataset) for target in targets)
+        counted = set(names) >= set(observation.coded)
+        filled.append(replace(dataset, targets=targets, estimated=estimated, counted=counted))
+    return filled
 
 
-def _apply_table(store: LocalStore, table: Floats) -> None:
-    store.rewrite(_with_table, table)
+def _first_impossible(shard: Shard, behavior: Target) -> tuple[int, int, int] | None:
+    if behavior.table is not None and behavior.table.min() > 0:
+        return None
+    chance = behavior.chance(shard)
+    row = int(chance.argmin())
+    return None if chance[row] > 0 else shard.place(row)
 
 
-def _with_table(shard: Shard, table: Floats) -> Shard:
-    if len(table) == 1:
-        return shard.with_cell_propensity(table[0])
-    return shard.with_row_propensity(at_rows(table, shard))
+def _with_propensities(shard: Shard, behavior: Target) -> Shard:
+    if behavior.table is not None and len(behavior.table) == 1:
+        return shard.with_cell_propensity(behavior.table[0])
+    return shard.with_row_propensity(behavior.chance(shard).copy())

@@ -1,1 +1,1 @@
-"""Typed findings about a fit, and the warnings that they become."""
+"""Every check of a log, a policy and an estimate."""

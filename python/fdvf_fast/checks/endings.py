@@ -6,10 +6,10 @@ and it fits no rewards of the last steps before such an end.
 
 import numpy as np
 
-from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import Rewards
 from fdvf_fast.errors import InputError
+from fdvf_fast.findings import Finding, Kind
 
 CLOSING_STEPS = 4
 CLOSING_GAP = 4.5
@@ -41,6 +41,21 @@ def unless_endless(steps: int, discount: float) -> int | None:
 def some_end(study: Study) -> bool:
     """Whether any episode is seen to end, short of the last step and without being cut off."""
     return bool((study.census.ended[: study.steps - 1] > 0).any())
+
+
+def share_past_log(study: Study, horizon: int | None) -> float:
+    """Gives the share of an episode's discounted steps that come after the log's last.
+
+    Pooling takes the chance of ending to stay as it was. But those who are quick to leave leave
+    first, and no test can show how slowly the rest go. It is 0 if none are seen to end.
+    """
+    census, steps = study.census, study.longest
+    if not some_end(study) or (horizon is not None and horizon <= steps):
+        return 0.0
+    staying = 1 - census.ended[:-1].sum() / census.alive[:-1].sum()
+    lasting = float(study.discount * staying)
+    unsummed = 0.0 if horizon is None else lasting**horizon
+    return (lasting**steps - unsummed) / (1 - unsummed)
 
 
 def endless_error() -> InputError:

@@ -5,14 +5,18 @@ from typing import Any
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics.findings import Finding, Kind
+from fdvf_fast.checks.endings import has_fixed_end, share_past_log
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.wording import counted
 
 SMALL_SAMPLE = 500
 TOO_FEW_UNITS = 20
 FEWEST_DEGREES_OF_FREEDOM = 4
+MOST_PAST_LOG = 0.15
+"""Where episodes end, at most this share of the steps that count may lie past the log."""
+NEGLIGIBLE_SHARE = 0.02
 
 
 def later_return(study: Study, step: int) -> Task[tuple[float, float]]:
@@ -34,7 +38,7 @@ def _later_return(view: View, first: int) -> Floats:
     return np.array([returns.sum(), np.abs(returns).sum()])
 
 
-def of_log(study: Study, folded: float, stderr: float) -> list[Finding]:
+def of_log(study: Study) -> list[Finding]:
     census, findings = study.census, []
     units, noun = census.units, "episode" if census.clusters is None else "cluster"
     if census.scale is not None and (effective := round(census.effective[0])) < units:
@@ -42,21 +46,32 @@ def of_log(study: Study, folded: float, stderr: float) -> list[Finding]:
     if units < SMALL_SAMPLE:
         kind = Kind.TINY_SAMPLE if units < TOO_FEW_UNITS else Kind.SMALL_SAMPLE
         findings.append(kind(units=counted(units, noun)))
-    if study.steps < study.longest:
-        kind = Kind.THIN_TAIL if folded <= stderr else Kind.HEAVY_THIN_TAIL
-        findings.append(kind(episodes=census.alive[study.steps], steps=study.steps, size=folded))
     if census.censored.any():
         findings.append(Kind.CENSORED(episodes=census.censored.sum()))
     return findings
 
 
-def of_horizon(study: Study, summed: int | None) -> list[Finding]:
-    """Episodes that all stop at one step were more likely cut off than ended."""
-    horizon = study.dataset.horizon
-    beyond = horizon is not None and horizon > study.longest
-    if not beyond or study.census.alive[-1] < study.episodes or summed != study.longest:
+def of_thin_tail(study: Study, folded: float, stderr: float) -> list[Finding]:
+    """`folded` is the size of the late rewards that count as they were logged."""
+    if study.steps == study.longest:
         return []
-    return [Kind.HORIZON_PAST_LOG(steps=counted(study.longest, "step"), horizon=horizon)]
+    kind = Kind.THIN_TAIL if folded <= stderr else Kind.HEAVY_THIN_TAIL
+    return [kind(episodes=study.census.alive[study.steps], steps=study.steps, size=folded)]
+
+
+def of_horizon(study: Study, summed: int | None) -> list[Finding]:
+    """Looks for a value that rests on steps past the log's last. It sums `summed` steps."""
+    horizon, steps, census = study.dataset.horizon, study.longest, study.census
+    if summed != steps:
+        share = share_past_log(study, summed)
+        return [Kind.VALUE_PAST_LOG(share=share, steps=steps)] * bool(share > MOST_PAST_LOG)
+    # Episodes that stop together were more likely cut off than ended.
+    share = float(census.alive[-1] / study.episodes)
+    if horizon is None or horizon <= steps or study.dataset.marks_cut_offs:
+        return []
+    if not has_fixed_end(study) or share * study.discount**steps < NEGLIGIBLE_SHARE:
+        return []
+    return [Kind.HORIZON_PAST_LOG(steps=counted(steps, "step"), share=share, horizon=horizon)]
 
 
 def of_spread(value: float, stderr: float, freedom: float, units: int) -> list[Finding]:

@@ -7,9 +7,9 @@ misses of the target's gain.
 
 import numpy as np
 
-from fdvf_fast.diagnostics.findings import Finding, Kind
-from fdvf_fast.diagnostics.residuals import normal_score
+from fdvf_fast.checks.residuals import normal_score
 from fdvf_fast.engine.steps import Test
+from fdvf_fast.findings import Finding, Kind
 
 # In standard errors: from where the probe widens the interval, and from where it is a fault.
 ALLOWED_FROM = 2.0

@@ -1,248 +1,293 @@
 """Does the log show what a target would do?
 
-A cell that is missing from a sparse log proves nothing. What does is a behavior policy that is
-known to give it probability 0, propensities that leave no probability over for it, or more rows
-without it than the rarest logged action would allow.
+That an action is missing from a few rows proves nothing. What does is a logging policy that is
+known to give it probability 0, propensities that leave no probability over for it, or a region with
+more rows without it than chance allows. A gap matters only if the target would get there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Flags, Floats
-from fdvf_fast.errors import Notice
-from fdvf_fast.logs.checks.bounds import excess, shortfall, threshold, winnings
-from fdvf_fast.logs.checks.frequencies import mismatch
-from fdvf_fast.logs.checks.sample import Sample, Tally, propensity_floor
+from fdvf_fast.arrays import Flags, Floats, sums_by
+from fdvf_fast.behavior.bounds import threshold
+from fdvf_fast.behavior.decisions import Decisions
+from fdvf_fast.checks.propensities import commonest_actions
+from fdvf_fast.checks.regions import PROMISING, Departure, Region, RegionSearch
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tally import Aim
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.logs.policy_tables import Distributions
-from fdvf_fast.logs.vocabulary import Cells
-from fdvf_fast.sources.labels import intern_arrays
-from fdvf_fast.store.lookup import at_rows, first_marked
+from fdvf_fast.sources.faults import listed
+from fdvf_fast.sources.labels import action_codes
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Store, merged
+from fdvf_fast.store.store import merged
 
-_NEGLIGIBLE = 1e-4
-"""A share of the target's probability too small to move its value."""
-_EXHAUSTED = 1e-6
-_MANY = 15
-"""An event expected so many times fails to happen less than once in a million logs."""
+NEGLIGIBLE = 1e-4
+"""This share of a target's probability is too small to move its value."""
+NEGLIGIBLE_DECISIONS = 0.02
+"""Ratios may miss 1 by so many decisions an episode, so that a thin tail raises no alarm."""
+MANY = 15
+"""An event that is expected so many times fails to happen less than once in a million logs."""
+MOST_SEARCHES = 12
+MOST_COMPARED_ACTIONS = 64
+# These are in standard errors of the mean ratio.
+LIMIT_OVER_STEPS = 4.0
+LIMIT_AT_ONE_STEP = 5.0
 
 
-@dataclass(frozen=True)
-class _Coverage:
-    """What the whole log shows for each observation."""
+def untried_regions(search: RegionSearch, spans: Floats) -> list[Region]:
+    """Finds the regions in which an action is never taken, or far too seldom."""
+    decisions, regions = search.decisions, list[Region]()
+    evidence = spans[:, :, Departure.SHORTFALL, 0].max(0)
+    promising = [
+        action for action in np.argsort(-evidence).tolist() if evidence[action] > PROMISING
+    ]
+    common = commonest_actions(decisions) * (len(decisions.predictors.observed) > 1)
+    for action in dict.fromkeys([*promising, *common][:MOST_SEARCHES]):
+        remaining, first = search, spans
+        if action in common:
+            # A limit on a sum of columns, such as a risk score, is no limit on any one of them.
+            ((score, names),) = decisions.foretold(np.minimum(search.weights(action), 20)[None])
+            remaining = search.with_column(f"a mix of {names}", score)
+            first = np.concatenate([spans, remaining.only_last_column().spans()])
+        while len(regions) < MOST_SEARCHES and (
+            region := remaining.narrowed(Departure.SHORTFALL, action, first)
+        ):
+            regions.append(region)
+            remaining = remaining.among(~region.rows)
+            first = remaining.spans()
+    return regions
 
-    rows: Floats
-    leftover: Floats | None
-    """The probability that the logged actions leave, if each cell has a single propensity."""
-    floor: float
-    rarest_action: float
-    """The rows that it has."""
-    may_hide_rare_actions: bool
-    """Whether the propensities show room for actions that chance has left out."""
+
+class _Gap(NamedTuple):
+    missing: Floats
+    """In each row of the sample, this share of the target's probability was never tried."""
+    where: str = ""
+    is_certain: bool = True
+    """If it is not, the sample may merely lack an action that the whole log has."""
 
 
 @dataclass
 class Overlap:
-    store: Store
-    cells: Cells
-    sample: Sample
-    tally: Tally
-    episodes: int
-    behavior: Distributions | None
-    counted: bool
-    """Whether the propensities are counts, which leave nothing over whatever the behavior does."""
-    counted_on_observation: bool
-    mismatched: bool
+    """What a log shows of where its actions were tried."""
 
-    def check(self, target: Target, distributions: Distributions | None) -> list[Notice]:
-        tally, title = self.tally, f"Policy {target.name!r}"
-        if target.table is None:
-            rows, count = tally.of_row, np.ones(len(tally.of_row))
-            chance = self.sample.columns[str(target.column)]
-        else:
-            rows, count = np.arange(len(tally.count), dtype=np.uint32), tally.count
-            chance = target.table[np.minimum(tally.step, len(target.table) - 1), tally.cell]
-        weights = chance / np.maximum(tally.propensity[rows], 1e-300)
-        total, trials = np.array([count @ weights]), np.array([count.sum()])
-        average = f"importance weights average {total[0] / trials[0]:.3g}, not 1"
-        unlogged = "" if distributions is None else distributions.unlogged
-        notices = []
-        if not chance.any() and not any(self.store.map(_matches, target, self.cells.forced)):
-            remedy = "Check that the policy and the log spell their actions alike."
-            notices.append(
-                Notice("no_match", f"{title} takes no logged row's action.{unlogged}", remedy, True)
+    study: Study
+    decisions: Decisions
+    regions: Sequence[Region]
+
+    def check(self, target: Target, aim: Aim) -> tuple[list[Finding], bool]:
+        """Gives the findings, and whether the log has gaps that the target never reaches."""
+        decisions, title = self.decisions, f"Policy {target.name!r}"
+        facts = {"title": title, "spelling": self._spelling(target)}
+        chance = target.chance(decisions.shard)
+        found = []
+        if not aim.mass[:, ~decisions.vocabulary.forced_cells].any() and decisions.mass.any():
+            found.append(Kind.NO_MATCH(**facts))
+
+        gaps = [gap for gap in self._gaps(target, chance) if self._counts(gap, aim)]
+        missing = np.max([0 * chance, *(gap.missing for gap in gaps)], axis=0)
+        if gaps and _is_reached(decisions, missing > NEGLIGIBLE, chance > 0):
+            worst = max(gaps, key=lambda gap: decisions.mass @ gap.missing)
+            return [*found, Kind.NO_OVERLAP(evidence=self._described(worst), **facts)], False
+
+        # The rows of a gap that it never reaches say nothing about it.
+        ratios = chance / decisions.propensity
+        one_action = np.zeros(len(chance), np.uint32)
+        mass = decisions.mass * (missing <= NEGLIGIBLE)
+        search = RegionSearch.of(decisions, one_action, ratios, mass)
+        if not gaps:
+            found += self._in_whole_log(target, aim, facts) or self._short(search, target, facts)
+        elif search.overall(Departure.SHORTFALL):
+            found += self._short(search, target, facts)
+        return found, bool(gaps)
+
+    def _gaps(self, target: Target, chance: Floats) -> Iterator[_Gap]:
+        decisions, distribution = self.decisions, target.distribution
+        shard, actions = decisions.shard, len(decisions.vocabulary.actions)
+        yield _Gap((decisions.propensity >= 1 - 1e-12) * (1 - chance))
+        if target.table is not None and (by_observation := self._never_logged(target)).any():
+            yield _Gap(by_observation[decisions.observation])
+        if distribution is None:
+            return
+        each = np.eye(actions + 1)
+        behavior = self.study.dataset.behavior
+        if behavior and behavior.distribution and actions <= MOST_COMPARED_ACTIONS:
+            barred = behavior.distribution.expected(shard, each) == 0
+            yield _Gap((distribution.expected(shard, each) * barred).sum(1)[: len(chance)])
+        for region in self.regions:
+            taken = distribution.expected(shard, each[:, [region.action]])[:, 0]
+            where = f" on {decisions.vocabulary.taken(region.action)}{region.where}"
+            yield _Gap(taken * region.rows * (1 - region.mean), where, is_certain=False)
+
+    def _counts(self, gap: _Gap, aim: Aim) -> bool:
+        """Tells whether a gap is large enough to matter, and the whole log does not refute it."""
+        share = self.decisions.mass @ gap.missing / self.decisions.weight.sum()
+        if gap.is_certain or share <= NEGLIGIBLE:
+            return bool(share > NEGLIGIBLE)
+        surplus, variance = (part.sum() for part in _surplus(self.study, aim))
+        return bool(surplus + share * self.study.mass.sum() / 2 < 3 * np.sqrt(variance))
+
+    def _described(self, gap: _Gap) -> str:
+        decisions = self.decisions
+        mass = decisions.mass * (gap.missing > NEGLIGIBLE)
+        row, where = int(np.argmax(mass * gap.missing)), gap.where
+        if not where:
+            # The columns that best pick these rows out say where the gap is.
+            inside = (mass > 0).astype(np.uint32)
+            search = RegionSearch.by_rates(decisions, inside, decisions.mass)
+            region = (
+                search.narrowed(Departure.EXCESS, 1, search.spans()) if inside.min() == 0 else None
             )
-        gains = winnings(weights, count).sum(axis=1, keepdims=True)
-        if not (self.mismatched or self.counted) and excess(gains, trials) > threshold(1):
-            notices.append(mismatch(f"for policy {target.name!r}, the {average}"))
-        if self.behavior is not None and distributions is not None:
-            finding = self._barred(distributions, self.behavior)
-        elif self.counted:
-            finding = self._lost_by_counts(target)
-        else:
-            finding = self._certain(rows, count, chance) or self._exhausted(target, chance)
-            finding = finding or self._never_logged(target)
-            finding = finding or self._short(rows, count, chance, weights)
-        rare = None if finding else self._absent(distributions)
-        if rare and self.behavior is None and not self._coverage.may_hide_rare_actions:
-            finding = rare
-        elif not self.mismatched and weights.any():
-            short = shortfall(total, trials, 2 * weights.max()) > threshold(1)
-            rare = f"its {average}" if short else rare
-        if finding:
-            message = f"{title} takes actions that the logging policy does not take: {finding}."
-            remedy = (
-                "No log can show their effect. Keep the policy to actions that were tried, or mark "
-                "steps with no choice by available=."
+            seen = decisions.vocabulary.seen(decisions.observation[row])
+            where = f", above all{region.where}" if region else f", as with {seen}"
+        return (
+            f"in {mass.sum() / decisions.mass.sum():.2%} of the decisions, it puts "
+            f"{mass @ gap.missing / mass.sum():.3g} of its probability there{where}"
+        )
+
+    def _spelling(self, target: Target) -> str:
+        if target.distribution is None:
+            return ""
+        named, logged = target.distribution.named.drop_nulls(), self.decisions.vocabulary.actions
+        never = named.filter(action_codes(logged, named) == len(logged)).unique(maintain_order=True)
+        return (
+            f" The log never has the action {listed(never)}, only {listed(logged.drop_nulls())}: "
+            "if that is a slip, spell them alike, or give a model's labels as actions=."
+        ) * bool(len(never))
+
+    def _in_whole_log(self, target: Target, aim: Aim, facts: dict[str, str]) -> list[Finding]:
+        """Looks for gaps that are too small for the sample."""
+        study, vocabulary = self.study, self.decisions.vocabulary
+        if target.table is not None and (missing := self._never_logged(target)).any():
+            worst = int(np.argmax(missing * self._tried.rows))
+            evidence = (
+                f"they have {missing[worst]:.3g} of its probability with {vocabulary.seen(worst)}"
             )
-            notices.append(Notice("no_overlap", message + unlogged, remedy, unreliable=True))
-        elif rare:
-            message = f"{title} takes actions that are too rare in this log: {rare}."
-            remedy = "Collect more episodes, or evaluate a policy closer to the logging policy."
-            notices.append(Notice("thin_overlap", message + unlogged, remedy, unreliable=True))
-        return notices
-
-    def _barred(self, target: Distributions, behavior: Distributions) -> str | None:
-        """Compares two known policies, at the steps and observations that occur."""
-        steps = np.arange(max(len(target.row), len(behavior.row)))
-        ours, theirs = (
-            policy.row[np.minimum(steps, len(policy.row) - 1)].ravel()
-            for policy in (target, behavior)
-        )
-        pair, firsts = intern_arrays(ours, theirs)
-        chosen = target.matrix[ours[firsts]]
-        allowed = chosen.multiply(behavior.matrix[theirs[firsts]] > 0).sum(axis=1)
-        barred = np.asarray(chosen.sum(axis=1) - allowed)[pair].reshape(len(steps), -1)
-        marks = (barred > _NEGLIGIBLE)[:, self.cells.observation] & ~self.cells.forced
-        if (found := first_marked(self.store, marks)) is None:
-            return None
-        step, observation = found[0], self.cells.observation[found[1]]
-        return self._share(barred[min(step, steps[-1]), observation], observation, step)
-
-    def _share(self, missing: float, observation: int, step: int | None = None) -> str:
-        when = "" if step is None else f" at step {step}"
-        return (
-            f"they have {missing:.3g} of its probability with {self.cells.seen(observation)}{when}"
-        )
-
-    def _lost_by_counts(self, target: Target) -> str | None:
-        if target.table is None or not self.counted_on_observation:
-            return None
-        lost = sum(self.store.map(_lost_weight, target.table)) / self.episodes
-        if lost <= 0.01:
-            return None
-        return f"{lost:.2g} times an episode, one that was never counted with its observation"
-
-    def _certain(self, rows: np.ndarray, count: Floats, chance: Floats) -> str | None:
-        """A propensity of 1 rules out every other action."""
-        missing = np.where(self.tally.propensity[rows] >= 1 - 1e-12, 1 - chance, 0)
-        worst = int(missing.argmax())
-        if np.average(missing, weights=count) <= _NEGLIGIBLE:
-            return None
-        row = rows[worst]
-        return self._share(missing[worst], self.tally.observation[row], self.tally.step[row])
-
-    def _exhausted(self, target: Target, chance: Floats) -> str | None:
-        """At a step and observation, the logged actions' propensities already sum to 1."""
-        tally, firsts = self.tally, self.tally.first_of_pair
-        counts = np.bincount(tally.pair, tally.count).astype(np.float64)
-        if (
-            target.table is None
-            or not tally.tabular
-            or not _repeated(counts, tally.propensity[firsts])
-        ):
-            return None
-        stratum = tally.stratum[firsts]
-        closed = np.abs(np.bincount(stratum, tally.propensity[firsts]) - 1) <= _EXHAUSTED
-        missing = np.where(closed, 1 - np.bincount(stratum, chance[firsts]), 0)[stratum]
-        worst = int(missing.argmax())
-        if missing[worst] <= _NEGLIGIBLE:
-            return None
-        row = firsts[worst]
-        return self._share(missing[worst], tally.observation[row], tally.step[row])
-
-    def _never_logged(self, target: Target) -> str | None:
-        """Pairs of observation and action that are nowhere in the log."""
-        if target.table is None:
-            return None
-        missing = 1 - self.cells.totals(target.table).max(axis=0)
-        if missing.max() <= _NEGLIGIBLE:
-            return None
-        log = self._coverage
-        floor = log.floor if log.leftover is None else np.minimum(log.floor, log.leftover)
-        barred = (log.rows * floor > threshold(len(missing))) & (log.rows * missing > _MANY)
-        if log.leftover is not None:
-            barred |= np.abs(log.leftover) <= _EXHAUSTED
-        worst = int(np.argmax(barred * (missing > _NEGLIGIBLE) * missing * log.rows))
-        if barred[worst] and missing[worst] > _NEGLIGIBLE:
-            return self._share(missing[worst], worst)
-        return None
-
-    def _absent(self, distributions: Distributions | None) -> str | None:
-        """Actions that are in no row at all, in a log where no other action is rare."""
-        if distributions is None:
-            return None
-        unknown = distributions.matrix[:, [self.cells.n_actions]].toarray().ravel()
-        absent = unknown[distributions.row].min(axis=0) * ~self.cells.forced_observation
-        if absent.max() <= _NEGLIGIBLE:
-            return None
-        log = self._coverage
-        if log.rarest_action < 5 or absent @ log.rows <= _MANY:
-            return None
-        return (
-            f"{absent @ log.rows / log.rows.sum():.3g} of its probability is on actions in no row"
-        )
-
-    def _short(
-        self, rows: np.ndarray, count: Floats, chance: Floats, weights: Floats
-    ) -> str | None:
-        """Weights average 1 where the target is covered, and less where it is not."""
-        if self.mismatched:
-            return None
-        tally = self.tally
-        cap = (chance.max() or 1.0) / tally.floor
-        for group in (np.zeros_like(rows), tally.step[rows], tally.observation[rows]):
-            trials = np.bincount(group, count).astype(np.float64)
-            totals = np.bincount(group, count * weights).astype(np.float64)
-            evidence = shortfall(totals, trials, cap)
-            worst = int(evidence.argmax())
-            if evidence[worst] > threshold(int(np.count_nonzero(trials))):
-                return (
-                    f"in {trials[worst]:,.0f} rows, such as those with "
-                    f"{self.cells.seen(tally.observation[rows[group == worst][0]])}, its "
-                    f"importance weights average {totals[worst] / trials[worst]:.3g}, not 1"
+            return [Kind.NO_OVERLAP(evidence=evidence, **facts)]
+        if study.dataset.counted:
+            lost = -_surplus(study, aim)[0].sum() / study.mass[0]
+            evidence = (
+                f"{lost:.2g} times an episode, one that was never counted with its observation"
+            )
+            return [Kind.NO_OVERLAP(evidence=evidence, **facts)] * bool(lost > 0.01)
+        if facts["spelling"] and self._tried.rarest_action >= 5:
+            foreign = sum(
+                study.store.map(
+                    _foreign_mass, target, vocabulary.forced_cells, len(vocabulary.actions)
                 )
-        return None
+            )
+            evidence = f"{foreign / study.rows:.3g} of its probability is on actions in no row"
+            if foreign > (MANY if self._tried.leaves_room else NEGLIGIBLE * study.rows):
+                kind = Kind.THIN_OVERLAP if self._tried.leaves_room else Kind.NO_OVERLAP
+                return [kind(evidence=evidence, **facts)]
+        return []
+
+    def _short(self, search: RegionSearch, target: Target, facts: dict[str, str]) -> list[Finding]:
+        """Its ratios average 1 where it is covered, and less where it is not."""
+        region = search.overall(Departure.SHORTFALL)
+        if target.distribution is None:
+            region = search.narrowed(Departure.SHORTFALL, 0, search.spans()) or region
+        if region is None:
+            return []
+        evidence = f"its importance weights average {region.mean:.3g}, not 1{region.where}"
+        kind = Kind.NO_OVERLAP if region.conditions else Kind.THIN_OVERLAP
+        return [kind(evidence=evidence, **facts)]
+
+    def _never_logged(self, target: Target) -> Floats:
+        """Gives each observation a table's probability of actions that cannot be taken with it."""
+        assert target.table is not None
+        missing = 1 - self.decisions.vocabulary.totals(target.table).max(axis=0)
+        if missing.max() <= NEGLIGIBLE or self.study.dataset.estimated:
+            return 0 * missing
+        log = self._tried
+        floor = log.floor if log.leftover is None else np.minimum(log.floor, log.leftover)
+        barred = (log.rows * floor > threshold(len(missing))) & (log.rows * missing > MANY)
+        if log.leftover is not None:
+            barred |= np.abs(log.leftover) <= 1e-6
+        return missing * (barred & (missing > NEGLIGIBLE))
 
     @cached_property
-    def _coverage(self) -> _Coverage:
-        cells = self.cells
-        ranges = self.store.reduce(partial(_ranges, cells.vocabulary.cells))
+    def _tried(self) -> "_Tried":
+        vocabulary = self.decisions.vocabulary
+        ranges = self.study.store.reduce(partial(_ranges, vocabulary.cells))
         rows, least, greatest = ranges.rows, ranges.least, ranges.greatest
-        single = bool(np.all(greatest - least <= 1e-9 * least)) and _repeated(rows, least)
-        actions = np.bincount(cells.action, rows * ~cells.forced)
-        return _Coverage(
-            cells.totals(rows),
-            1 - cells.totals(least) if single else None,
-            propensity_floor(least.min(), greatest),
-            actions[actions > 0].min(),
-            single or not _repeated(rows, least),
+        # Propensities that vary within a cell show it only if cells recur.
+        recur = bool((rows - 1) @ (1 - least) >= MANY)
+        single = recur and bool(np.all(greatest - least <= 1e-9 * least))
+        actions = sums_by(vocabulary.cell_action, rows * ~vocabulary.forced_cells)
+        others = 1 - greatest[greatest < 1 - 1e-9]
+        return _Tried(
+            vocabulary.totals(rows),
+            1 - vocabulary.totals(least) if single else None,
+            min(least.min(), others.min(initial=1.0)) / 2,
+            actions[actions > 0].min(initial=np.inf),
+            single or not recur,
         )
 
 
-def _repeated(counts: Floats, propensity: Floats) -> bool:
-    """Whether cells recur often enough that propensities which vary would have shown it."""
-    return bool((counts - 1) @ (1 - propensity) >= _MANY)
+class _Tried(NamedTuple):
+    """What the whole log shows of each observation."""
+
+    rows: Floats
+    leftover: Floats | None
+    """If each cell has one propensity, the logged actions leave this much probability over."""
+    floor: float
+    """This is half the least probability that the log shows any action to have had."""
+    rarest_action: float
+    """The rarest action has so many rows."""
+    leaves_room: bool
+    """Whether the propensities leave room for actions that chance has left out."""
+
+
+def ratios_off_one(study: Study, aim: Aim) -> list[Finding]:
+    """Tests that the target's probability over the propensity averages 1, on all of a study."""
+    surplus, variance = _surplus(study, aim)
+    worst = np.abs(surplus[np.abs(surplus) > LIMIT_AT_ONE_STEP * np.sqrt(variance)]).sum()
+    if abs(surplus.sum()) > LIMIT_OVER_STEPS * np.sqrt(variance.sum()):
+        worst = max(worst, abs(surplus.sum()))
+    if worst <= NEGLIGIBLE_DECISIONS * study.mass[0]:
+        return []
+    step = int(np.abs(surplus).argmax())
+    where = f" at step {step}" * (len(surplus) > 1)
+    return [Kind.RATIOS_OFF_ONE(mean=1 + surplus[step] / study.mass[step], where=where)]
+
+
+def _surplus(study: Study, aim: Aim) -> tuple[Floats, Floats]:
+    """Gives Σ(μ − 1) at each step, with its variance."""
+    total, squares, census = aim.mass.sum(1), aim.squares.sum(1), study.census
+    # Measured from 1, a step where every μ is 0 has a variance too.
+    spread = np.maximum(squares - 2 * total + study.mass, 0) * census.squares[0] / study.mass[0]
+    return total - study.mass, spread
+
+
+def _is_reached(decisions: Decisions, gap: Flags, followed: Flags) -> bool:
+    """Tells whether the target can get to a gap, from the steps by which episodes first enter it.
+
+    It cannot if there is some count of steps before the gap of which the target would never have
+    taken all, though by chance it often would have.
+    """
+    shard, gap = decisions.shard, gap & (decisions.mass > 0)
+    entered, run = np.zeros(shard.episodes, bool), np.full(shard.episodes, np.inf)
+    runs = []
+    for step in range(shard.steps):
+        rows, alive = shard.rows(step), shard.alive(step)
+        runs.append(run[:alive][gap[rows] & ~entered[:alive]])
+        entered[:alive] |= gap[rows]
+        run[:alive] = np.where(followed[rows], run[:alive] + 1, 0)
+    before = np.concatenate(runs)
+    longest = before.max(initial=0)
+    expected = np.count_nonzero(before == longest) * followed[~gap].mean() if not gap.all() else 0
+    return bool(longest == np.inf or expected < MANY)
 
 
 @dataclass(frozen=True)
 class _Ranges:
-    """For each cell: its rows, and their least and greatest propensity."""
+    """For each cell, its rows and their least and greatest propensity."""
 
     rows: Floats
     least: Floats
@@ -258,11 +303,7 @@ def _ranges(cells: int, shards: Sequence[Shard]) -> _Ranges:
     return merged(_Ranges(*part.reshape(cells, 3).T) for part in found)
 
 
-def _matches(shard: Shard, target: Target, forced: Flags) -> int:
-    table = target.table
-    chance = shard.columns[str(target.column)] if table is None else at_rows(table, shard)
-    return int(np.count_nonzero(chance * ~forced[shard.cell]))
-
-
-def _lost_weight(shard: Shard, table: Floats) -> float:
-    return float(np.sum(1 - at_rows(table, shard) / shard.propensity()))
+def _foreign_mass(shard: Shard, target: Target, forced: Flags, actions: int) -> float:
+    assert target.distribution is not None
+    foreign = (np.arange(actions + 1) == actions).astype(float)[:, None]
+    return float(target.distribution.expected(shard, foreign)[:, 0] @ ~forced[shard.cell])

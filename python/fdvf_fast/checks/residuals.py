@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import ndtri, stdtr
 
 from fdvf_fast.arrays import ratio_or
-from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.steps import Lane, Test
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import tilt_square
+from fdvf_fast.findings import Finding, Kind
 
 TEST_LIMIT = 3.5
 # Residuals are noisier in some cells than in others, which alone can double the ratio.

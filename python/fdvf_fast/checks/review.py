@@ -1,93 +1,101 @@
-"""Running the checks of the propensities, and of each target's overlap with them, on a sample."""
+"""The one check of a log: its propensities, its drop-out, and each target's overlap with it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats
-from fdvf_fast.errors import Notice
-from fdvf_fast.logs.build import COUNTED
-from fdvf_fast.logs.checks.frequencies import check_frequencies
-from fdvf_fast.logs.checks.history import check_counts, check_fitted, check_propensity_history
-from fdvf_fast.logs.checks.overlap import Overlap
-from fdvf_fast.logs.checks.sample import Sample, Tally, draw_sample
-from fdvf_fast.logs.checks.uncounted import completed
-from fdvf_fast.logs.coded_log import CodedLog
-from fdvf_fast.logs.counts import drop_counted
+from fdvf_fast.arrays import Integers
+from fdvf_fast.behavior.decisions import Decisions
+from fdvf_fast.checks import propensities
+from fdvf_fast.checks.dropout import dropout_region
+from fdvf_fast.checks.memorised import memorised
+from fdvf_fast.checks.overlap import MOST_COMPARED_ACTIONS, Overlap, ratios_off_one, untried_regions
+from fdvf_fast.checks.regions import Region, RegionSearch
+from fdvf_fast.engine import tally
+from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.tasks import Task, both, ready
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.logs.policy_tables import MAX_ENTRIES
-from fdvf_fast.logs.propensities import Filled
-from fdvf_fast.logs.targets import Tabled
-from fdvf_fast.sources.faults import listed
-from fdvf_fast.store.lookup import at_rows
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.store.store import Store
+
+SAMPLE_ROWS = 1 << 16
 
 
-def reviewed(
-    log: CodedLog, targets: Sequence[Tabled], filled: Filled
-) -> tuple[list[Target], list[Notice]]:
-    """The targets with their own notices, and the notices about the propensities."""
-    store, cells, plan, frequencies = log.store, log.cells, log.plan, filled.frequencies
-    counted = [column.name for column in plan.counted or ()] or plan.declared_names
-    if (
-        frequencies is not None
-        and counted == list(plan.cell_names)
-        and (frequencies.period[-1] + 1) * len(frequencies.stratum) <= MAX_ENTRIES // 16
-    ):
-        episodes = int(log.alive[0])
-        targets = [(completed(own, frequencies, cells, episodes), full) for own, full in targets]
-    columns = [str(target.column) for target, _ in targets if target.table is None]
-    sample = draw_sample(store, cells, log.alive, [*columns, *[COUNTED] * bool(frequencies)])
-    targets = [
-        (replace(own, on_policy=_is_logger(store, sample, own)), full) for own, full in targets
-    ]
-    of_log = check_fitted(sample, cells) if filled.by_model else []
-    if frequencies is not None:
-        of_log = check_counts(sample, frequencies, cells, listed(counted))
-        store.prepare(drop_counted)
-    if not len(sample.step):
-        return [target for target, _ in targets], of_log
-    tally = Tally(sample, cells)
-    mismatches = []
-    if frequencies is None:
-        mismatches = check_frequencies(tally, cells)
+@dataclass(frozen=True)
+class Review:
+    """What a sample of the log shows, whichever targets are judged on it."""
+
+    decisions: Decisions
+    untried: Sequence[Region]
+    of_log: Sequence[Finding]
+    """These findings hold for every policy, the logging one too."""
+    of_propensities: Sequence[Finding]
+    """These hold for every policy but the logging one."""
+    logger_remembers: bool
+    """Whether the propensities vary with the step before."""
+
+    def barred(self) -> tuple[Integers, Integers]:
+        """Lists pairs of a row of the sample and an action that could not be taken there."""
+        decisions = self.decisions
+        certain = np.flatnonzero((decisions.propensity >= 1 - 1e-12) & (decisions.mass > 0))
+        common = np.argsort(-np.bincount(decisions.action), kind="stable")[:MOST_COMPARED_ACTIONS]
+        pairs = [(certain[decisions.action[certain] != action], action) for action in common]
+        pairs += [(np.flatnonzero(region.rows), region.action) for region in self.untried]
+        actions = [np.full(len(rows), action) for rows, action in pairs]
+        return np.concatenate([rows for rows, _ in pairs]), np.concatenate(actions)
+
+
+def review(study: Study) -> Task[Review]:
+    """Checks the log once for all its metrics and segments."""
+    return study.root.shared(Review, lambda: _review(study.root))
+
+
+def target_findings(study: Study, target: Target) -> Task[list[Finding]]:
+    """Gives all that the log's checks find for one target, in this study's segment."""
+    if target.on_policy:
+        return [*(yield from review(study)).of_log]
+    judged = study.root.shared(("overlap", target), lambda: _judged(study.root, target))
+    (findings, has_gaps), (aim,) = yield from both(judged, tally.aims(study, [target]))
+    if not (has_gaps or any(finding.unreliable for finding in findings)):
+        return [*findings, *ratios_off_one(study, aim)]
+    return findings
+
+
+def _review(study: Study) -> Task[Review]:
+    dataset, decisions = study.dataset, Decisions((yield from study.sample(SAMPLE_ROWS)))
+    of_log, of_propensities, untried = list(dataset.findings), [dataset.estimated], []
+    if where := dropout_region(decisions):
+        of_log.append(Kind.INFORMATIVE_DROPOUT(evidence=where))
+    memory = None
+    if decisions.mass.any():
+        search = RegionSearch.of(
+            decisions, decisions.action, 1 / decisions.propensity, decisions.mass
+        )
+        spans = search.spans()
+        fault = propensities.mismatch(search, spans, estimated=dataset.estimated is not None)
+        untried = [] if fault else untried_regions(search, spans)
+        if not (fault or dataset.estimated) and len(decisions.predictors.observed) > 1:
+            barred = np.any(
+                [decisions.propensity >= 1, *(region.rows for region in untried)], axis=0
+            )
+            fault = propensities.leaked_reward(search, barred)
         # With many columns, the cells do not hold what the logging policy saw.
-        of_log += mismatches + ([] if plan.wide else check_propensity_history(sample, tally, cells))
-    overlap = Overlap(
-        store,
-        cells,
-        sample,
-        tally,
-        episodes=int(log.alive[0]),
-        behavior=filled.table,
-        counted=frequencies is not None,
-        counted_on_observation=set(counted) >= set(plan.cell_names),
-        mismatched=bool(mismatches),
+        if not (fault or dataset.fields or dataset.estimated):
+            memory = propensities.remembered(decisions)
+        of_propensities += [fault, memory]
+    found = [finding for finding in of_propensities if finding]
+    return Review(decisions, untried, of_log, found, memory is not None)
+
+
+def _judged(study: Study, target: Target) -> Task[tuple[list[Finding], bool]]:
+    log, (aim,) = yield from both(review(study), tally.aims(study, [target]))
+    findings = [*log.of_log, *log.of_propensities, *target.findings]
+    if any(finding.unreliable for finding in log.of_propensities):
+        return findings, False
+    overlap = yield from study.shared(
+        Overlap, lambda: ready(Overlap(study, log.decisions, log.untried))
     )
-    return [
-        replace(own, notices=(*own.notices, *overlap.check(own, full))) for own, full in targets
-    ], of_log
-
-
-def _is_logger(store: Store, sample: Sample, target: Target) -> bool:
-    table = target.table
-    chance = (
-        sample.columns[str(target.column)]
-        if table is None
-        else table[np.minimum(sample.step, len(table) - 1), sample.cell]
-    )
-    return _equal(chance, sample.propensity) and all(store.map(_equals_propensity, target))
-
-
-def _equals_propensity(shard: Shard, target: Target) -> bool:
-    chance = (
-        shard.columns[str(target.column)] if target.table is None else at_rows(target.table, shard)
-    )
-    return _equal(chance, shard.propensity())
-
-
-def _equal(chance: Floats, propensity: Floats) -> bool:
-    """But for rounding to six decimals."""
-    return bool(np.all(np.abs(chance - propensity) <= np.minimum(1e-6, 1e-3 * propensity)))
+    gaps, unreached = overlap.check(target, aim)
+    if target.fitted and not gaps:
+        gaps = memorised(log.decisions, target)
+    return findings + gaps, unreached

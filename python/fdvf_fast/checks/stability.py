@@ -3,10 +3,10 @@
 import numpy as np
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.pooling import Totals
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import Rewards
+from fdvf_fast.findings import Finding, Kind
 
 WEIGHT_LIMIT = 100.0
 EPISODES_PER_FEATURE = 5

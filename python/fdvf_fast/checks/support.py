@@ -1,46 +1,20 @@
-"""Signs that a target goes where the log is thin: to actions, cells or steps that it hardly has."""
+"""Signs that a target goes where a fit is thin: to cells or steps that the log hardly has."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.steps import Solution
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tally import Aim
+from fdvf_fast.findings import Finding, Kind
 
-# In standard errors of the mean ratio.
-LIMIT_OVER_STEPS = 4.0
-LIMIT_AT_ONE_STEP = 5.0
-# Gaps below this many decisions an episode are let pass, so that a thin tail raises no alarm.
-NEGLIGIBLE_DECISIONS = 0.02
 # In standard errors: how far the guesses for empty cells may be able to move an estimate.
 GUESS_LIMIT = 1.0
 FEW_EPISODES = 20
 # The target's chance of passing the step that few episodes pass, and its multiple of the log's.
 OUTLIVING_CHANCE = 0.05
 OUTLIVING_RATIO = 3.0
-
-
-def ratios(study: Study, aim: Aim, *, pooled: bool = False) -> list[Finding]:
-    """If the log holds the decisions that a target makes, μ averages 1 at every step."""
-    sums = np.array([aim.mass.sum(1), aim.squares.sum(1), study.mass])
-    total, squares, rows = sums.sum(1, keepdims=True) if pooled else sums
-    gap = total - rows
-    # Measured from 1, so that a step where every μ is 0 has a variance.
-    variance = np.maximum(squares - 2 * total + rows, 0) * study.census.squares[0] / study.mass[0]
-    worst = np.abs(gap[np.abs(gap) > LIMIT_AT_ONE_STEP * np.sqrt(variance)]).sum()
-    if abs(gap.sum()) > LIMIT_OVER_STEPS * np.sqrt(variance.sum()):
-        worst = max(worst, abs(gap.sum()))
-    if worst <= NEGLIGIBLE_DECISIONS * study.mass[0]:
-        return []
-    step = int(np.abs(gap).argmax())
-    return [
-        Kind.RATIOS_OFF_ONE(
-            mean=total[step] / rows[step], where=f" at step {step}" * (len(gap) > 1)
-        )
-    ]
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Scope:
     cut: int | None = None
     """The horizon, if the shards go on past it."""
     weight_scale: float | None = None
+    projection: Callable[[Shard], Shard] | None = None
 
     @property
     def steps(self) -> int:
@@ -55,6 +56,7 @@ class Scope:
         return self.steps_of(shard)
 
     def steps_of(self, shard: Shard) -> "View":
+        shard = shard if self.projection is None else self.projection(shard)
         return View(shard if self.cut is None else shard.first_steps(self.cut), self)
 
 
@@ -77,6 +79,7 @@ class Study:
         seed: int,
         cut: int | None = None,
         whole: "Study | None" = None,
+        root: "Study | None" = None,
     ) -> None:
         self.dataset, self.store, self.vocabulary = dataset, dataset.store, dataset.vocabulary
         self.targets = dataset.targets
@@ -84,12 +87,16 @@ class Study:
         self.discount, self.seed = discount, seed
         self.whole = whole or self
         """The study of all segments, whose fitted features this one shares."""
+        self.root: Study = root or (self if whole is None else whole.root)
+        """This is the study of all segments and the first metric, in which the log is checked."""
         self.episodes, self.longest = int(census.alive[0]), len(census.alive)
         self.steps = _steps_before_thin_tail(census.alive)
         self.alive, self.mass = census.alive[: self.steps], census.mass[: self.steps]
         continuing = np.append(self.mass[1:], 0)
         lost = census.censored_mass[: self.steps] / np.where(continuing > 0, continuing, np.inf)
-        self.scope = Scope(census.segment, metric, discount, 1 + lost, cut, census.scale)
+        self.scope = Scope(
+            census.segment, metric, discount, 1 + lost, cut, census.scale, dataset.projection
+        )
         self._shared: dict[Hashable, Promise[Any]] = {}
 
     @property
@@ -124,7 +131,14 @@ class Study:
             None if self.whole is self else self.whole,
         )
         return Study(
-            dataset, self.census, self.scope.metric, self.discount, self.seed, steps, whole
+            dataset,
+            self.census,
+            self.scope.metric,
+            self.discount,
+            self.seed,
+            steps,
+            whole,
+            self.root,
         )
 
     def shared(self, name: Hashable, make: Callable[[], Task[Result]]) -> Task[Result]:
@@ -185,7 +199,7 @@ class Sample(Study):
         """Passes over several `blocks` use as many threads."""
         members = (np.arange(first, shard.episodes, blocks) for first in range(blocks))
         parts = [shard] if blocks == 1 else ordered_map(shard.take, filter(len, members))
-        dataset = replace(study.dataset, store=HeldStore(*parts))
+        dataset = replace(study.dataset, store=HeldStore(*parts), projection=None)
         census = Census.of_shard(shard, None)
         super().__init__(dataset, census, study.scope.metric, study.discount, study.seed)
         self.steps = min(study.steps, self.longest)

@@ -22,17 +22,20 @@ ANY_TABLE = Target("any table", np.ones((1, 1)))
 
 @dataclass(frozen=True)
 class Rewards:
-    """Per step: the weight of the rows, their mean reward, and its squared deviations."""
+    """For each step, the weight of its rows, and their rewards' mean, deviations and range."""
 
     mass: Floats
     mean: Floats
     squares: Floats
+    least: Floats
+    most: Floats
 
     def __add__(self, other: "Rewards") -> "Rewards":
         mass = self.mass + other.mass
         share, gap = ratio_or(other.mass, mass, 0.0), other.mean - self.mean
         squares = self.squares + other.squares + gap**2 * self.mass * share
-        return Rewards(mass, self.mean + gap * share, squares)
+        least, most = np.minimum(self.least, other.least), np.maximum(self.most, other.most)
+        return Rewards(mass, self.mean + gap * share, squares, least, most)
 
     @property
     def deviation(self) -> Floats:
@@ -44,7 +47,18 @@ class Rewards:
         mean = np.average(self.mean, weights=self.mass)
         squares = self.deviation**2 + (self.mean - mean) ** 2
         ones = np.ones(len(self.mass))
-        return Rewards(ones, mean * ones, np.average(squares, weights=self.mass) * ones)
+        moments = mean, np.average(squares, weights=self.mass), self.least.min(), self.most.max()
+        return Rewards(ones, *(moment * ones for moment in moments))
+
+    @property
+    def event_size(self) -> float:
+        """How far a reward lies from the nearer end of their range, weighted by that distance.
+
+        For a rare event this is the event's size, and for other rewards it is small.
+        """
+        rows = self.pooled()
+        room = min(rows.mean[0] - rows.least[0], rows.most[0] - rows.mean[0])
+        return float(rows.deviation[0] ** 2 / room) if room > 0 else 0.0
 
     @property
     def centre(self) -> Floats:

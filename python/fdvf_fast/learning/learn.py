@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fdvf_fast.answers.loading import BehaviorLike, LogsLike, load
 from fdvf_fast.answers.schedule import answer, checked_settings, steady_arithmetic
 from fdvf_fast.arrays import Floats
 from fdvf_fast.engine.census import Census
@@ -17,8 +19,8 @@ from fdvf_fast.learning.goal import Goal
 from fdvf_fast.learning.tables import TableLearner
 from fdvf_fast.learning.trees import MOST_DEPTH, TreeLearner
 from fdvf_fast.logs.dataset import Dataset, Target
-from fdvf_fast.logs.load import BehaviorLike, LogsLike, RewardsLike, load
 from fdvf_fast.logs.logs import is_count
+from fdvf_fast.logs.metrics import RewardsLike
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.policies.folds import Folds
@@ -26,7 +28,6 @@ from fdvf_fast.policies.models import checked_features
 from fdvf_fast.progress import progress_line
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.learned import Learned
-from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.shard import Shard
 
 DEFAULT_DEPTH = 2
@@ -89,10 +90,10 @@ def learn(
             logs,
             horizon=horizon,
             numbers=judge.number_columns(),
-            chosen_by=names or (),
+            features=names or (),
             progress=line.read,
             **reading,
-        ) as dataset,
+        ) as (dataset,),
         steady_arithmetic(),
     ):
         line.start("Describing the hidden state")
@@ -115,17 +116,17 @@ def learn(
         chances = {
             fold: learner.chances(own) for fold, own in found.by_fold.items() if own is not None
         }
-        dataset.store.prepare(_add_column, parts, chances)
+        dataset.store.rewrite(_with_column, parts, chances)
         target = Target(
             NAME,
-            column=_COLUMN,
-            notices=dataset.propensity_notices,
+            column=partial(_cross_fitted, parts, chances),
             on_policy=not chances,
             cross_fitted=True,
         )
         label = method if isinstance(method, str) else judge.label
         groups = answer(
-            replace(dataset, targets=(target,), store=line.counting(dataset.store)),
+            [replace(dataset, targets=(target,), store=line.counting(dataset.store))],
+            [NAME],
             [(label, judge)],
             settings,
             studies,
@@ -146,19 +147,22 @@ def _refuse_unlearnable(dataset: Dataset, census: Census) -> None:
         )
 
 
-def _add_column(
-    store: LocalStore, folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]]
-) -> None:
-    store.rewrite(_with_column, folds, chances)
+def _cross_fitted(
+    folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]], shard: Shard
+) -> Floats:
+    """Gives each row's probability under its fold's policy, from its column if it has one."""
+    if _COLUMN in shard.columns:
+        return shard.columns[_COLUMN]
+    column, fold_of_row = shard.propensity().copy(), folds.of(shard.unit_hash)[shard.places()[1]]
+    for fold, chance in chances.items():
+        np.copyto(column, chance(shard), where=fold_of_row == fold)
+    return column
 
 
 def _with_column(
     shard: Shard, folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]]
 ) -> Shard:
-    column, fold = shard.propensity().copy(), folds.of(shard.unit_hash)[shard.places()[1]]
-    for own, chance in chances.items():
-        np.copyto(column, chance(shard), where=fold == own)
-    return replace(shard, columns={**shard.columns, _COLUMN: column})
+    return replace(shard, columns={**shard.columns, _COLUMN: _cross_fitted(folds, chances, shard)})
 
 
 def _result(

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or
+from fdvf_fast.checks.review import review
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run, together
@@ -49,6 +50,8 @@ class Entries:
     start: Floats
     """The logging policy, or as near as the groups allow."""
     tried: Flags
+    barred: Flags
+    """Whether the action could not be taken in some of its group's rows."""
     rows: Floats
     """Those of each entry's group."""
 
@@ -74,7 +77,16 @@ class Entries:
         rows = np.bincount(group, counts).astype(float)[group]
         start = np.where(is_steady(counts, inverse, squares), counts / inverse, counts / rows)
         start /= np.bincount(group, start)[group]
-        return Entries(of_cell, group, distinct, start, is_tried(rows, inverse, squares), rows)
+
+        log = run(review(study))
+        gap_rows, gap_actions = log.barred()
+        action = np.zeros(len(group), np.int64)
+        action[entry] = vocabulary.cell_action[free]
+        gap_groups = group[of_cell[log.decisions.shard.cell[gap_rows]]]
+        width = len(vocabulary.actions)
+        barred = np.isin(group * width + action, gap_groups * width + gap_actions)
+        tried = is_tried(rows, inverse, squares) & ~barred
+        return Entries(of_cell, group, distinct, start, tried, barred, rows)
 
     def total(self, values: Floats) -> Floats:
         return np.bincount(self.group, values).astype(float)[self.group]
@@ -82,7 +94,7 @@ class Entries:
     def supported(self, weights: Floats) -> Floats:
         """As probabilities, with no more than the log has on an action that was hardly tried."""
         table = weights / self.total(weights)
-        others = np.minimum(table, self.start) * ~self.tried
+        others = np.minimum(table, self.start) * ~(self.tried | self.barred)
         tried = self.total(table * self.tried)
         scale = ratio_or(1 - self.total(others), tried, 0.0)
         return np.where(tried > 0, others + scale * table * self.tried, self.start)

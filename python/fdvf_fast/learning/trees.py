@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Floats, Integers, ratio_or
+from fdvf_fast.arrays import Floats, Integers, ratio_or, sums_by
+from fdvf_fast.checks.review import review
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import run, together
 from fdvf_fast.learning.bins import Binned, Values, binned
@@ -29,6 +30,8 @@ PENALTY = 1.0
 PESSIMISM = 0.1
 """In typical outcomes: what an action loses where it was not tried."""
 SAMPLE_ROWS = 500_000
+BARRED_NOISE = 10.0
+FEWEST_BARRED = 50
 MOST_DEPTH = 6
 
 
@@ -114,6 +117,11 @@ class TreeLearner:
         chosen, codes = np.unique(vocabulary.cell_action[free], return_inverse=True)
         self._actions, self._cell_action = vocabulary.actions[chosen], np.full(vocabulary.cells, -1)
         self._cell_action[free] = codes
+        log = run(review(studies[0]))
+        self._checked, (rows, actions) = log.decisions.shard, log.barred()
+        choosable = np.isin(actions, chosen)
+        self._barred = rows[choosable], chosen.searchsorted(actions[choosable])
+        """These rows of the checked sample could not take these actions."""
 
     def _evidence(self, folds: Sequence[int]) -> list[Sampled]:
         chosen = np.isin(self._fold, folds)
@@ -123,9 +131,7 @@ class TreeLearner:
         evidence, goal = self._evidence(folds), self._goal
         sample = evidence[0].sample
         shard, free = sample.shard, np.flatnonzero(self._cell_action[sample.cell] >= 0)
-        bins = np.column_stack(
-            [own.bins(self._values.column(shard, own.place)[free]) for own in self._columns]
-        )
+        bins = np.vstack([self._bins(shard, free), self._bins(self._checked, self._barred[0])])
         action, propensity = self._cell_action[shard.cell[free]], shard.propensity()
         chances, scores = propensity, np.zeros((len(goal.signs), len(free)))
         path: list[Grown] = []
@@ -157,6 +163,14 @@ class TreeLearner:
             chances = chances + MOVE * (path[-1](shard) - chances)
         return path
 
+    def _bins(self, shard: Shard, rows: Integers) -> NDArray[np.uint8]:
+        return np.column_stack(
+            [
+                column.bins(self._values.column(shard, column.place)[rows])
+                for column in self._columns
+            ]
+        )
+
     def _grown(
         self,
         sample: Sample,
@@ -167,9 +181,12 @@ class TreeLearner:
     ) -> tuple[Grown, Grown]:
         """The tree with the logged actions in its leaves, and with the best ones."""
         ordered, count = [not own.field.is_label for own in self._columns], len(self._actions)
-        found = engine.grow_tree(
-            (bins, action.astype(np.uint32), scores), ordered, count, self._depth, PENALTY
-        )
+        # Rows that bar an action cost it, together, as much as it could gain in all the others.
+        stake = np.abs(np.bincount(action, scores)).max() + BARRED_NOISE * np.linalg.norm(scores)
+        barred = self._barred[1]
+        costs = np.full(len(barred), -stake / max(len(barred), FEWEST_BARRED))
+        rows = bins, np.append(action, barred).astype(np.uint32), np.append(scores, costs)
+        found = engine.grow_tree(rows, ordered, count, self._depth, PENALTY)
         logged, sums = self._leaves(
             sample, free, [node and (self._columns[node[0]], node[1]) for node in found], scores
         )
@@ -189,18 +206,29 @@ class TreeLearner:
         tree = Grown(self._values, nodes, np.zeros(shape), np.zeros(shape[0]), self._cell_action)
         entry = (tree.leaf_of(shard) * shape[1] + self._cell_action[shard.cell])[free]
         inverse = 1 / shard.propensity(free)
-        weight = None if shard.weight is None else shard.weight[shard.places()[1][free]]
-        counts, mass, totals, squares, sums = (
-            np.bincount(entry, own, np.prod(shape)).reshape(shape).astype(float)
-            for own in (None, weight, inverse, inverse**2, scores)
+        weight = (
+            np.ones(len(free)) if shard.weight is None else shard.weight[shard.places()[1][free]]
         )
-        rows = mass.sum(1, keepdims=True)
-        tried = is_tried(counts.sum(1, keepdims=True), totals, squares)
+        mass, totals, squares, noise, sums = (
+            sums_by(entry, part, int(np.prod(shape))).reshape(shape)
+            for part in (
+                weight,
+                weight * inverse,
+                weight * inverse**2,
+                (weight * inverse) ** 2,
+                scores,
+            )
+        )
+        rows, allowed = mass.sum(1, keepdims=True), np.ones(shape, bool)
+        if len(self._barred[0]):
+            allowed[tree.leaf_of(self._checked)[self._barred[0]], self._barred[1]] = False
+        tried = is_tried(rows, totals, noise) & allowed
         table = np.where(
-            is_steady(counts, totals, squares).all(1, keepdims=True),
-            ratio_or(counts, totals, 0.0),
+            is_steady(mass, totals, squares).all(1, keepdims=True),
+            ratio_or(mass, totals, 0.0),
             mass,
         )
+        table *= allowed | ~(allowed * table).any(1, keepdims=True)
         table = ratio_or(table, table.sum(1, keepdims=True), 1 / shape[1])
         return replace(tree, table=table, shares=rows.ravel() / rows.sum()), np.where(
             tried, sums, -np.inf

@@ -1,29 +1,33 @@
 """From a block of whole episodes to a shard: evaluate, validate, code, transpose."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Singles
+from fdvf_fast import _native
+from fdvf_fast.arrays import Floats, Singles
 from fdvf_fast.logs.episode_values import censored, cluster_hashes, of_episodes, sample_weights
 from fdvf_fast.logs.episodes import Block, ScatteredError, episode_hashes
 from fdvf_fast.logs.plan import Plan, summed_part
-from fdvf_fast.logs.row_chances import Applied, propensities
 from fdvf_fast.logs.rows import Allocate, Coded, Rows
 from fdvf_fast.logs.steps import Origins, check_steps
+from fdvf_fast.logs.vocabulary import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.wide import WIDE, Field
-from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, is_narrow
+from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_narrow
 from fdvf_fast.store.shard import Shard
 
 CELL = "__fdvf_cell"
 COUNTED = "__fdvf_counted"
 SEGMENT = "__fdvf_segment"
-ANY = "__fdvf_any"
-"""Stands for the observation in cells that have none of its columns."""
-ACTION = "__fdvf_action"
-AVAILABLE = "__fdvf_available"
+_PROPENSITY = (sys.float_info.min, 1.0)
+
+
+def cell_key(observation: int) -> str:
+    """Names the coded column that holds the cells of one of a plan's observations."""
+    return f"{CELL}{observation or ''}"
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,6 @@ class Draft:
     origins: Origins | None
     span: tuple[int, int] | None
     """The first and last episode label, if the labels are integers that increase."""
-    unlogged: dict[str, dict[object, str]]
-    """For each target's column, the actions that it takes and this shard lacks, each with a
-    place."""
 
 
 def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> Draft:
@@ -50,14 +51,16 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
     rows = Rows(block, plan, allocate)
     units = hashes if plan.cluster is None else cluster_hashes(rows, plan.cluster)
     coded = _coded(rows)
-    columns: dict[str, np.ndarray] = {key: rows.arranged_codes(coded[key]) for key in coded}
+    columns: dict[str, np.ndarray] = {key: rows.arranged(coded[key].codes) for key in coded}
     columns |= {key: rows.numbers(column, "feature") for key, column in plan.numbers.items()}
-    unlogged = {}
-    for key, rule in plan.rules.items():
-        applied = Applied(rows, rule, units)
-        columns[key], unlogged[key] = rows.arranged(applied.probability()), applied.unlogged()
-    if plan.wide is not None:
-        columns[WIDE] = _matrix(rows, plan.wide.fields)
+    for derived in plan.derived:
+        for key, made in derived.encode(rows, np.repeat(units, np.diff(rows.bounds))).items():
+            if isinstance(made, Coded):
+                coded[key] = made
+            columns[key] = rows.arranged(made.codes if isinstance(made, Coded) else made)
+    if plan.fields:
+        columns[WIDE] = _matrix(rows, plan.fields)
+
     order = rows.arrangement.order()
     if plan.segment is not None:
         segments = of_episodes(rows, rows.labels(plan.segment), plan.segment, "segment")
@@ -65,7 +68,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         columns[SEGMENT] = coded[SEGMENT].codes[order]
     cut = censored(rows)
     rewards = tuple(rows.numbers(own, summed_part(key)) for key, own in plan.rewards.items())
-    row_propensity, cell_propensity = propensities(rows, coded[CELL], units)
+    row_propensity, cell_propensity = _propensities(rows, coded[CELL])
     shard = Shard(
         starts=rows.arrangement.starts(),
         cell=columns.pop(CELL),
@@ -79,20 +82,46 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         cluster_hash=None if plan.cluster is None else units[order],
     )
     labels = {key: coded[key].labels for key in coded}
-    return Draft(shard, labels, origins, span, unlogged)
+    return Draft(shard, labels, origins, span)
 
 
 def _coded(rows: Rows) -> dict[str, Coded]:
     plan, choice = rows.plan, [rows.action.alias(ACTION)]
     if rows.available is not None:
         choice.append(rows.available.alias(AVAILABLE))
-    seen = [rows.seen[name] for name in plan.cell_names]
-    coded = {CELL: Coded.of((seen or [pl.Series(ANY, np.zeros(rows.count, np.int8))]) + choice)}
+    coded = {}
+    for index, observation in enumerate(plan.observations):
+        seen = [rows.seen[name] for name in observation.coded]
+        seen = seen or [pl.Series(ANY, np.zeros(rows.count, np.int8))]
+        coded[cell_key(index)] = Coded.of(seen + choice)
     coded |= {key: Coded.of([rows.labels(column)]) for key, column in plan.labels.items()}
     if plan.counted is not None:
         strata = [*map(rows.labels, plan.counted)] or [rows.seen[n] for n in plan.declared_names]
         coded[COUNTED] = Coded.of([own.alias(str(at)) for at, own in enumerate(strata)] + choice)
     return coded
+
+
+def _propensities(rows: Rows, cells: Coded) -> tuple[Floats, None] | tuple[None, Floats]:
+    """Gives the propensity of each row or, if that says as much, of each cell."""
+    given = rows.plan.propensity
+    if not isinstance(given, Column):
+        if given is None or rows.available is None:
+            return None, np.full(len(cells.first_rows), given or 1.0)
+        return rows.arranged(np.where(rows.available.to_numpy(), given, 1.0)), None
+    values = rows.values(given)
+    numbers = rows.floats(values, given, "propensity")
+    if rows.available is not None:
+        numbers = numbers.set(~rows.available, 1.0)
+    if not numbers.has_nulls():
+        by_cell = _native.data.shared_values(cells.codes, cells.first_rows, chunks(numbers))
+        if by_cell is not None and _PROPENSITY[0] <= by_cell.min() <= by_cell.max() <= 1:
+            return None, by_cell
+    moved = rows.moved(numbers, _PROPENSITY)
+    if moved is None:
+        wrong = ~numbers.is_between(*_PROPENSITY).fill_null(False)
+        need = "the probability of the action taken, in (0, 1]"
+        rows.refuse(wrong, values, given, "propensity", need)
+    return moved, None
 
 
 def _matrix(rows: Rows, fields: Sequence[Field]) -> Singles:

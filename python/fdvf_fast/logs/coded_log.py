@@ -1,59 +1,150 @@
 """A log that has been read and coded, before policies are set against it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Flags, Floats, Integers
+from fdvf_fast.arrays import Integers, code_type
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.episodes import find_episode
+from fdvf_fast.findings import Finding
+from fdvf_fast.logs.build import CELL, SEGMENT, cell_key
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.logs.episodes import find_episode, refuse_respelled
+from fdvf_fast.logs.ingest import ingest
+from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.policy_tables import Distributions, make_table
-from fdvf_fast.logs.vocabulary import Cells
-from fdvf_fast.policies.policy import Policy
-from fdvf_fast.sources.source import Frame
-from fdvf_fast.store.cluster import ClusterStore
-from fdvf_fast.store.local import LocalStore
-from fdvf_fast.store.lookup import first_marked
+from fdvf_fast.logs.reading import apply_codes
+from fdvf_fast.logs.scan import scan_log
+from fdvf_fast.logs.segments import segment_names, split_by_segment
+from fdvf_fast.logs.steps import check_origins, date_format_of
+from fdvf_fast.logs.vocabulary import Vocabulary, sorted_labels
+from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.sources.source import Frame, Source
+from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Projected, Store
+
+_ALL_VALUES = f"{WIDE}/all"
 
 
 @dataclass(frozen=True)
 class CodedLog:
+    """The shards of a log, with the labels behind their codes and the rows that they came from."""
+
     frame: Frame
     plan: Plan
-    store: LocalStore | ClusterStore
-    cells: Cells
+    store: Store
+    labels: Mapping[str, pl.DataFrame]
+    """For each coded column, this has the labels of its codes, which are sorted."""
+    rows: int
     alive: Integers
-    origin: int
-    counted: pl.DataFrame | None
-    """The labels of the shard column `COUNTED`."""
-    unlogged: Mapping[str, Mapping[object, str]]
-    """As in `Draft`."""
+    censored: Integers
+    first_step: int
+    """The step column has this value in an episode's first row, if it counts steps."""
+    steps_alike: bool
+    """Whether the step column is the position plus `first_step`, in every episode."""
+    findings: Sequence[Finding]
 
     def place(self, step: int, episode_hash: int) -> str:
+        """Says where a row is, for a message."""
         episode = find_episode(self.frame, self.plan, episode_hash)
         return f"in {episode}, at position {step} (counting from 0)"
 
-    def find(self, marks: Flags) -> tuple[int, int, str] | None:
-        """The step, cell and place of a row that is marked in [1 or steps, cells]."""
-        if (found := first_marked(self.store, marks)) is None:
-            return None
-        step, cell, episode_hash = found
-        return step, cell, self.place(step, episode_hash)
+    def datasets(self, metrics: Mapping[str, Metric]) -> list[Dataset]:
+        """Gives the log as each of the plan's observations shows it, as yet without targets."""
+        plan, segments = self.plan, tuple[str, ...]()
+        if plan.segment is not None:
+            segments = segment_names(self.labels[SEGMENT].to_series(), plan.segment)
+            self.store.rewrite(split_by_segment)
+        if len(plan.observations) > 1:
+            self.store.rewrite(_with_all_observations)
 
-    def table(self, policy: Policy, title: str) -> tuple[Floats, Distributions | None]:
-        """[1 or steps, cells]. A policy may leave out the steps at which a cell does not occur."""
-        steps = len(self.alive)
-        table = make_table(policy, title, self.cells, self.plan, steps, self.origin)
-        undefined = np.isnan(table.probability)
-        if found := self.find(undefined):
-            step, cell, place = found
-            raise InputError(f"{table.fault(step, cell)}, which occurs {place}.")
-        probability = np.where(undefined, 0.0, table.probability)
-        if np.all(probability == probability[0]):
-            return probability[:1].copy(), table.distributions
-        return np.pad(
-            probability, ((0, steps - len(probability)), (0, 0)), "edge"
-        ), table.distributions
+        def dataset(index: int) -> Dataset:
+            observation, projection = plan.observations[index], None
+            if len(plan.observations) > 1:
+                places = _places(observation.fields, plan.fields)
+                projection = partial(_projected, cell_key(index), places)
+            return Dataset(
+                store=self.store if projection is None else Projected(self.store, projection),
+                vocabulary=Vocabulary.of(self.labels[cell_key(index)], plan.action.name),
+                alive=self.alive,
+                censored=self.censored,
+                horizon=plan.horizon,
+                reward_names=tuple(plan.rewards),
+                labels={key: self.labels[key].to_series().alias(key) for key in plan.labels},
+                findings=tuple(self.findings),
+                marks_cut_offs=plan.truncated is not None,
+                metrics=metrics,
+                segments=segments,
+                cluster=plan.cluster.title if plan.cluster else None,
+                weight=plan.weight.title if plan.weight else None,
+                fields=observation.fields,
+                joined=observation.names[len(plan.declared_names) :],
+                projection=projection,
+            )
+
+        return [dataset(index) for index in range(len(plan.observations))]
+
+
+@contextmanager
+def read_log(
+    source: Source, plan: Plan, executor: Executor | None, progress: Callable[[int], None]
+) -> Iterator[CodedLog]:
+    """Reads, checks and codes the columns that the plan names. The shards are freed on exit."""
+    frame = scan_log(source, plan)
+    plan = replace(plan, date_format=date_format_of(frame, plan.step))
+    if executor is not None and not plan.episode and source.disorder([]):
+        # Workers share out the rows by number, and each would number them differently.
+        frame = frame.lazy().collect()
+    with ingest(frame, plan, executor, progress) as (store, summary):
+        if not summary.rows_read:
+            raise InputError(f"{source.owner} is empty.")
+        if source.file_count > 1 and plan.episode:
+            refuse_respelled(frame, plan, int(summary.alive[0]))
+        origins = summary.origins
+        findings = check_origins(origins, summary.alive, plan)
+        labels = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
+        codes = {
+            key: (rows, np.arange(rows.height, dtype=code_type(rows.height)))
+            for key, rows in labels.items()
+        }
+        store.prepare(apply_codes, codes)
+        yield CodedLog(
+            frame,
+            plan,
+            store,
+            labels,
+            summary.rows_read,
+            summary.alive,
+            summary.censored,
+            first_step=origins.lowest if origins else 0,
+            steps_alike=summary.counted_steps and origins is not None and origins.later is None,
+            findings=findings,
+        )
+
+
+def _places(fields: Sequence[Field], among: Sequence[Field]) -> list[int]:
+    """Finds the columns that some fields take up in the matrix of all fields."""
+    ends = np.cumsum([field.width for field in among]).tolist()
+    end_of = {field.name: end for field, end in zip(among, ends, strict=True)}
+    return [end_of[field.name] - back for field in fields for back in range(field.width, 0, -1)]
+
+
+def _with_all_observations(shard: Shard) -> Shard:
+    """Keeps the first observation's cells and all the values where a projection leaves them be."""
+    columns = {_ALL_VALUES if key == WIDE else key: shard.columns[key] for key in shard.columns}
+    return replace(shard, columns=columns | {CELL: shard.cell.copy()})
+
+
+def _projected(key: str, places: list[int], shard: Shard) -> Shard:
+    if shard.cell is shard.columns[key]:
+        return shard
+    columns = dict(shard.columns)
+    if places:
+        columns[WIDE] = columns[_ALL_VALUES].take(places, axis=1)
+    by_row = shard.with_row_propensity(shard.propensity())
+    return replace(by_row, cell=columns[key], columns=columns)

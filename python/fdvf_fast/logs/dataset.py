@@ -1,49 +1,39 @@
 """A log after it has been read: all that estimators see of it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.errors import Notice
+from fdvf_fast.findings import Finding
 from fdvf_fast.logs.metrics import Metric
+from fdvf_fast.logs.vocabulary import Vocabulary
 from fdvf_fast.logs.wide import Field
+from fdvf_fast.store.lookup import at_rows
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """The labels behind the codes, sorted, so that codes do not depend on the order of rows.
+class Distribution(ABC):
+    """A policy's probabilities of all actions, and not only of the one that was logged."""
 
-    A cell is an (observation, action) pair that occurs; cells are sorted by observation, then
-    action. A step with no choice gets an observation code of its own for each forced action,
-    so two codes may share a label.
-    """
+    named: pl.Series
+    """These are the actions that the policy names, in its own spelling."""
 
-    observations: pl.DataFrame
-    """A row per observation code, a column per observation column."""
-    actions: pl.Series
-    cell_observation: NDArray[np.uint32]
-    cell_action: NDArray[np.uint32]
-    forced: NDArray[np.bool_]
-    """For each observation code, whether it is a step with no choice."""
+    @abstractmethod
+    def expected(self, shard: Shard, values: Floats) -> Floats:
+        """Gives Σₐ π(a)·values[a] in each row that has a choice, as [rows, columns].
 
-    @property
-    def cells(self) -> int:
-        return len(self.cell_observation)
-
-    @property
-    def n_observations(self) -> int:
-        return self.observations.height
+        `values` has a row for each of the log's actions, and a last one for all other actions.
+        """
 
 
 class Probabilities(NamedTuple):
-    """A target as the kernels take it. With neither, it is the logging policy."""
+    """A target as the kernels take it. With neither part, it is the logging policy."""
 
     table: Floats | None
     column: Floats | None
@@ -55,28 +45,34 @@ class Target:
 
     name: str
     table: Floats | None = None
-    """[1 or steps, cells]. An observation's cells sum to less than 1 where the policy takes
-    actions that were never logged with it."""
+    """This is [1 or steps, cells]. An observation's cells sum to less than 1 where the policy
+    takes actions that were never logged with it."""
     column: str | Callable[[Shard], Floats] | None = None
-    """For a policy that is no table: the shard column that holds it, or how to work it out."""
-    notices: tuple[Notice, ...] = ()
+    """A policy that is no table has a shard column, or a function that works one out."""
+    distribution: Distribution | None = None
+    findings: tuple[Finding, ...] = ()
     sees_more: bool = False
-    """Whether `column` differs between rows of one step and cell."""
+    """Whether it chooses by more than the observation and the step."""
     on_policy: bool = False
     """Whether its probability is the propensity in every row."""
     cross_fitted: bool = False
     """Whether each fold of episodes has a policy of its own, trained on the others."""
+    fitted: bool = False
+    """Whether it was fitted to some data, which may have been this log."""
     unseen_share: float = 0.0
-    """Of the decisions that it changes, those for which the logged actions stand in."""
+    """The logged actions stand in for this share of the decisions that it changes."""
 
     def on(self, shard: Shard | None) -> Probabilities:
-        """Without a shard, only a table is known."""
+        """Gives the kernels its table, or its column in this shard."""
         if self.column is None or shard is None:
             return Probabilities(self.table, None)
-        column = self.column
-        return Probabilities(
-            None, shard.columns[column] if isinstance(column, str) else column(shard)
-        )
+        return Probabilities(None, self.chance(shard))
+
+    def chance(self, shard: Shard) -> Floats:
+        """Gives its probability of each row's action."""
+        if self.column is None:
+            return shard.propensity() if self.table is None else at_rows(self.table, shard)
+        return shard.columns[self.column] if isinstance(self.column, str) else self.column(shard)
 
 
 LOGGING_POLICY = Target("logging policy", on_policy=True)
@@ -84,33 +80,43 @@ LOGGING_POLICY = Target("logging policy", on_policy=True)
 
 @dataclass(frozen=True)
 class Dataset:
+    """A coded log, seen through one observation, with the targets that choose by it."""
+
     store: Store
     vocabulary: Vocabulary
     alive: Integers
-    """[steps]: the episodes that have a row at each step, up to the horizon."""
+    """For each step up to the horizon, this counts the episodes that have a row there."""
     censored: Integers
-    """[steps]: the episodes cut off right after each step, though the horizon lies beyond it."""
+    """This counts those cut off right after each step, though the horizon lies beyond it."""
     horizon: int | None
-    """As requested. It may exceed the longest episode, or for a pooling method fall short."""
+    """As it was requested, this may exceed the longest episode, or fall short of the shards."""
     reward_names: tuple[str, ...]
-    """The keys of the columns that are summed: each metric's own, then the denominators."""
-    targets: tuple[Target, ...]
+    """These are the keys of the summed columns: each metric's own, then the denominators."""
+    targets: tuple[Target, ...] = ()
+    behavior: Target | None = None
+    """This is the logging policy, if it was given as a policy."""
     labels: Mapping[str, pl.Series] = field(default_factory=dict)
-    """For each coded shard column, the label of each code."""
-    notices: tuple[Notice, ...] = ()
-    """Warnings about the log that hold for the logging policy too."""
-    propensity_notices: tuple[Notice, ...] = ()
-    """Those that hold for every other policy, which each target has among its own."""
+    """For each coded shard column, this gives the label of each code."""
+    findings: tuple[Finding, ...] = ()
+    """Reading found these, and they hold for the logging policy too."""
+    estimated: Finding | None = None
+    """If the propensities were estimated, this says how."""
+    counted: bool = False
+    """Whether they are frequencies, counted within the cells' observations or finer ones."""
+    marks_cut_offs: bool = False
+    """Whether the log says which episodes were cut off."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     segments: tuple[str, ...] = ()
     cluster: str | None = None
-    """What messages call its column, as is the next."""
+    """Messages call the cluster's column by this title."""
     weight: str | None = None
+    """Messages call the sample weight's column by this title."""
     fields: tuple[Field, ...] = ()
-    """For an observation of many columns, those of the shard column `WIDE`."""
+    """For a wide observation, these describe the shard column `WIDE`."""
     joined: tuple[str, ...] = ()
-    logger_remembers: bool = False
-    """Whether the propensities vary with the step before."""
+    """These columns joined the observation, because the targets choose by them."""
+    projection: Callable[[Shard], Shard] | None = None
+    """Where shards hold several observations, this puts this one's cells and values in place."""
 
     @property
     def episodes(self) -> int:

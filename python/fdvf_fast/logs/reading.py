@@ -59,7 +59,6 @@ class Summary:
     """Whether all steps are integers, not times."""
     spans: list[tuple[int, int] | None] = field(default_factory=list)
     labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
-    unlogged: dict[str, dict[object, str]] = field(default_factory=dict)
 
     def add(self, other: "Summary") -> None:
         self.rows_read += other.rows_read
@@ -69,8 +68,6 @@ class Summary:
         if other.origins is not None:
             self.origins = self.origins.merged(other.origins) if self.origins else other.origins
         self.spans += other.spans
-        for key, places in other.unlogged.items():
-            self.unlogged[key] = places | self.unlogged.get(key, {})
         for key, labels in other.labels.items():
             self.labels.setdefault(key, []).extend(labels)
 
@@ -130,7 +127,7 @@ class _Placed:
 
 def read_share(store: LocalStore, share: Share) -> Summary:
     """Fills an empty store. Raises `ScatteredError` if ordered rows turn out not to be."""
-    values = sum(field.width for field in share.plan.wide.fields) if share.plan.wide else 0
+    values = sum(field.width for field in share.plan.fields)
     # Keeping a small part of the shards in memory gains little.
     store.space.keep_on_disk = (_ROW_BYTES + 4 * values) * share.rows > 2 * store.budget
     summary = Summary()
@@ -168,8 +165,6 @@ def _place(block: Block, store: LocalStore, plan: Plan, *, regrouped: bool) -> _
         draft.origins,
         counted,
         [draft.span],
-        {},
-        draft.unlogged,
     )
     # Following one episode in a thousand shows early that a log is in date partitions.
     watched = [] if regrouped else shard.episode_hash[shard.episode_hash < _WATCHED].tolist()
@@ -234,8 +229,8 @@ def _recoded(shard: Shard, tables: Mapping[str, Codes], cells: int) -> Shard:
     columns = {**shard.columns, CELL: shard.cell}
     finals = {key: table[columns.pop(_NUMBERS + key)] for key, table in tables.items()}
     for key, final in finals.items():
-        out = np.empty(len(columns[key]), final.dtype)
-        _native.data.recode(columns[key], final, out)
+        out = np.empty(columns[key].shape, final.dtype)
+        _native.data.recode(columns[key].ravel(), final, out.ravel())
         columns[key] = out
     recoded = replace(shard, cell=columns.pop(CELL), columns=columns)
     if shard.cell_propensity is None:

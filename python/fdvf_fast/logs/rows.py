@@ -13,7 +13,7 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Codes, Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.episodes import Block, episode_name
-from fdvf_fast.logs.plan import POSITION, Plan
+from fdvf_fast.logs.plan import OBSERVED, Plan
 from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_text, nan_as_null
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import Indices, intern_narrow
@@ -67,7 +67,7 @@ class Rows:
         plan = self.plan
         parts = *plan.observation, plan.action, *plan.joined
         seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
-        labels = {*plan.cell_names, *plan.declared_names[len(plan.observation) :], plan.action.name}
+        labels = {plan.action.name, *(name for seen in plan.observations for name in seen.coded)}
         seen = {
             name: nan_as_null(own) if name in labels or plan.memory else own
             for name, own in seen.items()
@@ -84,8 +84,9 @@ class Rows:
     def _add_readable(self, seen: dict[str, pl.Series]) -> None:
         """Gives expressions the observation's aliases and lags, and the position."""
         reads = {name for _, column in self.plan.columns() for name in column.reads or ()}
-        for name in reads & self.plan.added:
-            values = seen[name] if name in seen else pl.Series(POSITION, self._positions())
+        for name in filter(self.plan.is_added, reads):
+            values = seen.get(name.removeprefix(OBSERVED))
+            values = pl.Series(self._positions()) if values is None else values
             self._frame = self._frame.with_columns(values.alias(name))
 
     def _cut(self, values: pl.Series) -> pl.Series:
@@ -120,11 +121,6 @@ class Rows:
     def labels(self, column: Column) -> pl.Series:
         return nan_as_null(self.values(column))
 
-    def arranged_codes(self, coded: Coded) -> Codes:
-        out = np.empty_like(coded.codes)
-        self.arrangement.codes(coded.codes, out)
-        return out
-
     def floats(self, values: pl.Series, column: Column, part: str) -> pl.Series:
         if values.dtype == pl.Float64:
             return values
@@ -150,9 +146,16 @@ class Rows:
         out = self.allocate(self.count, np.float64)
         return out if self.arrangement.numbers(chunks(numbers), *valid, out) else None
 
-    def arranged(self, numbers: Floats) -> Floats:
-        out = self.allocate(self.count, np.float64)
-        self.arrangement.numbers([numbers], *_FINITE, out)
+    def arranged(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Moves numbers, codes, or rows of either into the shard's order."""
+        if values.ndim == 2:
+            return values.take(self.arranged(np.arange(self.count, dtype=np.uint32)), axis=0)
+        if values.dtype == np.float64:
+            out = self.allocate(self.count, np.float64)
+            self.arrangement.numbers([values], *_FINITE, out)
+        else:
+            out = np.empty_like(values)
+            self.arrangement.codes(values, out)
         return out
 
     def numbers(self, column: Column, part: str) -> Floats:

@@ -8,7 +8,7 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.sources.columns import EPISODE, Column, unwrapped
+from fdvf_fast.sources.columns import EPISODE, Column, nan_as_null, unwrapped
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.headers import is_unnamed, require_column
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses
@@ -69,7 +69,7 @@ def _readers(source: Source, plan: Plan) -> Readers:
     readers: dict[str, list[tuple[str, Column]]] = {}
     for part, column in plan.columns():
         for name in source.header if column.reads is None else column.reads:
-            if name not in plan.added or part in ("episode", "step", "observation", "action"):
+            if not plan.is_added(name) or part in ("episode", "step", "observation", "action"):
                 readers.setdefault(name, []).append((part, column))
     present = {name: own for name, own in readers.items() if source.has(name)}
     for name in (name for name in readers if name not in present):
@@ -150,3 +150,13 @@ def _refuse_nesting(frame: Frame, readers: Readers) -> None:
                     "If a row is a whole episode, give each step a row of its own: open the log "
                     f"with polars, and pass or save frame.explode({lists!r})."
                 )
+
+
+def logged_actions(source: Source, plan: Plan) -> pl.Series:
+    """Scans the log for its distinct actions, and sorts them."""
+    readers = _readers(source, plan)
+    names = plan.action.reads or source.header
+    rows = source.scan(names, _uses(readers)).lazy()
+    with explained("read the log"):
+        distinct = rows.select(plan.action.expression.unique()).collect(engine="streaming")
+    return nan_as_null(distinct.to_series()).drop_nulls().sort()

@@ -9,7 +9,6 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.build import SEGMENT
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import POLARS_ERRORS
-from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.shard import Shard
 
 MOST_SEGMENTS = 200
@@ -37,11 +36,7 @@ def segment_names(labels: pl.Series, column: Column) -> tuple[str, ...]:
     return tuple(missing if name is None else name for name in names)
 
 
-def split_segments(store: LocalStore) -> None:
-    store.rewrite(_split)
-
-
-def _split(shard: Shard) -> list[Shard]:
+def split_by_segment(shard: Shard) -> list[Shard]:
     columns = dict(shard.columns)
     codes, whole = columns.pop(SEGMENT), replace(shard, columns=columns)
     present = np.flatnonzero(np.bincount(codes)).tolist()

@@ -8,7 +8,8 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
-from fdvf_fast.errors import InputError, Notice
+from fdvf_fast.errors import InputError
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.episodes import Block, ScatteredError, episode_name
 from fdvf_fast.logs.plan import Plan
 from fdvf_fast.logs.times import DateFormat, find_date_format
@@ -186,7 +187,7 @@ def _ranked(step: Column) -> str:
     return f'step=pl.col({step.name!r}).rank("dense")'
 
 
-def check_origins(origins: Origins | None, alive: Integers, plan: Plan) -> list[Notice]:
+def check_origins(origins: Origins | None, alive: Integers, plan: Plan) -> list[Finding]:
     """Refuses episodes that lack their first steps, where most start at 0 or 1."""
     if origins is None or origins.later is None or plan.step is None:
         return []
@@ -199,12 +200,5 @@ def check_origins(origins: Origins | None, alive: Integers, plan: Plan) -> list[
         )
     if len(alive) == 1:
         return []
-    return [
-        Notice(
-            "uneven_starts",
-            f"Episodes start at different steps: {origins.example} at {origins.lowest}, {episode} "
-            f"at {first}. Each is taken to begin at its first row.",
-            "If the export cut off their beginnings, leave those episodes out. If not, pass "
-            f"{_ranked(plan.step)}.",
-        )
-    ]
+    starts = f"{origins.example} at {origins.lowest}, {episode} at {first}"
+    return [Kind.UNEVEN_STARTS(starts=starts, ranked=_ranked(plan.step))]

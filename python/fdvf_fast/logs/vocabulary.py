@@ -1,4 +1,4 @@
-"""The final codes: every label in the log, sorted."""
+"""The labels behind a log's codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,86 +6,80 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Codes, Flags, Floats, code_type
-from fdvf_fast.logs.build import ACTION, ANY, AVAILABLE
-from fdvf_fast.logs.dataset import Vocabulary
+from fdvf_fast.arrays import Flags, Floats, Indices
 from fdvf_fast.sources.faults import described, explained, shown
-from fdvf_fast.sources.labels import Indices, Registry, intern, intern_arrays
+from fdvf_fast.sources.labels import Registry, intern, intern_arrays
+
+ACTION = "__fdvf_action"
+AVAILABLE = "__fdvf_available"
+ANY = "__fdvf_any"
+"""This column stands for the observation in cells that have none of its columns."""
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A vocabulary, as the checks read it."""
+class Vocabulary:
+    """The labels behind the codes, sorted, so that codes do not depend on the order of rows.
 
-    vocabulary: Vocabulary
+    A cell is a pair of an observation and an action that occurs. Cells are sorted by observation,
+    then by action. A step with no choice gets an observation code of its own for each action that
+    is forced there, so two codes may share a label.
+    """
+
+    observations: pl.DataFrame
+    """This has a row for each observation code, and the observation's columns."""
+    actions: pl.Series
+    cell_observation: Indices
+    cell_action: Indices
+    forced: Flags
+    """For each observation code, this tells whether it is a step with no choice."""
+
+    @staticmethod
+    def of(cells: pl.DataFrame, action_name: str) -> "Vocabulary":
+        """Makes it from the sorted labels of all cells."""
+        seen = cells.drop(ACTION, AVAILABLE, strict=False)
+        actions = sorted_labels([cells.select(ACTION)])
+        registry = Registry()
+        registry.add(actions)
+        action = registry.add(cells.select(ACTION))
+        forced = ~cells[AVAILABLE].to_numpy() if AVAILABLE in cells else np.zeros(len(action), bool)
+        observation, first_cells = intern_arrays(
+            intern(seen, seen.height)[0], np.where(forced, action.astype(np.int64), -1)
+        )
+        named = actions.to_series().alias(action_name)
+        return Vocabulary(seen[first_cells], named, observation, action.copy(), forced[first_cells])
 
     @property
-    def forced_observation(self) -> Flags:
-        return self.vocabulary.forced
-
-    @property
-    def observation(self) -> Indices:
-        return self.vocabulary.cell_observation
-
-    @property
-    def action(self) -> Indices:
-        return self.vocabulary.cell_action
-
-    @property
-    def forced(self) -> Flags:
-        return self.forced_observation[self.observation]
+    def cells(self) -> int:
+        return len(self.cell_observation)
 
     @property
     def n_observations(self) -> int:
-        return self.vocabulary.observations.height
+        return self.observations.height
 
     @property
-    def n_actions(self) -> int:
-        return len(self.vocabulary.actions)
+    def forced_cells(self) -> Flags:
+        return self.forced[self.cell_observation]
 
     def totals(self, table: Floats) -> Floats:
-        """Sums the last axis over each observation's cells."""
-        firsts = np.searchsorted(self.observation, np.arange(self.n_observations))
+        """Sums the last axis of a table over each observation's cells."""
+        firsts = np.searchsorted(self.cell_observation, np.arange(self.n_observations))
         return np.add.reduceat(table, firsts, axis=-1)
 
     def seen(self, observation: int) -> str:
-        if self.vocabulary.observations.columns == [ANY]:
+        """Describes an observation for a message."""
+        if self.observations.columns == [ANY]:
             return "any observation"
-        return described(self.vocabulary.observations, int(observation))
+        return described(self.observations, int(observation))
 
     def taken(self, action: int) -> str:
-        return f"action {shown(self.vocabulary.actions[int(action)])}"
+        """Describes an action for a message."""
+        return f"action {shown(self.actions[int(action)])}"
 
 
 def sorted_labels(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """The distinct rows. A step's lack of choice sorts before its action."""
+    """Sorts the distinct rows of labels. A step's lack of choice sorts before its action."""
     registry = Registry()
     for part in parts:
         registry.add(part)
     with explained("sort the labels"):
         return registry.labels.sort(sorted(registry.labels.columns, key=ACTION.__eq__))
-
-
-def in_order(labels: pl.DataFrame) -> Codes:
-    return np.arange(labels.height, dtype=code_type(labels.height))
-
-
-def make_cells(labels: pl.DataFrame, action_name: str) -> Cells:
-    """From the sorted labels of all cells."""
-    seen = labels.drop(ACTION, AVAILABLE, strict=False)
-    actions = sorted_labels([labels.select(ACTION)])
-    registry = Registry()
-    registry.add(actions)
-    action = registry.add(labels.select(ACTION))
-    forced = ~labels[AVAILABLE].to_numpy() if AVAILABLE in labels else np.zeros(len(action), bool)
-    observation, first_cells = intern_arrays(
-        intern(seen, seen.height)[0], np.where(forced, action.astype(np.int64), -1)
-    )
-    vocabulary = Vocabulary(
-        seen[first_cells],
-        actions.to_series().alias(action_name),
-        observation,
-        action.copy(),
-        forced[first_cells],
-    )
-    return Cells(vocabulary)

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fdvf_fast.diagnostics.findings import Kind
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, unless_refused
+from fdvf_fast.findings import Kind
 from fdvf_fast.methods.auto.method import Auto
 from fdvf_fast.methods.fit import Draft, Fit, Method
 

@@ -5,9 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 
 import polars as pl
 
-from fdvf_fast.diagnostics import late_effects, residuals, stability, support
-from fdvf_fast.diagnostics.endings import pooled_horizon
-from fdvf_fast.diagnostics.findings import Finding, Kind, kinds
+from fdvf_fast.checks import late_effects, residuals, stability
+from fdvf_fast.checks.endings import pooled_horizon
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import FeatureFamily
 from fdvf_fast.engine.moments import moments
@@ -18,6 +17,7 @@ from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.features.limits import refuse_oversized
+from fdvf_fast.findings import Finding, Kind, kinds
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Draft, Fit, Method, step_readings
 from fdvf_fast.methods.stationary import stationary
@@ -93,5 +93,5 @@ def instrumental_fit(study: Study, lane: Lane, spread: Spread) -> Fit:
     overall, worst = residuals.misfit_ratios(study, lane, spread)
     details = {"misfit_ratio": overall, "step_misfit_ratio": worst}
     details["residual_test_z"] = residuals.remembering_score(lane, spread)
-    findings = instability(study, lane) + support.ratios(study, lane.aim)
+    findings = instability(study, lane)
     return Fit(lane.value, lane.mix(spread), findings, 0.0, steps, details, lane.probe(spread))

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics.findings import Finding
 from fdvf_fast.engine.spread import Influence, Spread
 from fdvf_fast.engine.steps import Lane, Test
 from fdvf_fast.engine.study import Scope, Study
 from fdvf_fast.engine.tasks import Task
+from fdvf_fast.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class Draft:
     """One for each target. A method whose question is not the logged mean return adds the logging
     policy's own, if it was asked for."""
     has_logging: bool = False
-    contrast: Callable[[Spread, int, int], Fit] | None = None
-    """One fit less a later one, for a method that can do better than to subtract them."""
+    gain: Callable[[Spread, int], Fit] | None = None
+    """This gives a target's gain, for a method that can do better than to subtract two values."""
     scope: Scope | None = None
     """That of its influences, if not its study's."""
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdvf_fast.arrays import Floats, ratio_or
-from fdvf_fast.diagnostics.findings import Kind
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
+from fdvf_fast.findings import Kind
 from fdvf_fast.hidden_states.grouping import MOST_OBSERVATIONS
 from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.search import Search

@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics import support
-from fdvf_fast.diagnostics.findings import Finding, Kind
+from fdvf_fast.checks import support
 from fdvf_fast.engine.spread import Influence, Spread
 from fdvf_fast.engine.steps import Lane, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.engine.weights import Model, Terms, WeightSums, weight_sums, weighted_terms
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Draft, Fit, Method
 from fdvf_fast.methods.wide import wide_lanes

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fdvf_fast.diagnostics import residuals, support
-from fdvf_fast.diagnostics.endings import endless_error, final_outcome, some_end
-from fdvf_fast.diagnostics.findings import Kind
-from fdvf_fast.diagnostics.stability import pooled_stability
+from fdvf_fast.checks import residuals, support
+from fdvf_fast.checks.endings import endless_error, final_outcome, some_end
+from fdvf_fast.checks.stability import pooled_stability
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import FeatureFamily
 from fdvf_fast.engine.moments import moments
@@ -25,6 +24,7 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.limits import MAX_BYTES, refuse_oversized
+from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fit import Draft, Fit
 
@@ -104,7 +104,6 @@ def tested(
     )
     findings = [
         *fit.findings,
-        *support.ratios(study, known[0], pooled=True),
         *final_outcome(study, known[1]),
     ]
     findings += [Kind.DRIFT(score=drift)] * bool(abs(drift) > residuals.TEST_LIMIT)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdvf_fast.diagnostics import support
-from fdvf_fast.diagnostics.findings import Kind
-from fdvf_fast.diagnostics.history import HISTORY_TEST_LIMIT, history_test
-from fdvf_fast.diagnostics.residuals import TEST_LIMIT, remembering_score
+from fdvf_fast.checks import support
+from fdvf_fast.checks.history import HISTORY_TEST_LIMIT, history_test
+from fdvf_fast.checks.residuals import TEST_LIMIT, remembering_score
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.steps import Lane, lanes_of, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import ratio_square, tilt_square
 from fdvf_fast.engine.tasks import Task, early
+from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fit import Draft, Fit, Method, step_readings
 from fdvf_fast.methods.wide import regressed_fit, wide_lanes
@@ -69,9 +69,6 @@ def _fit(study: Study, lane: Lane, history: float, spread: Spread) -> Fit:
     findings += support.empty_cells(
         reach.unseen_decisions, reach.guess, spread.stderr(mix), UNSEEN_LIMIT
     )
-    if not lane.aim.by_action:
-        # Means by observation would hide the actions that the log lacks.
-        findings += support.ratios(study, lane.aim)
     inflation = float(np.max(lane.weight_square * study.reach)) * ratio_square(study, lane.aim)
     details = {
         "state_test_z": state,

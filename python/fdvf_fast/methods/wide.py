@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdvf_fast.diagnostics.findings import Kind
-from fdvf_fast.diagnostics.residuals import TEST_LIMIT
+from fdvf_fast.checks.residuals import TEST_LIMIT
 from fdvf_fast.engine.design import Selection
 from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.returns import Returns
@@ -17,6 +16,7 @@ from fdvf_fast.engine.steps import Lane, lanes_of, solve_steps
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, together
 from fdvf_fast.engine.weights import weight_sums
+from fdvf_fast.findings import Kind
 from fdvf_fast.hidden_states.predictive import fitted_state
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fdvf import instrumental_fit

@@ -8,7 +8,7 @@ import numpy as np
 from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.tables import Tables
-from fdvf_fast.policies.policy import sums_to_one
+from fdvf_fast.policies.form import sums_to_one
 
 MAX_HORIZON = 10_000_000
 

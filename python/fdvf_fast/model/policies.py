@@ -9,7 +9,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.model.chain import Chain
 from fdvf_fast.model.policy_forms import Model, policy_array
 from fdvf_fast.model.tables import at
-from fdvf_fast.policies.policy import sums_to_one
+from fdvf_fast.policies.form import sums_to_one
 
 
 def policy_table(

@@ -1,6 +1,6 @@
 """A policy of any form as an array over a model's observations and actions."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import polars as pl
@@ -9,12 +9,13 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.plan import make_plan
-from fdvf_fast.logs.policy_frames import ACTION, POSITION, PROBABILITY, read_policy_frame
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.tables import Tables
-from fdvf_fast.policies.model_answers import ModelError
-from fdvf_fast.policies.policy import Policy, as_policy
-from fdvf_fast.policies.rules import Rule
+from fdvf_fast.policies.arrays import ArrayTable
+from fdvf_fast.policies.form import ChoiceError, Form, LoggedLabels, OpenLog
+from fdvf_fast.policies.policy import form_of
+from fdvf_fast.policies.table_reading import ACTION, POSITION, PROBABILITY
+from fdvf_fast.policies.tables import FrameTable
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.frames import PolarsSource
 
@@ -36,19 +37,20 @@ class Model(Protocol):
 
 
 def policy_array(model: Model, given: Any, horizon: int | None, name: str) -> Floats:
-    """[O, A], or [steps, O, A] for a policy that reads the step."""
-    policy = as_policy(given)
-    if policy._learner is not None:
-        raise InputError(
-            f"{name} is a learner, which needs a log to train on: pass the policy that it returns"
-        )
-    policy = policy._bound(["observation"], lambda: pl.Series(range(model.n_actions)))
-    if policy._array is not None:
-        return policy._array
+    """Gives [O, A], or [steps, O, A] for a policy that reads the step."""
+    form = form_of(given)
+    if isinstance(form, ArrayTable):
+        return form.array
+    # The policy is read as it would be for a log that the model simulates.
+    log = pl.DataFrame(schema=dict.fromkeys(["episode", "step", "observation", "action"], pl.Int64))
     with explained(f"read {name}", POLARS_ERRORS):
-        if rule := Rule.of(policy, name):
-            return _from_rule(model, rule, horizon)
-        return _from_frame(model, policy, horizon, name)
+        form = form.for_log(OpenLog(make_plan(Logs(log), PolarsSource(log, "The model"))), name)
+        if not isinstance(form, FrameTable):
+            form = form.for_labels(LoggedLabels(lambda: pl.Series(range(model.n_actions))))
+            return _from_rule(model, form, horizon, name)
+        actions = pl.Series([*map(str, range(model.n_actions)), *(model.action_names or ())])
+        form = form.for_labels(LoggedLabels(lambda: actions.unique(maintain_order=True)))
+        return _from_frame(model, cast(FrameTable, form).entries, horizon, name)
 
 
 def _zeros(model: Model, by_step: bool, horizon: int | None, name: str) -> Floats:
@@ -60,13 +62,8 @@ def _zeros(model: Model, by_step: bool, horizon: int | None, name: str) -> Float
     return np.zeros(shape)
 
 
-def _from_frame(model: Model, policy: Policy, horizon: int | None, name: str) -> Floats:
-    # The frame is read as it would be for a log that the model simulates.
-    log = pl.DataFrame(schema=dict.fromkeys(["episode", "step", "observation", "action"], pl.Int64))
-    source = PolarsSource(log, "The model")
-    plan = make_plan(Logs(log), source, {}, None)
-    actions = pl.Series([*map(str, range(model.n_actions)), *(model.action_names or ())])
-    frame = read_policy_frame(policy, name, plan, actions.unique(maintain_order=True))
+def _from_frame(model: Model, frame: pl.DataFrame, horizon: int | None, name: str) -> Floats:
+    """A table may call observations and actions by the model's names for them."""
     table = _zeros(model, POSITION in frame, horizon, name)
     step = frame[POSITION].to_numpy() if POSITION in frame else np.zeros(frame.height, np.int64)
     action = model_codes(frame[ACTION], "action", model.n_actions, model.action_names, name)
@@ -81,37 +78,27 @@ def _from_frame(model: Model, policy: Policy, horizon: int | None, name: str) ->
     return table
 
 
-def _from_rule(model: Model, rule: Rule, horizon: int | None) -> Floats:
-    if not rule.reads_only({"observation", "action", "step"}, "action"):
+def _from_rule(model: Model, form: Form, horizon: int | None, name: str) -> Floats:
+    axes = ["step", "observation", *["action"] * form.reads_logged_action]
+    if not (form.reads <= set(axes) and all(column.row_wise for column in form.columns)):
         raise InputError(
-            f"{rule.title} reads {sorted(rule.reads)}, but in a model a rule sees only the"
+            f"{name} reads {sorted(form.reads)}, but in a model a rule sees only the"
             " `observation` and the `step` of one row"
         )
-    table = _zeros(model, "step" in rule.reads, horizon, rule.title)
-    per_cell = rule.kind == "logged_probability"
-    axes = np.indices(table.shape if per_cell else table.shape[:2])
-    columns = zip(["step", "observation", "action"], axes, strict=False)
-    grid = pl.DataFrame({name: axis.ravel() for name, axis in columns})
+    table = _zeros(model, "step" in form.reads, horizon, name)
+    places = np.indices(table.shape[: len(axes)]).reshape(len(axes), -1)
+    grid = pl.DataFrame(dict(zip(axes, places, strict=True)))
     try:
-        values = rule.answers([column.evaluate(grid) for column in rule.columns])
-    except ModelError as error:
+        values = [column.evaluate(grid) for column in form.columns]
+        choices = form.choose(values, np.zeros(grid.height, np.uint64))
+        if choices.row[row := int(choices.row.argmin())] < 0:
+            raise ChoiceError(choices.fault(row), row)
+    except ChoiceError as error:
         where = grid["observation"][error.row]
-        raise InputError(f"{error} for observation {where}") from error.__cause__
-
-    def refuse(wrong: np.ndarray) -> None:
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise InputError(
-                f"{rule.fault(values, row)} for observation {grid['observation'][row]}"
-            )
-
-    if per_cell:
-        probability = rule.probability_of(values, grid["action"])
-        refuse(np.isnan(probability))
-        return probability.reshape(table.shape)
-    choices = rule.choices(values)
-    refuse(~choices.valid)
-    codes = model_codes(choices.actions, "action", model.n_actions, model.action_names, rule.title)
-    places = np.arange(grid.height)[:, None], codes[choices.which]
-    np.add.at(table.reshape(-1, model.n_actions), places, choices.probability)
+        raise InputError(f"{name} {error} for observation {where}") from error.__cause__
+    if form.reads_logged_action:
+        return choices.probability_of(grid["action"]).reshape(table.shape)
+    codes = model_codes(choices.actions, "action", model.n_actions, model.action_names, name)
+    entries = choices.matrix[choices.row].tocoo()
+    np.add.at(table.reshape(-1, model.n_actions), (entries.row, codes[entries.col]), entries.data)
     return table

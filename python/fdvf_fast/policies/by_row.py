@@ -1,86 +1,96 @@
-"""Each row's probability of its action: under a rule that is no table, and as it was logged."""
+"""Asking a policy about every row of a log, where no table over the log's cells can hold it."""
 
-import sys
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fdvf_fast import _native
-from fdvf_fast.arrays import Flags, Floats
+from fdvf_fast.arrays import Floats, Hashes, Indices, code_type
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.episodes import Hashes
+from fdvf_fast.logs.dataset import Distribution
+from fdvf_fast.logs.plan import Derived
 from fdvf_fast.logs.rows import Coded, Rows
-from fdvf_fast.policies.model_answers import ModelError
-from fdvf_fast.policies.rules import Rule
-from fdvf_fast.sources.columns import Column, chunks
-from fdvf_fast.sources.faults import shown
+from fdvf_fast.policies.form import ChoiceError, Choices, Form
+from fdvf_fast.store.shard import Shard
 
-_PROPENSITY = (sys.float_info.min, 1.0)
-
-
-class Applied:
-    """A rule's answers to some rows. `units` has the hash of each episode's independent unit."""
-
-    def __init__(self, rows: Rows, rule: Rule, units: Hashes) -> None:
-        self._rows, self._rule, self._asked = rows, rule, _asked(rows, rule, units)
-        given = [rows.values(column) for column in rule.columns]
-        try:
-            self._answers: list[pl.Series] = rule.answers(given, self._asked)
-        except ModelError as error:
-            raise InputError(f"{error} {rows.place(error.row)}.") from error.__cause__
-
-    def unlogged(self) -> dict[object, str]:
-        found = self._rule.unlogged(self._answers, self._rows.action, self._asked)
-        return {action: self._rows.place(row) for action, row in found.items()}
-
-    def probability(self) -> Floats:
-        """In the block's order."""
-        probability = self._rule.probability_of(self._answers, self._rows.action)
-        if self._asked is not None:
-            probability = np.where(self._asked, probability, 1.0)
-        for row in np.flatnonzero(np.isnan(probability))[:1].tolist():
-            raise InputError(f"{self._rule.fault(self._answers, row)} {self._rows.place(row)}.")
-        return probability
+MOST_KEPT_ACTIONS = 16
+"""A policy that names more actions in a row keeps only its probability of the logged one."""
 
 
-def _asked(rows: Rows, rule: Rule, units: Hashes) -> Flags | None:
-    """The rows at which it must choose; None for all."""
-    asked = None if rows.available is None else rows.available.to_numpy()
-    if rule.fold is None:
-        return asked
-    own = np.repeat(rule.fold[0].of(units) == rule.fold[1], np.diff(rows.bounds))
-    return own if asked is None else own & asked
+def named_key(key: str) -> str:
+    """Names the shard column of the actions that the policy in column `key` names in each row."""
+    return f"actions/{key}"
 
 
-def propensities(
-    rows: Rows, cells: Coded, units: Hashes
-) -> tuple[Floats, None] | tuple[None, Floats]:
-    """For each row or, if that says as much, for each cell."""
-    given = rows.plan.propensity
-    if isinstance(given, Rule):
-        probability = Applied(rows, given, units).probability()
-        row = int(probability.argmin())
-        if probability[row] == 0:
-            raise InputError(
-                f"{given.title} gives probability 0 to the action {shown(rows.action[row])}, "
-                f"which was taken {rows.place(row)}."
-            )
-        return rows.arranged(probability), None
-    if not isinstance(given, Column):
-        if given is None or rows.available is None:
-            return None, np.full(len(cells.first_rows), given or 1.0)
-        return rows.arranged(np.where(rows.available.to_numpy(), given, 1.0)), None
-    values = rows.values(given)
-    numbers = rows.floats(values, given, "propensity")
+def _chances_key(key: str) -> str:
+    return f"chances/{key}"
+
+
+@dataclass(frozen=True)
+class RowDistribution(Distribution):
+    """The actions that a policy names in each row, and their probabilities, as a shard has them."""
+
+    key: str
+    action_codes: Indices
+    """For each action that the policy names, this is the log's code, or one past the last."""
+
+    def expected(self, shard: Shard, values: Floats) -> Floats:
+        named, chances = shard.columns[named_key(self.key)], shard.columns[_chances_key(self.key)]
+        by_name = values[self.action_codes]
+        return sum(
+            (by_name[named[:, place]] * chances[:, place, None] for place in range(named.shape[1])),
+            np.zeros((len(named), values.shape[1])),
+        )
+
+
+def asked_by_row(form: Form, title: str, key: str) -> Derived:
+    """Asks reading for a shard column `key`, with the form's probability of each row's action."""
+    return Derived(form.columns, partial(_encoded, form, title, key))
+
+
+def _encoded(form: Form, title: str, key: str, rows: Rows, units: Hashes) -> dict[str, Any]:
+    values, action = [rows.values(column) for column in form.columns], rows.action
+    asked: Any = slice(None)
     if rows.available is not None:
-        numbers = numbers.set(~rows.available, 1.0)
-    if not numbers.has_nulls():
-        by_cell = _native.data.shared_values(cells.codes, cells.first_rows, chunks(numbers))
-        if by_cell is not None and _PROPENSITY[0] <= by_cell.min() <= by_cell.max() <= 1:
-            return None, by_cell
-    moved = rows.moved(numbers, _PROPENSITY)
-    if moved is None:
-        wrong = ~numbers.is_between(*_PROPENSITY).fill_null(False)
-        need = "the probability of the action taken, in (0, 1]"
-        rows.refuse(wrong, values, given, "propensity", need)
-    return moved, None
+        asked = np.flatnonzero(rows.available.to_numpy())
+        values, action = [column.gather(asked) for column in values], action.gather(asked)
+        units = units[asked]
+
+    def refusal(cause: object, row: int) -> InputError:
+        return InputError(f"{title} {cause} {rows.place(int(np.arange(rows.count)[asked][row]))}.")
+
+    try:
+        choices = form.choose(values, units) if len(units) else None
+    except ChoiceError as error:
+        raise refusal(error, error.row) from error.__cause__
+    # Where there is no choice, every policy takes the logged action.
+    probability = np.ones(rows.count)
+    if choices is not None:
+        if choices.row.min() < 0:
+            row = int(choices.row.argmin())
+            raise refusal(choices.fault(row), row)
+        probability[asked] = choices.probability_of(action)
+    if not 0 < form.breadth <= MOST_KEPT_ACTIONS:
+        return {key: probability}
+
+    actions = pl.Series("action", [None]) if choices is None else choices.actions.alias("action")
+    named = np.zeros((rows.count, form.breadth), code_type(len(actions)))
+    chances = np.zeros(named.shape, np.float32)
+    if choices is not None:
+        named[asked], chances[asked] = _padded(choices, form.breadth)
+    coded = Coded(named, np.zeros(0, np.uint32), actions.to_frame())
+    return {key: probability, named_key(key): coded, _chances_key(key): chances}
+
+
+def _padded(choices: Choices, breadth: int) -> tuple[np.ndarray, Floats]:
+    """Lists each row's actions and their probabilities, as two arrays [rows, breadth]."""
+    matrix = choices.matrix
+    sizes = np.diff(matrix.indptr)
+    named, chances = matrix.indices, matrix.data
+    if np.any(sizes != breadth):
+        filled = (np.arange(breadth) < sizes[:, None]).ravel()
+        named, chances = np.zeros(len(filled), np.int32), np.zeros(len(filled))
+        named[filled], chances[filled] = matrix.indices, matrix.data
+    return named.reshape(-1, breadth)[choices.row], chances.reshape(-1, breadth)[choices.row]

@@ -9,18 +9,11 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
+from fdvf_fast.policies.form import ChoiceError as ModelError
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import POLARS_ERRORS, listed, shown
 
 _UNREADABLE = (TypeError, ValueError, OverflowError, *POLARS_ERRORS)
-
-
-class ModelError(InputError):
-    """A model failed on some rows, of which this is one. Its place is to end the message."""
-
-    def __init__(self, message: str, row: int = 0) -> None:
-        super().__init__(message)
-        self.row = row
 
 
 def as_labels(actions: Any) -> pl.Series:

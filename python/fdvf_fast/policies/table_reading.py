@@ -1,14 +1,16 @@
 """Reading and checking a policy that is given as a frame or a file."""
 
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.policies.policy import Policy, sums_to_one
+from fdvf_fast.policies.form import sums_to_one
 from fdvf_fast.sources.columns import is_text, nan_as_null, unwrapped
 from fdvf_fast.sources.faults import described, explained, listed, shown
 from fdvf_fast.sources.headers import Expected, find_column, is_unnamed, plain, require_column
@@ -27,62 +29,69 @@ _NEEDS = (
 )
 
 
-def read_policy_frame(policy: Policy, title: str, plan: Plan, actions: pl.Series) -> pl.DataFrame:
-    """The observation columns that it names, `ACTION`, `PROBABILITY`, and `POSITION` if given.
+@dataclass(frozen=True)
+class TableReader:
+    """Where a policy's table is, and what its columns may be called."""
 
-    `actions` are the known labels, by which the columns of a wide table are told from others.
-    """
-    spellings = _spellings(plan)
-    expected = Expected(
-        [name for key, options in spellings.items() if key != POSITION for name in options],
-        [] if actions.dtype.is_nested() else list(map(str, actions)),
-    )
-    with open_source(policy._source, policy._read_options, title, expected) as source:
-        names = _find_columns(source, spellings)
-        unread = _unread(source, names)
-        wide = ACTION not in names and PROBABILITY not in names
-        labels = _action_labels(unread, actions) if wide else {}
-        if labels:
-            given, unread = _lengthened(source, names, labels, unread)
-            names |= {ACTION: given.columns[-2], PROBABILITY: given.columns[-1]}
-        absent = [column.name for column in plan.observation if column.name not in names]
-        # A table may ignore part of the observation, unless a column of it may be a misspelling.
-        for key in [ACTION, PROBABILITY, *(absent if unread else ())]:
-            if key not in names:
-                _refuse_missing(spellings[key][0], source, actions)
-        if not labels:
-            numbers = [names[key] for key in (PROBABILITY, POSITION) if key in names]
-            given = _collected(source, list(names.values()), numbers)
-    ignored = f" It has no column {listed(absent)}." if absent else ""
-    if unread:
-        ignored += (
-            f" Its columns {listed(unread)} are not read: they are not part of the observation, "
-            "and the position in the episode must be called `step`."
-        )
-    keys = given.drop(names[PROBABILITY])
-    return _normalised(_checked(given, names, source), keys, names[ACTION], source, ignored)
+    source: Any
+    read_options: Mapping[str, Any]
+    title: str
+    spellings: Mapping[str, Sequence[str]]
+    """For each column that may be read, the names that a table may give it."""
+    observation: tuple[str, ...]
 
+    @staticmethod
+    def of(source: Any, read_options: Mapping[str, Any], title: str, plan: Plan) -> "TableReader":
+        spellings = {name: [name] for name in plan.declared_names}
+        spellings[ACTION] = [plan.action.name, "action"]
+        if len(plan.observation) == 1:
+            spellings[plan.observation[0].name].append("observation")
+        for name, (remembered, lag) in plan.lags.items():
+            earlier = spellings[ACTION if remembered == plan.action.name else remembered]
+            spellings[name] = [f"{spelling}_lag{lag}" for spelling in earlier]
+        spellings |= {PROBABILITY: ["probability"], POSITION: ["step"]}
+        observation = tuple(column.name for column in plan.observation)
+        return TableReader(source, read_options, title, spellings, observation)
 
-def table_columns(policy: Policy, plan: Plan) -> set[str]:
-    """The observation columns that it names."""
-    spellings = _spellings(plan)
-    expected = Expected(
-        [name for key, options in spellings.items() if key != POSITION for name in options]
-    )
-    with open_source(policy._source, policy._read_options, "A policy's table", expected) as source:
-        return set(_find_columns(source, spellings)) & set(plan.observation_names)
+    def _opened(self, actions: Sequence[str] = ()) -> AbstractContextManager[Source]:
+        names = [name for key in self.spellings if key != POSITION for name in self.spellings[key]]
+        return open_source(self.source, self.read_options, self.title, Expected(names, actions))
 
+    def keys(self) -> tuple[str, ...]:
+        """Finds the observation columns that the table names, and then `POSITION` if it has it."""
+        with self._opened() as source:
+            names = _find_columns(source, self.spellings)
+        return tuple(key for key in names if key not in (ACTION, PROBABILITY))
 
-def _spellings(plan: Plan) -> dict[str, list[str]]:
-    """For each column of the result, what a table may call it."""
-    spellings = {name: [name] for name in plan.observation_names}
-    spellings[ACTION] = [plan.action.name, "action"]
-    if len(plan.observation) == 1:
-        spellings[plan.observation[0].name].append("observation")
-    for name, (remembered, lag) in plan.lags.items():
-        own = spellings[ACTION if remembered == plan.action.name else remembered]
-        spellings[name] = [f"{spelling}_lag{lag}" for spelling in own]
-    return spellings | {PROBABILITY: ["probability"], POSITION: ["step"]}
+    def read(self, actions: pl.Series) -> pl.DataFrame:
+        """Reads its keys, `ACTION` and `PROBABILITY`.
+
+        The columns of a wide table are told from others by being named after the `actions`.
+        """
+        with self._opened([] if actions.dtype.is_nested() else list(map(str, actions))) as source:
+            names = _find_columns(source, self.spellings)
+            unread = _unread(source, names)
+            wide = ACTION not in names and PROBABILITY not in names
+            labels = _action_labels(unread, actions) if wide else {}
+            if labels:
+                given, unread = _lengthened(source, names, labels, unread)
+                names |= {ACTION: given.columns[-2], PROBABILITY: given.columns[-1]}
+            absent = [name for name in self.observation if name not in names]
+            # A table may ignore part of the observation, unless a column may be a misspelling.
+            for key in [ACTION, PROBABILITY, *(absent if unread else ())]:
+                if key not in names:
+                    _refuse_missing(self.spellings[key][0], source, actions)
+            if not labels:
+                numbers = [names[key] for key in (PROBABILITY, POSITION) if key in names]
+                given = _collected(source, list(names.values()), numbers)
+        ignored = f" It has no column {listed(absent)}." if absent else ""
+        if unread:
+            ignored += (
+                f" Its columns {listed(unread)} are not read: they are not part of the "
+                "observation, and the position in the episode must be called `step`."
+            )
+        keys = given.drop(names[PROBABILITY])
+        return _normalised(_checked(given, names, source), keys, names[ACTION], source, ignored)
 
 
 def _find_columns(source: Source, spellings: Mapping[str, Sequence[str]]) -> dict[str, str]:

@@ -28,7 +28,7 @@ class Group:
     """For a gain that barely shows, without and with that allowance."""
     freedom: Floats
     notices: Mapping[tuple[int, int], tuple[Notice, ...]]
-    """For i < j."""
+    """These are for i < j. A pair that is left out has the warnings of both its gains."""
     covariance: Floats
     """Of the gains over any common baseline."""
     sign: int = 1
@@ -51,7 +51,10 @@ class Group:
     def difference(self, index: int, base: int, level: float) -> Difference:
         gap, stderr = float(self.gaps[index, base]), float(self.stderrs[index, base])
         interval = confidence_interval(gap, stderr, level, self.freedom[index, base])
-        notices = self.notices[min(index, base), max(index, base)]
+        notices = self.notices.get((min(index, base), max(index, base)))
+        if notices is None:
+            last = len(self.estimates) - 1
+            notices = tuple(dict.fromkeys(self.notices[index, last] + self.notices[base, last]))
         return Difference(
             self.estimates[index], self.estimates[base], gap, stderr, interval, notices
         )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from fdvf_fast.errors import InputError, Notice
+from fdvf_fast.policies.fitted import LearnedForm
 from fdvf_fast.policies.learned import TablePolicy, TreePolicy
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.saved import as_text
@@ -52,7 +53,7 @@ class Learned(Summarised):
     @property
     def policy(self) -> Policy:
         """Fitted on the whole log, so evaluating it there would overstate its gain."""
-        return Policy._of_learned(self._rules)
+        return Policy(LearnedForm.of(self._rules))
 
     @property
     def gain(self) -> Gain:

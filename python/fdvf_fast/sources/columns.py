@@ -42,6 +42,8 @@ class Column:
     reads: tuple[str, ...] | None
     """The columns that it reads; None for a selector, which may read any."""
     row_wise: bool
+    is_amount: bool = False
+    """Whether a policy reads it as a probability, which a file may write as 25%."""
 
     @staticmethod
     def of(source: str | pl.Expr) -> "Column":

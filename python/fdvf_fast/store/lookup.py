@@ -31,7 +31,4 @@ def first_marked(store: Store, marks: Flags) -> tuple[int, int, int] | None:
 def _first_marked(shard: Shard, marks: Flags) -> tuple[int, int, int] | None:
     marked = at_rows(marks, shard)
     row = int(marked.argmax())
-    if not marked[row]:
-        return None
-    step = int(np.searchsorted(shard.starts, row, side="right")) - 1
-    return step, int(shard.cell[row]), int(shard.episode_hash[row - shard.starts[step]])
+    return shard.place(row) if marked[row] else None

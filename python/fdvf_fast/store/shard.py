@@ -84,6 +84,16 @@ class Shard:
         """Each row's step and episode."""
         return ragged_indices(np.diff(self.starts))
 
+    def place(self, row: int) -> tuple[int, int, int]:
+        """Gives a row's step, its cell, and the hash of its episode."""
+        step = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return step, int(self.cell[row]), int(self.episode_hash[row - self.starts[step]])
+
+    def earlier_rows(self) -> Integers:
+        """Gives the row before each in its episode. A first row gets itself."""
+        alive = np.diff(self.starts)
+        return np.arange(self.starts[-1]) - np.repeat(np.append(0, alive[:-1]), alive)
+
     def first_steps(self, steps: int) -> "Shard":
         """As if it had been read up to this horizon. Its arrays keep their later rows."""
         if self.steps < steps:

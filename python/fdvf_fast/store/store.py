@@ -29,6 +29,10 @@ class Store(ABC):
         of every process."""
         raise NotImplementedError
 
+    def rewrite(self, function: Callable[..., Shard | list[Shard]], *args: Any) -> None:
+        """Replaces each shard with the one or more that `function(shard, *args)` gives."""
+        self.prepare(_rewrite, function, *args)
+
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         """`function(shard, *args)` for each shard."""
         return self.reduce(partial(_each, function, args))
@@ -42,6 +46,29 @@ class HeldStore(Store):
 
     def reduce(self, job: Job[Result]) -> Result:
         return merged((map if len(self._blocks) == 1 else ordered_map)(job, self._blocks))
+
+
+class Projected(Store):
+    """Another store's shards, each as a function shows it."""
+
+    def __init__(self, store: Store, projection: Callable[[Shard], Shard]) -> None:
+        self._store, self._projection = store, projection
+
+    def reduce(self, job: Job[Result]) -> Result:
+        return self._store.reduce(partial(_on_projected, job, self._projection))
+
+    def prepare(self, command: Callable[..., object], *args: Any) -> None:
+        self._store.prepare(command, *args)
+
+
+def _on_projected(
+    job: Job[Result], projection: Callable[[Shard], Shard], shards: Sequence[Shard]
+) -> Result:
+    return job(list(map(projection, shards)))
+
+
+def _rewrite(store: Store, function: Callable[..., Shard | list[Shard]], *args: Any) -> None:
+    store.rewrite(function, *args)
 
 
 def _each(function: Callable[..., Result], args: Any, shards: Sequence[Shard]) -> list[Result]:

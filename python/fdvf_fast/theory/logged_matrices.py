@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast import _native
+from fdvf_fast.answers.loading import load
 from fdvf_fast.arrays import Codes, code_type
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.dataset import Dataset, Vocabulary
-from fdvf_fast.logs.load import load
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.logs.vocabulary import Vocabulary
 from fdvf_fast.model.checks import whole_number
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory.logs import cell_codes, check_whole_futures, paths_only
@@ -99,7 +100,7 @@ def count_matrices(
     shares of a state's episodes that go on to each future, and is empty if it has none. States
     that are small whole numbers are their own rows; other labels take rows in sorted order.
     """
-    with load(paths_only(logs), horizon=horizon, labels={_STATE: state}) as dataset:
+    with load(paths_only(logs), horizon=horizon, labels={_STATE: state}) as (dataset,):
         check_whole_futures(dataset, None)
         wanted = _wanted_steps(steps, dataset)
         cells, states = _by_step(dataset, with_states=True)
@@ -130,7 +131,7 @@ def count_matrices(
 
 def restrict_matrices(setting: Setting, logs: Any, steps: Iterable[int] | None) -> Matrices:
     tables = setting.tables
-    with load(paths_only(logs), horizon=setting.horizon) as dataset:
+    with load(paths_only(logs), horizon=setting.horizon) as (dataset,):
         check_whole_futures(dataset, setting)
         wanted, codes = _wanted_steps(steps, dataset), cell_codes(setting.model, dataset)
         cells, _ = _by_step(dataset, with_states=False)

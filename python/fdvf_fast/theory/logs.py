@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fdvf_fast.answers.loading import load
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
-from fdvf_fast.logs.load import load
 from fdvf_fast.logs.logs import Logs, as_list
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.pomdp import POMDP
@@ -67,7 +67,9 @@ def evaluate_rows(
         raise InputError("a model has a choice at every step, so available= does not apply")
     columns = [] if logs.episode is None else as_list(logs.episode)
     keys = ["episode"] if len(columns) < 2 else [f"episode_{i}" for i in range(len(columns))]
-    with load(logs, horizon=setting.horizon, labels=dict(zip(keys, columns, strict=False))) as data:
+    with load(logs, horizon=setting.horizon, labels=dict(zip(keys, columns, strict=False))) as (
+        data,
+    ):
         if whole_futures:
             check_whole_futures(data, setting)
         rows = pl.concat(data.store.map(_rows, function, cell_codes(setting.model, data)))

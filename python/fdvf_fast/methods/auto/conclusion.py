@@ -6,9 +6,9 @@ from math import isclose
 
 import numpy as np
 
-from fdvf_fast.diagnostics import late_effects
-from fdvf_fast.diagnostics.findings import Finding, Kind, kinds
+from fdvf_fast.checks import late_effects
 from fdvf_fast.engine.spread import Spread
+from fdvf_fast.findings import Finding, Kind, kinds
 from fdvf_fast.methods.auto import rules
 from fdvf_fast.methods.auto.ladder import Ladder, described
 from fdvf_fast.methods.auto.rung import DOUBTS, Fault, Rung
@@ -81,14 +81,7 @@ def _kept_findings(ladder: Ladder, leading: int) -> list[Finding]:
     if leader.fit.pooled:
         # Pooled rungs share their empty cells, so none checks another for them.
         weighed.discard(Kind.SPARSE_CELLS)
-    findings = [finding for finding in leader.fit.findings if finding.kind not in weighed]
-    ratios = [
-        finding
-        for rung in rungs
-        for finding in rung.fit.findings
-        if finding.kind is Kind.RATIOS_OFF_ONE
-    ]
-    return findings if Kind.RATIOS_OFF_ONE in kinds(findings) else findings + ratios[:1]
+    return [finding for finding in leader.fit.findings if finding.kind not in weighed]
 
 
 def _distrust(ladder: Ladder, leading: int) -> list[Finding]:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdvf_fast.diagnostics.findings import Kind
-from fdvf_fast.diagnostics.general import FEWEST_DEGREES_OF_FREEDOM
+from fdvf_fast.checks.general import FEWEST_DEGREES_OF_FREEDOM
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.gains import Gains, Term
 from fdvf_fast.engine.spread import Spread
@@ -103,10 +102,7 @@ def combined(
     conflict = float(np.sqrt(np.fmax(gap**2 - (rules.CONFLICT * check) ** 2, 0)))
     direct = replace(direct, bias=float(np.hypot(direct.bias, conflict / 2)))
     if any(finding.unreliable for finding in modelled.findings):
-        # Actions that the log lacks are lacking for both.
-        lacking = [finding for finding in modelled.findings if finding.kind is Kind.RATIOS_OFF_ONE]
-        shaky = [modelled, top.fit if top else modelled]
-        return Combined(modelled) if lacking else _centred(spread, direct, shaky)
+        return _centred(spread, direct, [modelled, top.fit if top else modelled])
     if modelled.pooled:
         modelled = replace(
             modelled, bias=float(np.hypot(modelled.bias, rules.POOLED_CONFLICT * conflict))

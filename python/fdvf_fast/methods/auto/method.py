@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdvf_fast.diagnostics import endings
-from fdvf_fast.diagnostics.findings import Kind
-from fdvf_fast.diagnostics.general import later_return
-from fdvf_fast.diagnostics.history import history_test
-from fdvf_fast.diagnostics.stability import many_steps
+from fdvf_fast.checks import endings
+from fdvf_fast.checks.general import later_return
+from fdvf_fast.checks.history import history_test
+from fdvf_fast.checks.review import review
+from fdvf_fast.checks.stability import many_steps
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.spread import Spread, spread_of
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, early, ready, run, together, unless_refused
+from fdvf_fast.findings import Kind
 from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.auto import rules, rungs
@@ -73,6 +74,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         history_test(study),
         *samples,
     )
+    remembers = (yield from review(study)).logger_remembers
     table, count = (yield from tally.logging_table(study)), len(study.targets)
     targets = [*study.targets, replace(LOGGING_POLICY, table=table)]
     # Only pooling can see past the log's last step, and nothing can check it there.
@@ -94,7 +96,10 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         found: list[_Lane] = []
 
         def ladder(lane: int, between: list[Rung]) -> list[Rung]:
-            return [_for_log(study, own) for own in (*outer[lane][:1], *between, *outer[lane][1:])]
+            return [
+                _for_log(study, own, remembers)
+                for own in (*outer[lane][:1], *between, *outer[lane][1:])
+            ]
 
         for middle in middles:
             inner = middle.rungs.finish(spread)
@@ -137,45 +142,28 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
             fits = [with_direct(spread, *own) for own in zip(fits, gains, tops, strict=True)]
         return fits + [mean] * compared
 
-    def modelled_gain(spread: Spread, lane: int, base: int) -> tuple[Fit, Rung | None]:
+    def gain(spread: Spread, lane: int) -> Fit:
         own = lanes(spread)[lane]
-        other = own._replace(ladder=own.logging) if base == count else lanes(spread)[base]
-        if own.logging is not other.logging:
-            first, second = (modelled_gain(spread, each, count)[0] for each in (lane, base))
-            return first.minus(second), None
-        ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, other.ladder, strict=True)]
-        gap = own._replace(ladder=ladder, sees_more=own.sees_more or other.sees_more)
-        return modelled_fit(spread, gap, of_gain=True), gap.top
-
-    def contrast(spread: Spread, lane: int, base: int) -> Fit:
-        if lane == count:
-            return contrast(spread, base, lane).scaled(-1)
-        fit, top = modelled_gain(spread, lane, base)
+        ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, own.logging, strict=True)]
+        gap = own._replace(ladder=ladder)
+        fit = modelled_fit(spread, gap, of_gain=True)
         if direct is None:
             return fit
-        return combined(
-            spread,
-            fit,
-            direct.gain(spread, lane, base if base < count else None),
-            top,
-            of_gain=True,
-        )[0]
+        return combined(spread, fit, direct.gain(spread, lane), gap.top, of_gain=True)[0]
 
     influences = [
         *ends.influences,
         *(part for own in middles for part in own.rungs.influences),
         *(logged.influences if logged else ()),
     ]
-    return Draft(
-        influences + ([direct.gains.influence] if direct else []), finish, compared, contrast
-    )
+    return Draft(influences + ([direct.gains.influence] if direct else []), finish, compared, gain)
 
 
-def _for_log(study: Study, rung: Rung) -> Rung:
+def _for_log(study: Study, rung: Rung, logger_remembers: bool) -> Rung:
     """A logging policy that may remember is a doubt, which the ladder weighs, and not a fault."""
     if study.is_wide:
         rung = replace(rung, most_kept=rules.APPROXIMATE_SHARE)
-    if not (study.dataset.logger_remembers and rung.fit.needs_memoryless_logging):
+    if not (logger_remembers and rung.fit.needs_memoryless_logging):
         return rung
     fit = replace(rung.fit, needs_memoryless_logging=False)
     return replace(rung, fit=fit, doubt=rung.doubt or Doubt.LOGGER_REMEMBERS)
@@ -207,9 +195,9 @@ def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: fl
             findings=[*fit.findings, *findings],
         )
 
-    def contrast(spread: Spread, lane: int, base: int) -> Fit:
-        assert draft.contrast is not None
-        fit = draft.contrast(spread, lane, base)
+    def gain(spread: Spread, lane: int) -> Fit:
+        assert draft.gain is not None
+        fit = draft.gain(spread, lane)
         return widened(
             fit,
             0.0,
@@ -220,7 +208,7 @@ def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: fl
     def finish(spread: Spread) -> list[Fit]:
         return [widened(fit, total, size) for fit in draft.finish(spread)]
 
-    return replace(draft, finish=finish, contrast=contrast, scope=body.scope)
+    return replace(draft, finish=finish, gain=gain, scope=body.scope)
 
 
 def _middle(study: Study, targets: Sequence[Target]) -> Task[list[_Middle]]:

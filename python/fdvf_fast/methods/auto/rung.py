@@ -6,9 +6,9 @@ from enum import Enum
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics.findings import Kind
 from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.steps import Test
+from fdvf_fast.findings import Kind
 from fdvf_fast.methods.auto import rules
 from fdvf_fast.methods.fit import Fit
 

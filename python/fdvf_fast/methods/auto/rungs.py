@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fdvf_fast.diagnostics import support
-from fdvf_fast.diagnostics.findings import Kind, kinds
-from fdvf_fast.diagnostics.history import HISTORY_TEST_LIMIT, history_test
+from fdvf_fast.checks import support
+from fdvf_fast.checks.history import HISTORY_TEST_LIMIT, history_test
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import Design, FeatureFamily
 from fdvf_fast.engine.moments import choose_layout, kept_bytes, moments
@@ -17,6 +16,7 @@ from fdvf_fast.engine.tasks import Task, together, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.features.observed import Observed
+from fdvf_fast.findings import Kind, kinds
 from fdvf_fast.hidden_states.grouping import compact_alphabet
 from fdvf_fast.hidden_states.sizing import sized_model
 from fdvf_fast.logs.dataset import Target

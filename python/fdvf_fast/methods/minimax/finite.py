@@ -12,13 +12,12 @@ import polars as pl
 from scipy.special import chdtrc, ndtri
 
 from fdvf_fast.arrays import Floats, ratio_or
-from fdvf_fast.diagnostics import support
-from fdvf_fast.diagnostics.findings import Kind
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.spread import Columns, Influence, Spread
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.errors import InputError
+from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fit import Draft, Fit
 from fdvf_fast.methods.minimax.candidates import Candidates, Models
@@ -98,7 +97,7 @@ def finite(
     slack = study.episodes / sample_count(study) if models else 0.0
     kernel = partial(_audit, Plan(narrowed, target), table.levels[:, winner], value)
     influence = Influence(kernel, np.array([value]), tests=2)
-    (aim,), rewards = (yield from tally.aims(study, [target])), (yield from tally.rewards(study))
+    rewards = yield from tally.rewards(study)
     ranking = pl.DataFrame(
         {
             "candidate": candidates.names,
@@ -135,7 +134,7 @@ def finite(
             Fit(
                 value,
                 spread.mix(influence, 0),
-                findings + support.ratios(study, aim),
+                findings,
                 bias,
                 steps,
                 readings,

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics.findings import Finding, Kind
 from fdvf_fast.engine.design import Design, FeatureFamily
 from fdvf_fast.engine.tally import Rewards
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.limits import MAX_BYTES, MAX_FEATURES, SPARSE_BYTES_PER_ENTRY
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.methods.minimax.equations import Backup, Equation, Matrix, Space
 from fdvf_fast.methods.minimax.solve import Solution, minimise
 from fdvf_fast.methods.minimax.systems import System

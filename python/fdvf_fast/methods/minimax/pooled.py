@@ -11,8 +11,8 @@ import numpy as np
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics.endings import endless_error, pooled_horizon, some_end
-from fdvf_fast.diagnostics.stability import pooled_stability
+from fdvf_fast.checks.endings import endless_error, pooled_horizon, some_end
+from fdvf_fast.checks.stability import pooled_stability
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import Design
 from fdvf_fast.engine.moments import moments

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.diagnostics import residuals, support
-from fdvf_fast.diagnostics.stability import stability
+from fdvf_fast.checks import residuals
+from fdvf_fast.checks.stability import stability
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import Design
 from fdvf_fast.engine.moments import moments
@@ -89,11 +89,7 @@ def _drafts(
             "features": features,
             "weight_second_moment": squares,
         }
-        known = (
-            solution_findings(solution, ratio_square)
-            + stability(study, squares, features)
-            + support.ratios(study, aims[index])
-        )
+        known = solution_findings(solution, ratio_square) + stability(study, squares, features)
         details = solution_details(solution)
 
         def finish(spread: Spread) -> list[Fit]:

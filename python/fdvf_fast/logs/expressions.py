@@ -1,0 +1,90 @@
+"""Finding out which rows an expression reads, by trying it on made-up episodes of real rows.
+
+An expression sees one episode at a time. Users often mean the whole log, as in `x > x.median()`, or
+reach ahead without noticing, and either would give a wrong value with no sign of it.
+"""
+
+from collections.abc import Set
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.plan import Plan
+from fdvf_fast.sources.columns import EPISODE, Column
+
+_STEPS = 4
+_EPISODES = 128
+_BEFOREHAND = (
+    "An expression sees one episode at a time. To use the whole log, as for a mean or a rank, add "
+    "the column to the frame beforehand, or write the number in."
+)
+
+
+class Trial:
+    """Two draws of rows from the start of a log, each laid out as the same short episodes."""
+
+    def __init__(self, head: pl.DataFrame, plan: Plan) -> None:
+        self._plan, self._position = plan, pl.Series(np.tile(np.arange(_STEPS), _EPISODES))
+        draws = np.random.default_rng(0).integers(head.height, size=(2, _STEPS * _EPISODES))
+        clocks = [name for name in plan.clocks if name in head]
+        layout = head[self._position.clip(upper_bound=head.height - 1)].select(clocks)
+        episode = pl.Series(EPISODE, np.repeat(np.arange(_EPISODES), _STEPS))
+        self._rows, self._others = (head[draw].with_columns(*layout, episode) for draw in draws)
+
+    def reads_later_rows(self, column: Column) -> bool:
+        later = self._position >= _STEPS // 2
+        return self._moves(column, set(self._rows.columns), later, ~later)
+
+    def reads_in_own_row(self, column: Column, names: Set[str]) -> set[str]:
+        """Gives those of the `names` whose value in a row affects the column in that row."""
+        read, last = set(column.reads or ()) & names, self._position == _STEPS - 1
+        return {name for name in read if column.row_wise or self._moves(column, {name}, last, last)}
+
+    def expects_whole_log(self, column: Column, one_step: bool) -> bool:
+        """Tells whether it sets rows against each other, where an episode has but one value."""
+        numbered = pl.int_range(pl.len()).alias(EPISODE)
+        alone = self._values(column, self._rows.with_columns(numbered))
+        together = self._values(column, self._rows.with_columns(pl.lit(0).alias(EPISODE)))
+        if alone is None or together is None or together.n_unique() == 1:
+            return False
+        return alone.n_unique() == 1 or (one_step and not alone.equals(together))
+
+    def _moves(self, column: Column, names: Set[str], changed: pl.Series, read: pl.Series) -> bool:
+        swapped = self._rows.with_columns(
+            self._others[name].zip_with(changed, self._rows[name]) for name in names
+        )
+        first, again, other = (
+            self._values(column, rows) for rows in (self._rows, self._rows, swapped)
+        )
+        if first is None or again is None or other is None or not first.equals(again):
+            return False
+        return not first.filter(read).equals(other.filter(read))
+
+    def _values(self, column: Column, rows: pl.DataFrame) -> pl.Series | None:
+        # It may need what real episodes have and these lack, which shows nothing either way.
+        with suppress(InputError):
+            return column.evaluate(rows, self._plan.header)
+        return None
+
+
+def refuse_reading_ahead(trial: Trial, column: Column, subject: str) -> None:
+    if not column.row_wise and trial.reads_later_rows(column):
+        raise InputError(
+            f"{subject} reads later rows of the episode, which no policy can see. {_BEFOREHAND} "
+            "For what came before, use .shift() or .cum_sum()."
+        )
+
+
+def refuse_misread_expressions(trial: Trial, plan: Plan, one_step: bool) -> None:
+    """Refuses the log's own expressions where they reach ahead, or are meant for the whole log."""
+    for part, column in plan.columns():
+        if column.row_wise or part in ("episode", "step"):
+            continue
+        subject = f"In {part}=, {column.title}" if part else f"T{column.title[1:]}"
+        one_value = one_step or part in ("sample_weight", "cluster", "by")
+        if one_value and trial.expects_whole_log(column, one_step):
+            raise InputError(f"{subject} has no other rows to compare with. {_BEFOREHAND}")
+        if part in ("observation", "available") and not one_step:
+            refuse_reading_ahead(trial, column, subject)
