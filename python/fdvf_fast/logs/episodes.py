@@ -14,6 +14,7 @@ from fdvf_fast.logs.plan import Plan
 from fdvf_fast.sources.columns import (
     EPISODE,
     Column,
+    as_text,
     integer_keys,
     is_narrow,
     is_text,
@@ -44,18 +45,14 @@ class Block:
 
 def episode_hashes(labels: pl.Series, seed: int = 0) -> Hashes:
     """The same for a label whatever its width or encoding, and in every process."""
-    if is_text(labels.dtype):
-        return _native.data.mix(labels.cast(pl.String).hash(seed).to_numpy())
     if isinstance(labels.dtype, pl.Struct):
         hashes = np.full(len(labels), seed, np.uint64)
         for field in labels.struct.unnest():
             hashes = _native.data.mix(hashes ^ episode_hashes(field, seed))
         return hashes
-    stored = physical(labels)
-    if not is_narrow(stored.dtype):
-        with explained(f"use values of type {labels.dtype} as episodes"):
-            return _native.data.mix(stored.hash(seed).to_numpy())
-    values = stored.to_numpy()
+    if is_text(labels.dtype) or not is_narrow(physical(labels).dtype):
+        return _native.data.text_hashes(as_text(labels), seed)
+    values = physical(labels).to_numpy()
     if values.dtype.kind == "f":
         values = values.astype(np.float64)
         whole = (values == np.floor(values)) & (np.abs(values) < 2.0**53)
@@ -65,9 +62,10 @@ def episode_hashes(labels: pl.Series, seed: int = 0) -> Hashes:
 
 def label_changes(labels: pl.Series) -> Integers:
     """The rows whose label differs from that of the row before."""
-    if not is_narrow(physical(labels).dtype):
-        with explained(f"use values of type {labels.dtype} as episodes"):
-            labels = labels.rle_id()
+    if isinstance(labels.dtype, pl.String):
+        return _native.data.text_changes(labels)
+    if isinstance(labels.dtype, pl.Struct):
+        return np.unique(np.concatenate([label_changes(part) for part in labels.struct.unnest()]))
     return _native.data.changes(integer_keys(labels))
 
 
@@ -164,26 +162,27 @@ def refuse_respelled(frame: Frame, plan: Plan, episodes: int) -> None:
     labels = labels.unnest(EPISODE) if len(plan.episode) > 1 else labels
     with explained("read the log"):
         first = labels.head(1).collect().cast({pl.Categorical: pl.String})
-        spelled = [
-            part.name
-            for part in first
-            if part.dtype == pl.String and part.str.contains(_SPELLED_NUMBER).all()
-        ]
-        if not spelled:
-            return
-        plain = pl.col(spelled).cast(pl.String).str.replace(_SPELLED_NUMBER, "$1")
-        number = pl.struct(plain, pl.exclude(spelled)).alias(_NUMBER)
-        # A whole file is respelled at once, so a sample shows it, in bounded memory.
-        sample = labels.filter(number.hash() % (episodes // _COMPARED_EPISODES + 1) == 0)
-        distinct = sample.unique().with_columns(number).collect(engine="streaming")
+    spelled = [
+        part.name
+        for part in first
+        if part.dtype == pl.String and part.str.contains(_SPELLED_NUMBER).all()
+    ]
+    if not spelled:
+        return
+    plain = pl.col(spelled).cast(pl.String).str.replace(_SPELLED_NUMBER, "$1")
+    number = pl.struct(plain, pl.exclude(spelled)).alias(_NUMBER)
+    # A whole file is respelled at once, so a sample shows it, in bounded memory.
+    one_in = episodes // _COMPARED_EPISODES + 1
+    numbered = (batch.unique().with_columns(number) for batch in batches(labels))
+    sample = (rows.filter(episode_hashes(rows[_NUMBER]) % one_in == 0) for rows in numbered)
+    distinct = pl.concat(sample).unique()
     twins = distinct.filter(pl.col(_NUMBER).is_duplicated()).sort(_NUMBER, *spelled).drop(_NUMBER)
     if twins.height:
         one, other = (listed(row) for row in twins.head(2).rows())
+        parts = ", ".join(f"pl.col({part.name!r}).cast(pl.String)" for part in plan.episode)
         raise InputError(
             f"The episodes {one} and {other} differ only in how a number is spelled. Spell it "
-            "alike in all files or, if they are different episodes, pass "
-            f"episode=pl.col({plan.episode[first.columns.index(spelled[0])].name!r})"
-            ".cast(pl.String)."
+            f"alike in all files or, if they are different episodes, pass episode=[{parts}]."
         )
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.columns import Column
+from fdvf_fast.sources.faults import RESHAPE
 from fdvf_fast.sources.opening import SourceLike, check_source
 
 ColumnLike: TypeAlias = str | pl.Expr
@@ -98,8 +99,9 @@ def check_column(part: str, value: object, *, several: bool = False) -> None:
     columns = value if several and isinstance(value, list | tuple) else [value]
     if not columns or not all(isinstance(column, str | pl.Expr) for column in columns):
         also = ", or a list of them" if several else ""
+        hint = f" {RESHAPE}" * (not several and isinstance(value, list | tuple))
         raise InputError(
-            f"{part}= takes a column's name or a polars expression{also}, not {value!r:.80}."
+            f"{part}= takes a column's name or a polars expression{also}, not {value!r:.80}.{hint}"
         )
 
 

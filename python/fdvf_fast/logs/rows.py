@@ -176,14 +176,14 @@ def _remedy(value: object, column: Column, part: str) -> str:
         fill = ".fill_nan(0)" * isinstance(value, float) + ".fill_null(0)"
         return (
             " If a missing reward means that nothing was earned, as before a final outcome, pass "
-            f"reward=pl.col({column.name!r}){fill}. If it is not known, leave out the episode, or "
+            f"reward={column.code}{fill}. If it is not known, leave out the episode, or "
             "end it before that step and mark it by truncated=."
         )
     if part != "propensity" or not isinstance(value, int | float):
         return ""
     if value <= 0:
         return (
-            f" For log-probabilities, pass propensity=pl.col({column.name!r}).exp(); mark steps "
+            f" For log-probabilities, pass propensity={column.code}.exp(); mark steps "
             "with no choice by available=."
         )
     return " Percentages and weights must be turned into probabilities." if value > 1 else ""

@@ -9,7 +9,7 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, unwrapped
-from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.faults import RESHAPE, explained
 from fdvf_fast.sources.headers import is_unnamed, require_column
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 
@@ -35,7 +35,8 @@ _REMEDIES = {
 def scan_log(source: Source, plan: Plan) -> Frame:
     """The columns that the plan reads, and the episode's label as `EPISODE`."""
     readers = _readers(source, plan)
-    _refuse_disorder(source, plan)
+    if source.is_query and plan.episode:
+        _refuse_row_order(plan)
     by_file = bool(plan.episode) and plan.step is None and source.file_count > 1
     frame = source.scan(list(readers), _uses(readers), number_files=by_file)
     frame = _without_wrapping(frame, readers)
@@ -47,6 +48,8 @@ def scan_log(source: Source, plan: Plan) -> Frame:
 def whole_log(source: Source, plan: Plan) -> pl.DataFrame:
     """All its columns, and `EPISODE`."""
     readers = _readers(source, replace(plan, propensity=None))
+    if not plan.episode:
+        source.hold()
     names = dict.fromkeys(name for name in source.header if not is_unnamed(name))
     frame = source.scan(list(names | dict(readers)), replace(_uses(readers), unparsed=()))
     with explained("read the log"):
@@ -79,10 +82,17 @@ def _readers(source: Source, plan: Plan) -> Readers:
             _refuse_nesting(_without_wrapping(frame, present), present)
         part = readers[name][0][0]
         remedy = _REMEDIES.get(part, f"Name the right one with {part}=.")
+        if part in ("episode", "step", "action") and _has_numbered_columns(source.header):
+            remedy += f" {RESHAPE}"
         require_column(name, source.header, source.owner, remedy)
     if not source.header:
         raise InputError(f"{source.owner} is empty.")
     return readers or {source.header[0]: []}
+
+
+def _has_numbered_columns(header: Sequence[str]) -> bool:
+    stems = [re.sub(r"\d+", "0", name) for name in header]
+    return len(set(stems)) < len(stems)
 
 
 def _uses(readers: Readers) -> Uses:
@@ -107,18 +117,18 @@ def _uses(readers: Readers) -> Uses:
     return Uses(labels, numbers - labels, unparsed)
 
 
-def _refuse_disorder(source: Source, plan: Plan) -> None:
-    by_position = [column for column in plan.episode if not column.row_wise]
-    if not by_position and (not plan.episode or (plan.step is not None and plan.step.reads)):
+def _refuse_row_order(plan: Plan) -> None:
+    if by_position := [column for column in plan.episode if not column.row_wise]:
+        need, remedy = f"The episode, {by_position[0].title},", "episodes with episode="
+    elif plan.step is None or not (plan.step.reads or plan.step.row_wise):
+        need, remedy = "Without a column of steps, a log", "steps with step="
+    else:
         return
-    stored = [name for column in plan.episode for name in column.reads or ()]
-    if cause := source.disorder([] if by_position else stored):
-        if by_position:
-            need = f"The episode, {by_position[0].title}, depends on row order"
-        else:
-            need = "step=None means row order"
-        other = "" if by_position else ", or name the column that orders the rows with step="
-        raise InputError(f"{need}, which this query does not keep: {cause}{other}.")
+    raise InputError(
+        f"{need} depends on row order, which a query does not promise. Name the column of the "
+        f"{remedy}. If the query does keep its order, pass its rows: query.collect() in polars, "
+        "query.pl() in DuckDB."
+    )
 
 
 def _without_wrapping(frame: Frame, readers: Readers) -> Frame:

@@ -87,7 +87,7 @@ def _read(
     report: Callable[[int], None],
 ) -> Iterator[Settled]:
     plan = replace(plan, date_format=date_format_of(frame, plan.step))
-    if executor is not None and not plan.episode and source.disorder([]):
+    if executor is not None and not plan.episode and source.is_query:
         # Workers share out the rows by number, and each would number them differently.
         frame = frame.lazy().collect()
     with ingest(frame, plan, executor, report) as (store, summary):

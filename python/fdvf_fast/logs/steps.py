@@ -130,7 +130,7 @@ def check_steps(block: Block, plan: Plan, *, regrouped: bool) -> Origins | None:
     if steps.dtype.is_float() and _counts_steps(steps.to_numpy(), bounds):
         steps = steps.cast(pl.Int64)
     counted = steps.dtype.is_integer()
-    keys = chunks(steps) if counted else [sortable(steps)]
+    keys = [sortable(steps)] if steps.dtype.is_float() else chunks(physical(steps))
     firsts, broken = _native.data.first_steps(keys, bounds, counted)
     if broken is not None:
         if not regrouped:
@@ -183,7 +183,7 @@ def _refuse_spread(block: Block, plan: Plan) -> None:
 
 
 def _ranked(step: Column) -> str:
-    return f'step=pl.col({step.name!r}).rank("dense")'
+    return f'step={step.code}.rank("dense")'
 
 
 def check_origins(origins: Origins | None, alive: Integers, plan: Plan) -> list[Notice]:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Singles
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.columns import is_text, nan_as_null
+from fdvf_fast.sources.columns import as_text, nan_as_null
 from fdvf_fast.sources.faults import explained, shown
 from fdvf_fast.wording import counted
 
@@ -153,8 +154,7 @@ def _unit(size: Any) -> float:
 
 def label_keys(labels: pl.Series) -> Singles:
     """Whole numbers below 2²⁴, which single precision holds exactly."""
-    with explained(f"use column {labels.name!r} as labels"):
-        hashes = (labels.cast(pl.String) if is_text(labels.dtype) else labels).hash().to_numpy()
+    hashes = _native.data.text_hashes(as_text(labels), 0)
     keys = (hashes >> np.uint64(40)).astype(np.int32).astype(np.float32)
     if labels.has_nulls():
         keys[labels.is_null().to_numpy()] = np.nan

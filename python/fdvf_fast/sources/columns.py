@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import literal
@@ -71,6 +72,11 @@ class Column:
         if isinstance(self.source, str):
             return f"column {self.source!r}"
         return f"the expression {self.source!s:.120}"
+
+    @property
+    def code(self) -> str:
+        """How a remedy writes it. Polars prints no expression as code, so words stand in."""
+        return f"pl.col({self.reads[0]!r})" if self.reads and self.is_stored else "(your expression)"
 
     @property
     def expression(self) -> pl.Expr:
@@ -178,19 +184,29 @@ def at_sorted_rows(values: pl.Series, rows: NDArray[np.integer[Any]]) -> pl.Seri
     return pl.concat([chunk.gather(group) for chunk, group in pieces], rechunk=True)
 
 
-def integer_keys(labels: pl.Series) -> list[NDArray[np.signedinteger[Any]]]:
-    """Integers that are equal where the labels are, within this series. Nulls become 0."""
+def as_text(labels: pl.Series) -> pl.Series:
+    """Labels of any type as text or bytes, which are equal where the labels are."""
     if isinstance(labels.dtype, pl.Object):
         raise InputError(f"Column {labels.name!r} holds Python objects, which cannot be labels.")
-    if isinstance(labels.dtype, pl.String):
-        # Categories of its own, so that the labels are freed with the series.
-        labels = labels.cast(pl.Categorical(pl.Categories.random()))
-    keys = physical(labels)
+    if isinstance(labels.dtype, pl.String | pl.Binary):
+        return labels
+    with explained(f"use values of type {labels.dtype} as labels"):
+        if labels.dtype.is_nested():
+            return labels.to_frame().to_struct().struct.json_encode()
+        return labels.cast(pl.String)
+
+
+def integer_keys(labels: pl.Series) -> list[NDArray[np.signedinteger[Any]]]:
+    """Integers that are equal where the labels are, within this series. A null may equal 0."""
+    keys = labels if isinstance(labels.dtype, pl.String | pl.Object) else physical(labels)
     if isinstance(keys.dtype, pl.Boolean | pl.Null):
         keys = keys.cast(pl.Int8)
-    elif not is_narrow(keys.dtype):
+    elif keys.dtype.is_nested():
         with explained(f"use column {labels.name!r} as labels"):
             keys = keys.rank("dense")
+    elif not is_narrow(keys.dtype):
+        _native.data.text_codes(as_text(keys), codes := np.empty(len(keys), np.int32))
+        return [codes]
     if keys.has_nulls():
         keys = keys.fill_null(0)
     return [chunk.view(f"i{chunk.itemsize}") for chunk in chunks(keys)]

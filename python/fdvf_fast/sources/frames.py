@@ -11,7 +11,6 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import literal, require_column, stored_column
-from fdvf_fast.sources.order import plan_disorder, relation_disorder
 from fdvf_fast.sources.source import Frame, Source, Uses
 
 _CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, NotImplementedError, *POLARS_ERRORS)
@@ -20,7 +19,7 @@ _CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, NotImplementedError,
 class PolarsSource(Source):
     def __init__(self, frame: Any, owner: str) -> None:
         self._frame: Frame = frame
-        self.owner = owner
+        self.owner, self.is_query = owner, isinstance(frame, pl.LazyFrame)
         with explained(f"read {owner.lower()}"):
             self._stored = frame.collect_schema().names()
         self.header = list(map(literal, self._stored))
@@ -32,11 +31,9 @@ class PolarsSource(Source):
             return pl.DataFrame([frame[column].alias(name) for name, column in columns.items()])
         return frame.select(stored_column(column, name) for name, column in columns.items())
 
-    def disorder(self, episode: Sequence[str]) -> str | None:
-        if isinstance(self._frame, pl.DataFrame):
-            return None
-        columns = [require_column(name, self._stored, self.owner) for name in episode]
-        return plan_disorder(self._frame, columns)
+    def hold(self) -> None:
+        with explained(f"read {self.owner.lower()}"):
+            self._frame = self._frame.lazy().collect()
 
 
 class ArrowSource(PolarsSource):
@@ -46,7 +43,6 @@ class ArrowSource(PolarsSource):
     """The rows of iterators, which give them only once."""
 
     def __init__(self, stream: Any, owner: str) -> None:
-        self._stream = stream
         once = isinstance(stream, Iterator) and bool(type(stream).__weakrefoffset__)
         if once and stream in self._consumed:
             frame = self._consumed[stream]
@@ -57,12 +53,8 @@ class ArrowSource(PolarsSource):
         if once:
             self._consumed[stream] = frame
         super().__init__(frame, owner)
-
-    def disorder(self, episode: Sequence[str]) -> str | None:
         duckdb = sys.modules.get("duckdb")
-        if duckdb is not None and isinstance(self._stream, duckdb.DuckDBPyRelation):
-            return relation_disorder(self._stream.explain())
-        return None
+        self.is_query = duckdb is not None and isinstance(stream, duckdb.DuckDBPyRelation)
 
 
 class ArraysSource(Source):

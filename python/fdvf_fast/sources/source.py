@@ -27,7 +27,9 @@ def batches(
         return
     with explained(f"read {owner}"):
         # Polars calls this method unstable, so nothing else uses it.
-        for batch in runs(frame.collect_batches(), 3 * rows // 4):
+        decoded = frame.collect_batches()
+        # Joining frames would merge the dictionaries of Parquet's text; series have none.
+        for batch in runs((pl.DataFrame(part.get_columns()) for part in decoded), 3 * rows // 4):
             yield from batch.iter_slices(rows) if batch.height > rows else [batch]
 
 
@@ -70,6 +72,8 @@ class Source(ABC):
     """Whether its rows can be counted without decoding them."""
     nests = True
     """Whether its cells can hold lists."""
+    is_query = False
+    """Whether its rows may come in another order each time. No engine has a call that tells."""
 
     def has(self, name: str) -> bool:
         return find_column(name, self.header, self.owner) is not None
@@ -78,6 +82,5 @@ class Source(ABC):
     def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
         """These columns, under these names. `number_files` adds the column `FILE`."""
 
-    def disorder(self, episode: Sequence[str]) -> str | None:
-        """Why rows that agree in these columns come in no fixed order, with the remedy."""
-        return None
+    def hold(self) -> None:  # noqa: B027
+        """Runs a query once and for all, so that later scans number its rows alike."""

@@ -6,7 +6,6 @@ import pickle
 import shutil
 import sys
 import tempfile
-import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,7 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from fdvf_fast.errors import InputError
+from fdvf_fast.sources.faults import POLARS_ERRORS
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.space import memory_budget, writing_to_disk
 from fdvf_fast.threads import thread_count
@@ -41,54 +43,65 @@ class Shelf(ABC):
 
 
 class Workers(ABC):
-    count: int
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._tasks: dict[int, concurrent.futures.Future[bytes]] = {}
 
-    @abstractmethod
-    def dumps(self, command: object) -> bytes: ...
+    def dumps(self, command: object) -> bytes:
+        try:
+            return cloudpickle.dumps(command)
+        except (Exception, *POLARS_ERRORS) as error:
+            raise InputError(
+                f"The log, a policy or a feature cannot be pickled for the workers: {error}. Let "
+                "the function open such things itself, or leave out executor=."
+            ) from error
 
-    @abstractmethod
     def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
         """Starts `function(shelf, order)` where the share is kept."""
+        executor, shelf = self._place(share)
+        self._tasks[share] = executor.submit(_Call(function, shelf, order))
 
-    @abstractmethod
     def result(self, share: int) -> Any:
         """Waits for the share's latest task."""
+        # Polars' signal handler resumes a wait that has no timeout, which would hold up Ctrl-C.
+        while not concurrent.futures.wait([self._tasks[share]], _PATIENCE_SECONDS).done:
+            if not self._is_alive(share):
+                raise WorkerLostError
+        return pickle.loads(self._tasks[share].result())
 
-    @abstractmethod
     def close(self) -> None:
         """Stops the tasks, and frees what the workers hold."""
+        for task in self._tasks.values():
+            task.cancel()
+
+    @abstractmethod
+    def _place(self, share: int) -> tuple[concurrent.futures.Executor, Shelf]: ...
+
+    def _is_alive(self, share: int) -> bool:
+        return True
+
+
+class _Call:
+    """A task as one opaque object, in which Dask does not search for futures."""
+
+    def __init__(self, function: Callable[..., Any], *args: object) -> None:
+        self._function, self._args = function, args
+
+    def __call__(self) -> bytes:
+        # Dask would leave arrays misaligned inside its message, which the kernels refuse.
+        return pickle.dumps(self._function(*self._args), pickle.HIGHEST_PROTOCOL)
 
 
 def open_workers(executor: object) -> Workers:
     # If it is Dask's, then Dask is already imported.
     distributed = sys.modules.get("distributed")
-    client = getattr(executor, "_client", executor)
-    if distributed is not None and isinstance(client, distributed.Client):
-        return _DaskWorkers(client, distributed)
+    if distributed is not None and isinstance(executor, distributed.Client):
+        return _DaskWorkers(executor, distributed)
     if isinstance(executor, concurrent.futures.Executor):
         return _PoolWorkers(executor)
     raise InputError(
         f"executor= takes a concurrent.futures.Executor or a Dask Client, not {executor!r:.80}."
     )
-
-
-def _is_done(task: concurrent.futures.Future[Any]) -> bool:
-    # Polars' signal handler resumes a wait that has no timeout, which would hold up Ctrl-C.
-    return bool(concurrent.futures.wait([task], _PATIENCE_SECONDS).done)
-
-
-def _fetched(task: Any) -> concurrent.futures.Future[Any]:
-    """A Dask task's result, awaited on a thread: a timeout in mid-transfer breaks the client."""
-    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
-
-    def fetch() -> None:
-        try:
-            outcome.set_result(task.result())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=fetch, daemon=True).start()
-    return outcome
 
 
 _held: dict[str, dict[int, tuple[int, LocalStore]]] = {}
@@ -133,11 +146,9 @@ class _DaskWorkers(Workers):
         self._client, self._dask = client, distributed
         self._run = uuid.uuid4().hex
         self._homes: dict[int, str] = {}
-        self._tasks: dict[int, Any] = {}
-        self._results: dict[int, concurrent.futures.Future[Any]] = {}
         self._lure: Any = None
         self._threads = self._living()
-        self.count = len(self._threads)
+        super().__init__(len(self._threads))
 
     def _living(self) -> dict[str, int]:
         if not self._client.nthreads():
@@ -149,47 +160,31 @@ class _DaskWorkers(Workers):
                 raise RuntimeError("The Dask cluster has no workers.") from error
         return dict(sorted(self._client.nthreads().items()))
 
-    def dumps(self, command: object) -> bytes:
-        return bytes(self._dask.protocol.pickle.dumps(command))
-
-    def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
+    def _place(self, share: int) -> tuple[concurrent.futures.Executor, Shelf]:
         if share not in self._homes:
             self._threads |= (living := self._living())
             self._homes[share] = min(living, key=list(self._homes.values()).count)
         home = self._homes[share]
         shelf = _ProcessShelf(self._run, threaded=self._threads[home] > 1)
-        key = f"fdvf_fast-{uuid.uuid4().hex}"
-        # One opaque argument, or Dask would search the order for futures.
-        task = _Call(function, shelf, order)
-        self._tasks[share] = self._client.submit(task, key=key, workers=[home])
-        self._results[share] = _fetched(self._tasks[share])
+        return self._client.get_executor(workers=[home], pure=False), shelf
+
+    def _is_alive(self, share: int) -> bool:
+        # A task that is pinned to a dead worker would wait for ever.
+        return self._homes[share] in self._client.nthreads()
 
     def result(self, share: int) -> Any:
-        # A task pinned to a dead worker would wait for ever, so look up from time to time.
-        while not _is_done(self._results[share]):
-            if self._homes[share] not in self._client.nthreads():
-                break
-        else:
-            with suppress(self._dask.KilledWorker):
-                return pickle.loads(self._results[share].result())
-        self._tasks[share].cancel()
-        del self._homes[share]
-        raise WorkerLostError
+        try:
+            return super().result(share)
+        except (WorkerLostError, self._dask.KilledWorker):
+            self._tasks[share].cancel()
+            del self._homes[share]
+            raise WorkerLostError from None
 
     def close(self) -> None:
         # A cluster that has gone holds nothing.
         with suppress(OSError, RuntimeError):
-            self._client.cancel(list(self._tasks.values()))
+            super().close()
             self._client.run(_release, self._run, on_error="ignore")
-
-
-class _Call:
-    def __init__(self, function: Callable[..., Any], *args: object) -> None:
-        self._function, self._args = function, args
-
-    def __call__(self) -> bytes:
-        # Dask would leave arrays misaligned inside its message, which the kernels refuse.
-        return pickle.dumps(self._function(*self._args), pickle.HIGHEST_PROTOCOL)
 
 
 _forked_from: list[int] = []
@@ -244,27 +239,17 @@ class _PoolWorkers(Workers):
     """Any worker may get any task, so shares are kept in a folder that all of them see."""
 
     def __init__(self, executor: concurrent.futures.Executor) -> None:
+        # An executor does not tell how many workers it has.
+        super().__init__(thread_count())
         self._executor = executor
-        self.count = int(getattr(executor, "_max_workers", thread_count()))
         with writing_to_disk():
             self._folder = Path(tempfile.mkdtemp(prefix="fdvf_fast-"))
-        self._tasks: dict[int, concurrent.futures.Future[Any]] = {}
 
-    def dumps(self, command: object) -> bytes:
-        return pickle.dumps(command, pickle.HIGHEST_PROTOCOL)
-
-    def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
-        shelf = _FolderShelf(self._folder, os.getpid())
-        self._tasks[share] = self._executor.submit(function, shelf, order)
-
-    def result(self, share: int) -> Any:
-        while not _is_done(self._tasks[share]):
-            pass
-        return self._tasks[share].result()
+    def _place(self, share: int) -> tuple[concurrent.futures.Executor, Shelf]:
+        return self._executor, _FolderShelf(self._folder, os.getpid())
 
     def close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
+        super().close()
         # Renamed first, so that a task still running stops, and can add no file.
         closed = self._folder.with_name(f"{self._folder.name}-closed")
         try:

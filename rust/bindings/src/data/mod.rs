@@ -1,13 +1,15 @@
 //! Bindings of `fdvf_core::data`. Large outputs are allocated by NumPy, which asks for huge pages.
 
+mod arrow;
 mod columns;
 
 use fdvf_core::data::intern::{self as interning, Keys, OwnedCodes};
-use fdvf_core::data::{arrange, cells, episodes};
+use fdvf_core::data::{arrange, cells, episodes, views};
 use fdvf_core::with_codes;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
+use self::arrow::TextColumn;
 use self::columns::{Chunks, CodesOut, Integers, chunked, with_integers, with_same_width};
 use crate::arrays::{CodeArray, optional_slice, run_kernel};
 
@@ -95,6 +97,28 @@ fn changes<'py>(py: Python<'py>, keys: Integers<'py>) -> PyResult<Array<'py, i64
 }
 
 #[pyfunction]
+fn text_changes(py: Python<'_>, column: TextColumn) -> PyResult<Array<'_, i64>> {
+    let chunks = column.chunks();
+    Ok(run_kernel(py, || views::changes(&chunks))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn text_codes(
+    py: Python<'_>,
+    column: TextColumn,
+    mut out: PyReadwriteArray1<'_, i32>,
+) -> PyResult<()> {
+    let (chunks, out) = (column.chunks(), out.as_slice_mut()?);
+    run_kernel(py, || views::codes(&chunks, out))
+}
+
+#[pyfunction]
+fn text_hashes(py: Python<'_>, column: TextColumn, seed: u64) -> PyResult<Array<'_, u64>> {
+    let chunks = column.chunks();
+    Ok(run_kernel(py, || views::hashes(&chunks, seed))?.into_pyarray(py))
+}
+
+#[pyfunction]
 fn first_steps<'py>(
     py: Python<'py>,
     steps: Integers<'py>,
@@ -179,6 +203,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(group_rows, module)?)?;
     module.add_function(wrap_pyfunction!(intern, module)?)?;
     module.add_function(wrap_pyfunction!(mix, module)?)?;
+    module.add_function(wrap_pyfunction!(text_changes, module)?)?;
+    module.add_function(wrap_pyfunction!(text_codes, module)?)?;
+    module.add_function(wrap_pyfunction!(text_hashes, module)?)?;
     module.add_function(wrap_pyfunction!(ranges, module)?)?;
     module.add_function(wrap_pyfunction!(recode, module)?)
 }

@@ -10,3 +10,4 @@ pub mod intern;
 mod pairs;
 pub mod targets;
 pub mod tile;
+pub mod views;
