@@ -1,6 +1,12 @@
+from pathlib import Path
 from typing import Literal, final
 
+import polars as pl
+
+from fdvf_fast.arrays import Integers
+
 MAX_RECORD_BYTES: int
+NO_YEAR: int
 
 @final
 class Checker:
@@ -11,4 +17,14 @@ class Checker:
     @property
     def kinds(self) -> list[Literal["integer", "plain", "text"]]: ...
 
+@final
+class Sheet:
+    rows: int
+    columns: int
+    uncalculated: list[int]
+    def sources(self, column: int, first_row: int, rows: int) -> Integers: ...
+
 def guess_encoding(lines: bytes) -> str: ...
+def parse_times(column: pl.Series, format: str) -> Integers: ...
+def survey_workbook(path: Path) -> dict[str, Sheet]: ...
+def written_dates(column: pl.Series) -> list[str]: ...

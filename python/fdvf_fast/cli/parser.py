@@ -124,7 +124,7 @@ def _on_logs(command: argparse.ArgumentParser, several: bool, title: str) -> Non
         "logs",
         nargs="+",
         metavar="LOGS",
-        help="files, folders or globs: CSV, Parquet, JSON, Arrow, .xlsx, .zip",
+        help="files, folders or globs: CSV, Parquet, JSON, Arrow, .xlsx, .zip, Stata, SAS, SPSS",
     )
     add("--report", metavar="FILE", help="also write an HTML report")
     add("--title", default=title, help="the report's title")

@@ -26,6 +26,7 @@ from fdvf_fast.logs.settling import Settled, settled
 from fdvf_fast.logs.targets import make_targets
 from fdvf_fast.logs.vocabulary import in_order, make_cells
 from fdvf_fast.policies.policy import Counts, PolicyLike, as_policy
+from fdvf_fast.sources.code_pages import texts_in
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import Expected
 from fdvf_fast.sources.opening import SourceLike, open_source
@@ -71,6 +72,7 @@ def load(
         with explained("read the log and the policies", POLARS_ERRORS):
             opened = open_source(logs.source, logs.read_options, "The log", expected)
             source = stack.enter_context(opened)
+            source.refuse_misread(texts_in(logs, policies, logging, metrics, by))
             lineup = Lineup.of(logs, source, policies, logging, seed)
             planned = partial(
                 make_plan,

@@ -25,8 +25,8 @@ class Logs:
     time, in step order; only `episode` sees the log as it is stored.
 
     Args:
-        source: A path, folder, glob or list of paths (Parquet, CSV, JSON, Arrow, .xlsx or .zip);
-            a polars or pandas frame; a dict of arrays; or anything that exports an Arrow stream.
+        source: A path, folder, glob or list of paths (Parquet, CSV, JSON, Arrow, .xlsx, .zip,
+            Stata, SAS or SPSS); a polars or pandas frame; a dict of arrays; or an Arrow stream.
         episode: What identifies an episode: one column or several. None makes each row one.
         step: What orders an episode's rows. Integers must be consecutive. None means row order.
         observation: What the policies see: one column or several. Null is a label too.

@@ -21,7 +21,7 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
 from fdvf_fast.logs.episodes import Block, episode_hashes, even_blocks, label_changes
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.steps import STEP, given_steps, sortable, step_keys
+from fdvf_fast.logs.steps import STEP, given_steps, refuse_wrapping, sortable, step_keys
 from fdvf_fast.sources.columns import EPISODE, is_narrow, physical
 from fdvf_fast.sources.labels import intern_arrays
 from fdvf_fast.store.space import writing_to_disk
@@ -43,13 +43,15 @@ def buckets_of(frame: pl.DataFrame, count: int) -> NDArray[np.uint32]:
 
 def sorted_blocks(frame: pl.DataFrame, plan: Plan) -> Iterator[Block]:
     """Blocks from all the rows of some episodes. Without steps, rows keep their order."""
+    # A second hash: labels that collide in the first share a bucket, and must not share a group.
+    groups, first_rows = intern_arrays(episode_hashes(frame.get_column(EPISODE), seed=1))
     steps = None
     if plan.step is not None:
         if not isinstance(plan.step.source, str):
             frame = frame.with_columns(given_steps(frame, plan.step, plan).alias(STEP))
-        steps = sortable(step_keys(frame, plan.step, plan))
-    # A second hash: labels that collide in the first share a bucket, and must not share a group.
-    groups, first_rows = intern_arrays(episode_hashes(frame.get_column(EPISODE), seed=1))
+        keys = step_keys(frame, plan.step, plan)
+        refuse_wrapping(frame, keys, groups, plan.step, plan)
+        steps = sortable(keys)
     frame = frame[_native.data.group_rows(groups, len(first_rows), steps)[0]]
     bounds = np.concatenate([[0], label_changes(frame.get_column(EPISODE)), [frame.height]])
     return even_blocks(frame, bounds, plan)

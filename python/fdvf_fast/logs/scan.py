@@ -1,7 +1,7 @@
 """The columns that a plan reads, from a source, in the shapes and types that it needs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -17,6 +17,7 @@ Readers = Mapping[str, Sequence[tuple[str, Column]]]
 """For each column of the log, what reads it, and as which part."""
 
 _NUMBERS = ("reward", "denominator", "propensity", "sample_weight", "probability")
+_LABELS = ("observation", "action", "cluster", "by")
 _REMEDIES = {
     "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
     "step": "Name the right one with step=, or set step=None to use the order of the rows.",
@@ -96,10 +97,14 @@ def _has_numbered_columns(header: Sequence[str]) -> bool:
 
 
 def _uses(readers: Readers) -> Uses:
+    def only(*parts: str) -> set[str]:
+        return {name for name, uses in readers.items() if all(part in parts for part, _ in uses)}
+
+    def serving(test: Callable[[str, Column], bool]) -> set[str]:
+        return {name for name, uses in readers.items() if any(test(*use) for use in uses)}
+
     def is_label(part: str, column: Column) -> bool:
-        return part == "episode" or (
-            part in ("observation", "action", "cluster", "by") and column.is_stored
-        )
+        return part == "episode" or (part in _LABELS and column.is_stored)
 
     def is_number(part: str, column: Column) -> bool:
         """An expression that takes the text apart itself must get it as it is written."""
@@ -107,14 +112,16 @@ def _uses(readers: Readers) -> Uses:
         parses = re.search(r"\.str\.|String", str(column.source)) or not column.row_wise
         return part in _NUMBERS and (column.is_stored or (not parses and column.accepts(floats)))
 
-    labels = {name for name, own in readers.items() if any(is_label(*use) for use in own)}
-    numbers = {name for name, own in readers.items() if any(is_number(*use) for use in own)}
-    unparsed = {
-        name
-        for name, own in readers.items()
-        if all(part in _NUMBERS[:-1] and isinstance(column.source, str) for part, column in own)
-    }
-    return Uses(labels, numbers - labels, unparsed)
+    labels = serving(is_label)
+    computed = serving(lambda _, column: not isinstance(column.source, str))
+    return Uses(
+        labels,
+        numbers=serving(is_number) - labels,
+        unparsed=only(*_NUMBERS[:-1]) - computed,
+        steps=serving(lambda part, _: part == "step"),
+        flags=serving(lambda part, column: part in ("available", "truncated") and column.is_stored),
+        identifiers=only("episode", "cluster") - computed,
+    )
 
 
 def _refuse_row_order(plan: Plan) -> None:

@@ -11,9 +11,10 @@ from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError, Notice
 from fdvf_fast.logs.episodes import Block, ScatteredError, episode_name
 from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.times import DateFormat, find_date_format
+from fdvf_fast.logs.times import DateFormat, find_date_format, parse_times, period_of
 from fdvf_fast.sources.columns import EPISODE, Column, chunks, is_narrow, is_text, physical
 from fdvf_fast.sources.faults import shown
+from fdvf_fast.sources.labels import Indices
 from fdvf_fast.sources.source import FILE, Frame
 from fdvf_fast.sources.text import parse_numbers
 
@@ -76,8 +77,9 @@ def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
     if _is_spelled(given.dtype) and not given.has_nulls():
         steps = _parsed(given.cast(pl.String).str.strip_chars(), plan.date_format)
         remedy = (
-            " Steps are numbers, or dates and times written alike. For an unusual format, pass "
-            f'step=pl.col({step.name!r}).str.to_datetime("%d/%m/%Y %H:%M") with your own.'
+            " Steps are numbers, or dates and times written alike; weekdays and other names have "
+            "no order. If the rows are in order, pass step=None. For an unusual format, pass "
+            f'step={step.code}.str.to_datetime("%d/%m/%Y %H:%M") with your own.'
         )
     if steps.dtype.is_decimal():
         steps = steps.cast(pl.Float64)
@@ -106,7 +108,7 @@ def _is_spelled(dtype: pl.DataType) -> bool:
 
 def _parsed(text: pl.Series, date_format: DateFormat | None) -> pl.Series:
     if date_format is not None:
-        return date_format.times(text.str.replace(" UTC$", "Z"))
+        return parse_times(text, date_format)
     integers = text.cast(pl.Int64, strict=False)
     return parse_numbers(text, {}) if integers.has_nulls() else integers
 
@@ -117,6 +119,26 @@ def sortable(steps: pl.Series) -> Integers:
         bits = (steps.to_numpy() + 0.0).view(np.int64)
         return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
     return physical(steps).cast(pl.Int64).to_numpy()
+
+
+def refuse_wrapping(
+    frame: pl.DataFrame, steps: pl.Series, episodes: Indices, step: Column, plan: Plan
+) -> None:
+    """Refuses to sort steps that start again. Rows are in the log's order, episodes numbered."""
+    if ranked := _ranked_column(step):
+        step, steps = ranked, frame[ranked.name]
+        steps = step_keys(frame.drop(STEP), step, plan) if is_text(steps.dtype) else steps
+    if not (period := period_of(steps)) and not steps.dtype.is_numeric():
+        return
+    numbers = physical(steps).cast(pl.Float64).to_numpy()
+    if rows := _native.data.find_wrap(episodes, int(episodes.max()) + 1, numbers, period):
+        before, after = frame.get_column(step.name, default=steps).gather(list(rows))
+        raise InputError(
+            f"The step, {step.title}, goes from {shown(before)} to {shown(after)} in "
+            f"{episode_name(frame[EPISODE][rows[0]], plan)}. It may start again there, as at "
+            "midnight, at New Year or from 1.9 to 1.10. If the rows are in order, pass step=None. "
+            "If not, write the whole date or, if the steps never start again, sort the log by them."
+        )
 
 
 def check_steps(block: Block, plan: Plan, *, regrouped: bool) -> Origins | None:
@@ -163,6 +185,8 @@ def _refuse_break(
         raise InputError(
             f"Step {shown(steps[row])} is repeated in {episode} ({step.title}). Remove duplicate "
             "rows or, if labels are reused, name more columns with episode=[...]."
+            + " Numbers do not tell 1.1 from 1.10: write 1.01."
+            * steps.dtype.is_float()
         )
     raise InputError(
         f"Step {steps[row - 1] + 1} is missing from {episode}: {step.title} goes from "

@@ -13,7 +13,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import listed
 from fdvf_fast.sources.formats.table import Spelling
 from fdvf_fast.sources.source import Uses, batches
-from fdvf_fast.sources.text import MISSING
+from fdvf_fast.sources.text import MISSING, PLACEHOLDERS
 
 _OTHER = {".": ",", ",": "."}
 _SPACES = "'’ \u00a0\u202f"
@@ -51,6 +51,7 @@ class _Column:
     """For each mark, a cell like 1,234."""
     currencies: set[str] = field(default_factory=set)
     bare: bool = True
+    spaced: bool = False
     foreign: bool = False
 
     def add(self, text: pl.Series) -> None:
@@ -58,7 +59,8 @@ class _Column:
         if not cells.str.contains(_BARE).all():
             self.bare = False
             cells = cells.str.strip_chars()
-            cells = digits = cells.filter(~cells.is_in(["", *MISSING]))
+            cells = digits = cells.filter(~cells.is_in(["", *MISSING, *PLACEHOLDERS]))
+            self.spaced |= cells.str.contains(f"[0-9][{_SPACES}][0-9]").any()
             if self.is_number:
                 cells = cells.filter(cells.str.contains(_AMOUNT))
                 self.currencies.update(cells.str.extract(f"({_CURRENCY})").drop_nulls().unique())
@@ -126,13 +128,18 @@ def _conversions(
     usual = given or _only(shown)
     conversions = []
     for column in columns:
+        mark = given or _only(column.marks) or usual
         if column.is_number:
-            mark = given or _only(column.marks) or usual
             _refuse_doubts(column, mark, spelling, owner)
             conversions.append(column.converted(mark or "."))
-        elif usual and not column.foreign and column.marks <= {usual}:
-            unplain = usual == "," or column.grouped or "," in column.two_ways
-            conversions += [column.converted(usual)] * unplain
+        elif not column.foreign and len(column.marks) < 2:
+            if mark is None and column.name not in uses.identifiers:
+                _refuse_doubts(column, mark, spelling, owner)
+            # Without other evidence, 1,5 may be a list, but 1,234.5 is a number.
+            is_amount = column.grouped or column.spaced
+            unplain = usual == "," or (usual and "," in column.two_ways)
+            if is_amount or (unplain and column.marks <= {usual}):
+                conversions.append(column.converted(mark or "."))
     return conversions
 
 

@@ -21,19 +21,6 @@ _NAME, _EQUALS = r'col\("([^"]*)"\)', r"\) [=!]=v? \("
 _COMPARED_WITH_BOOLEAN = f"{_NAME}{_EQUALS}(?:true|false)|(?:true|false){_EQUALS}{_NAME}"
 _USED_AS_TEXT = rf'{_NAME}(?:{_EQUALS}"|\.(?:str|is_in|replace))|"{_EQUALS}{_NAME}'
 _MAX_CHUNKS = 128
-_NARROW: set[type] = {
-    pl.Float16,
-    pl.Float32,
-    pl.Float64,
-    pl.Int8,
-    pl.Int16,
-    pl.Int32,
-    pl.Int64,
-    pl.UInt8,
-    pl.UInt16,
-    pl.UInt32,
-    pl.UInt64,
-}
 
 
 @dataclass(frozen=True)
@@ -76,7 +63,9 @@ class Column:
     @property
     def code(self) -> str:
         """How a remedy writes it. Polars prints no expression as code, so words stand in."""
-        return f"pl.col({self.reads[0]!r})" if self.reads and self.is_stored else "(your expression)"
+        return (
+            f"pl.col({self.reads[0]!r})" if self.reads and self.is_stored else "(your expression)"
+        )
 
     @property
     def expression(self) -> pl.Expr:
@@ -152,7 +141,7 @@ def nan_as_null(labels: pl.Series) -> pl.Series:
 
 def is_narrow(dtype: pl.DataType) -> bool:
     """Whether NumPy holds this physical type as it is."""
-    return type(dtype) in _NARROW
+    return dtype.is_numeric() and not isinstance(dtype, pl.Int128 | pl.UInt128 | pl.Decimal)
 
 
 def physical(values: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ COPIES = "fdvf_fast-copies-"
 """How the folder starts that holds unpacked and rewritten files."""
 RESHAPE = (
     "If a row is a whole episode, with a column for each visit, reshape the log to a row for each "
-    "step, with pandas.wide_to_long or as in the manual's recipe \"A row for each person\"."
+    'step, with pandas.wide_to_long or as in the manual\'s recipe "A row for each person".'
 )
 
 

@@ -1,16 +1,18 @@
 """Files as one table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.amounts import with_plain_numbers
+from fdvf_fast.sources.code_pages import refuse_misread
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.sources.faults import LibraryError, explained
 from fdvf_fast.sources.formats.registry import open_tables
-from fdvf_fast.sources.formats.table import Request, Scan, Spelling, frame_of
+from fdvf_fast.sources.formats.table import Request, Role, Scan, Spelling, Table, frame_of
 from fdvf_fast.sources.headers import find_column, literal, require_column, stored_column
 from fdvf_fast.sources.partitions import partition_values
 from fdvf_fast.sources.paths import File
@@ -39,6 +41,7 @@ class FileSource(Source):
         self._headers = list(dict.fromkeys(headers + [tuple(own) for own in self._partitions]))
         self.header = list(dict.fromkeys(literal(n) for names in self._headers for n in names))
         self._scanned: list[str] = []
+        self.refuse_misread([*request.expected.names, *request.expected.labels])
 
     def has(self, name: str) -> bool:
         return any(find_column(name, header, self.owner) is not None for header in self._headers)
@@ -46,6 +49,7 @@ class FileSource(Source):
     def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
         self._scanned = list(names)
         columns = [self._columns(index, names) for index in range(self.file_count)]
+        self._tables = [_loaded(*pair, uses) for pair in zip(self._tables, columns, strict=True)]
         types = {name: self._common_type(name, columns, name in uses.labels) for name in names}
         firsts, scans = zip(*self._scans(columns, types, number_files), strict=True)
         stored = [
@@ -62,6 +66,25 @@ class FileSource(Source):
             return frame if self.counts_quickly else _composed(frame, composed)
         plain = with_plain_numbers(scans, [s for s in spellings if s], stored, uses, self.owner)
         return self._typed(pl.concat(plain, how="vertical_relaxed"), stored, uses)
+
+    def refuse_misread(self, texts: Iterable[str]) -> None:
+        if guessed := [table for table in self._tables if table.guess]:
+            refuse_misread(guessed, set(texts))
+
+    def hint(self, message: str) -> str:
+        """How the files were read, if that may be what a message complains of."""
+        for table in self._tables:
+            if table.guess and not message.isascii() and "encoding" not in message:
+                return (
+                    f" {table.file} was read as {table.guess}. If letters look wrong, name its "
+                    'encoding, as in read_options={"encoding": "cp1250"}.'
+                )
+            if names := [name for name in table.labelled if name in message]:
+                return (
+                    f" Column {names[0]!r} of {table.file} has value labels. For its codes, set "
+                    'read_options={"value_labels": False}.'
+                )
+        return ""
 
     def refuse_broken_file(self) -> None:
         """After a failure, reads each file alone to tell which it was."""
@@ -147,7 +170,7 @@ class FileSource(Source):
         """Types the text columns, by one pass over them."""
         schema = frame.collect_schema()
         surveys = {
-            name: Survey(name in uses.labels)
+            name: Survey(name in uses.labels, name in uses.steps)
             for name in stored
             if schema[name] == pl.String and name not in uses.unparsed
         }
@@ -156,6 +179,17 @@ class FileSource(Source):
                 for name, survey in surveys.items():
                     survey.add(batch[name])
         return frame.with_columns(survey.typed(name) for name, survey in surveys.items())
+
+
+def _loaded(table: Table, columns: Mapping[str, str | pl.Series], uses: Uses) -> Table:
+    def role(name: str) -> Role:
+        is_code = name in uses.steps or name in uses.flags
+        return "code" if is_code else "amount" if name in uses.numbers else "label"
+
+    if table.load is None:
+        return table
+    rows = table.load({own: role(name) for name, own in columns.items() if isinstance(own, str)})
+    return replace(table, rows=rows, schema=pl.Schema({**table.schema, **rows.schema}))
 
 
 def _composed(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.faults import COPIES, LibraryError
+from fdvf_fast.sources.faults import COPIES
 from fdvf_fast.sources.files import FileSource
 from fdvf_fast.sources.formats.table import Request
 from fdvf_fast.sources.frames import ArraysSource, ArrowSource, PandasSource, PolarsSource
@@ -73,9 +73,10 @@ def open_source(
         files = FileSource(find_files(_paths(source)), request, owner)
         try:
             yield files
-        except LibraryError as error:
-            if error.args[0].startswith("Could not read the log:"):
+        except InputError as error:
+            if str(error).startswith("Could not read the log:"):
                 files.refuse_broken_file()
+            error.args = (f"{error}{files.hint(str(error))}", *error.args[1:])
             raise
 
 

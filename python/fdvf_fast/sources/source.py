@@ -61,6 +61,10 @@ class Uses:
     """They may be written as amounts: 25%, $1,234.50."""
     unparsed: Collection[str] = ()
     """Numbers that may stay text, to be parsed where a fault can name its row."""
+    steps: Collection[str] = ()
+    flags: Collection[str] = ()
+    identifiers: Collection[str] = ()
+    """Labels that are only compared with each other."""
 
 
 class Source(ABC):
@@ -81,6 +85,9 @@ class Source(ABC):
     @abstractmethod
     def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
         """These columns, under these names. `number_files` adds the column `FILE`."""
+
+    def refuse_misread(self, texts: Iterable[str]) -> None:  # noqa: B027
+        """Refuses a guessed encoding under which the source has not these texts, but their like."""
 
     def hold(self) -> None:  # noqa: B027
         """Runs a query once and for all, so that later scans number its rows alike."""

@@ -6,10 +6,19 @@ if all of it is, and if reading it so merges no labels.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from string import ascii_letters
 
 import polars as pl
 
-MISSING = ["NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+MISSING = [
+    *("NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"),
+    *("#NULL!", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!"),
+    # As SAS and Stata print them.
+    *(f".{letter}" for letter in ["", "_", *ascii_letters]),
+]
+PLACEHOLDERS = ["-", "--", "–", "—", "?", "na", "n.a.", "NAN", "none", "missing", "unknown"]
+"""Gaps in a measurement, but labels beside a few numbers, as in the doses -, 1 and 2."""
+MONTH_AND_YEAR = r"^((0?[1-9]|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.(0?[1-9]|1[0-2]))$"
 _INTEGER = r"^[+-]?(0|[1-9][0-9]*)$"
 _DECIMAL = r"^[+-]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?|[iI]nf)$"
 _ZERO_FRACTION = r"\.0*$"
@@ -22,6 +31,7 @@ FLAG_WORDS = (
 )
 """Also initials, and Excel's words in other languages, for columns that cannot be labels."""
 _MAX_SPELLINGS = 1 << 17
+_FEW_NUMBERS = 12
 
 
 def parse_numbers(text: pl.Series, words: Mapping[str, float] = _ANSWERS) -> pl.Series:
@@ -34,16 +44,27 @@ def parse_numbers(text: pl.Series, words: Mapping[str, float] = _ANSWERS) -> pl.
     return text.cast(pl.Float64, strict=False).fill_null(truth)
 
 
+def are_months(text: pl.Series) -> bool:
+    """Whether these are months that numbers would put out of order, as 2024.9 and 2024.10."""
+    short, tenth, month_first = (
+        text.str.contains(p).any() for p in (r"\.\d$", r"\.10$", r"\d{4}$")
+    )
+    return bool((month_first or (short and tenth)) and text.str.contains(MONTH_AND_YEAR).all())
+
+
 @dataclass
 class Survey:
     """What all the values of a text column have in common."""
 
     is_label: bool
+    is_step: bool = False
     _decomposed: bool = False
     _padded: bool = False
     _marked: bool = False
     _fractions: bool = False
-    _seen: bool = False
+    _placeholders: bool = False
+    _distinct: int = 0
+    """The most values that one batch has, apart from gaps."""
     _boolean: bool = True
     _integer: bool = True
     _decimal: bool = True
@@ -53,14 +74,15 @@ class Survey:
         written = text.unique().drop_nulls()
         if len(written) and written.cast(pl.Int64, strict=False).cast(pl.String).equals(written):
             # The usual case, and by far the quickest to tell: plain integers.
-            self._seen, self._boolean = True, False
+            self._distinct, self._boolean = max(self._distinct, len(written)), False
             return
         values = written.str.strip_chars()
         self._padded |= not values.equals(written) or (values == "").any()
         self._decomposed |= self.is_label and not values.str.normalize("NFC").equals(values)
-        present = values.filter(~values.is_in(["", *MISSING]))
+        present = values.filter(~values.is_in(["", *MISSING, *PLACEHOLDERS]))
         self._marked |= len(present) < len(values)
-        self._seen |= len(present) > 0
+        self._placeholders |= values.is_in(PLACEHOLDERS).any()
+        self._distinct = max(self._distinct, len(present))
         self._boolean = self._boolean and present.str.to_lowercase().is_in(list(_TRUTH)).all()
         if not self._decimal:
             return
@@ -72,7 +94,7 @@ class Survey:
         self._integer &= not too_long
         # Identifiers too long for an integer would merge as floats.
         self._decimal = not too_long and present.str.contains(_DECIMAL).all()
-        if self.is_label and len(self._spellings) < _MAX_SPELLINGS:
+        if (self.is_label or self.is_step) and len(self._spellings) < _MAX_SPELLINGS:
             self._spellings = pl.concat([self._spellings, whole]).unique()
 
     def typed(self, name: str) -> pl.Expr:
@@ -82,17 +104,18 @@ class Survey:
             text = text.str.strip_chars().replace("", None)
         if self._decomposed:
             text = text.str.normalize("NFC")
-        known = text.replace(MISSING, None) if self._marked else text
-        if not self._seen:
+        known = text.replace(MISSING + PLACEHOLDERS, None) if self._marked else text
+        if self._distinct <= _FEW_NUMBERS * self._placeholders:
             return text
         if self._boolean:
             return known.str.to_lowercase() == "true"
         if self._decimal and self._integer:
             whole = known.str.replace(_ZERO_FRACTION, "") if self._fractions else known
             return whole.cast(pl.Int64)
-        if self._decimal and self._spellings.cast(pl.Float64).n_unique() == len(self._spellings):
-            return known.cast(pl.Float64)
-        return text
+        if not self._decimal or (self.is_step and are_months(self._spellings)):
+            return text
+        merges = self._spellings.cast(pl.Float64).n_unique() < len(self._spellings)
+        return text if self.is_label and merges else known.cast(pl.Float64)
 
 
 def typed_values(text: pl.Series) -> pl.Series:

@@ -1,6 +1,7 @@
 //! Bindings only: borrow arrays, release the GIL, call `fdvf_core`, map errors.
 
 mod arrays;
+mod arrow;
 mod data;
 mod engine;
 mod learn;

@@ -20,7 +20,7 @@ _WINDOWS = {
 
 def guess_encoding(lines: bytes) -> str:
     name = _native.text.guess_encoding(lines)
-    return _WINDOWS.get(name, name)
+    return codecs.lookup(_WINDOWS.get(name, name)).name
 
 
 class Text:
@@ -33,49 +33,36 @@ class Text:
         self.recoded = False
         """Whether the pieces so far differ from the file's bytes by more than a byte-order mark."""
         self.marked = False
+        self.guess: str | None = None
+        """The code page that the detector took it to be in, if that is no Unicode."""
         try:
             "".encode(self._encoding or "ascii")
         except LookupError as error:
             raise InputError(f"The reader refuses the encoding: {error}.") from error
 
     def __iter__(self) -> Iterator[bytes]:
+        line, decoder = 1, None
         try:
-            for index, piece in enumerate(self._pieces(self._errors)):
+            for index, piece in enumerate(chunks(self._file)):
+                if self._encoding is None and not piece.isascii():
+                    self._encoding = guess_encoding(piece)
+                    self.guess = None if self._encoding.startswith("utf") else self._encoding
+                if self._encoding is not None:
+                    decoder = decoder or codecs.getincrementaldecoder(self._encoding)(self._errors)
+                    text = decoder.decode(piece)
+                    if self._errors != "strict" or codecs.lookup(self._encoding).name != "utf-8":
+                        piece, self.recoded = text.encode(), True
                 if index == 0 and piece.startswith(codecs.BOM_UTF8):
                     piece, self.marked = piece.removeprefix(codecs.BOM_UTF8), True
                 yield piece
+                line += piece.count(b"\n")
+            if decoder is not None:
+                yield decoder.decode(b"", final=True).encode()
         except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object.count(b"\n", 0, error.start)
             raise InputError(
-                f"Line {self._damaged_line()} of {self._file} is not {self._encoding} text. Mend "
-                "that line or, if the whole file is written otherwise, name its encoding, as in "
+                f"Line {line} of {self._file} is not {self._encoding} text. Mend that line or, if "
+                "the whole file is written otherwise, name its encoding, as in "
                 'read_options={"encoding": "cp1252"}.'
             ) from error
-
-    def _pieces(self, errors: str) -> Iterator[bytes]:
-        decoder = None
-        for chunk in chunks(self._file):
-            if self._encoding is None and not chunk.isascii():
-                self._encoding = guess_encoding(chunk)
-            if self._encoding is None:
-                yield chunk
-                continue
-            decoder = decoder or codecs.getincrementaldecoder(self._encoding)(errors)
-            text = decoder.decode(chunk)
-            same = errors == "strict" and codecs.lookup(self._encoding).name == "utf-8"
-            self.recoded |= not same
-            yield chunk if same else text.encode()
-        if decoder is not None:
-            yield decoder.decode(b"", final=True).encode()
-
-    def _damaged_line(self) -> int:
-        line = 1
-        try:
-            for piece in self._pieces("replace"):
-                before, mark, _ = piece.partition("\ufffd".encode())
-                line += before.count(b"\n")
-                if mark:
-                    break
-        except UnicodeError:
-            # Python's UTF-16 needs a byte-order mark, whatever it is told to do with errors.
-            pass
-        return line

@@ -6,7 +6,6 @@ whole file. Polars then reads it in place or, where the two would differ, reads 
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice, tee
@@ -22,7 +21,6 @@ from fdvf_fast.sources.headers import TITLE_ROWS, Expected, check_title
 from fdvf_fast.sources.paths import File
 
 _SEPARATORS = ",;\t|"
-_DIALECT_SAMPLE = 1 << 12
 _HEADER_SAMPLE = 1 << 17
 _AS_TEXT = 'if quotes are only text in this file, set read_options={"quote_char": None}'
 _FAULTS = {
@@ -59,16 +57,16 @@ class _Lines:
     """The text below the title, with whatever ends its lines."""
 
     def __init__(self, file: File, options: dict[str, Any]) -> None:
-        self._text = Text(file, take_option(options, "encoding", str))
+        self.text = Text(file, take_option(options, "encoding", str))
         self._line_end = (_character(options, "eol_char") or "\n").encode()
         self._returns_in_title = False
 
     @property
     def changed(self) -> bool:
-        return self._text.recoded or self._returns_in_title or self._line_end not in b"\r\n"
+        return self.text.recoded or self._returns_in_title or self._line_end not in b"\r\n"
 
     def below(self, title_lines: int) -> Iterator[bytes]:
-        for piece in self._text:
+        for piece in self.text:
             if self._line_end not in b"\r\n":
                 piece = piece.replace(self._line_end, b"\n")
             if title_lines:
@@ -113,7 +111,8 @@ def open_delimited(file: File, request: Request) -> Table | None:
         known = {"new_columns": list(types), "schema_overrides": list(types.values())}
         table = Table(file, pl.Schema(types), Scan(pl.scan_csv, fixed | known), table.path)
     plain = frozenset(name for name, kind in kinds.items() if kind != "text")
-    return replace(table, spelling=Spelling(layout.separator, plain, decimal_comma))
+    spelling = Spelling(layout.separator, plain, decimal_comma)
+    return replace(table, spelling=spelling, guess=lines.text.guess)
 
 
 def _checked(
@@ -151,7 +150,7 @@ def _layout(file: File, lines: _Lines, options: dict[str, Any], request: Request
     trusts_quotes = "quote_char" in options
     most_rows = take_option(dict(options), "n_rows", int)
     layout = _Layout(
-        separator=_character(options, "separator") or _separator(head, request.expected),
+        separator=_character(options, "separator") or "",
         quote=_character(options, "quote_char") if trusts_quotes else '"',
         trusts_quotes=trusts_quotes,
         comment=take_option(options, "comment_prefix", str) or None,
@@ -161,6 +160,7 @@ def _layout(file: File, lines: _Lines, options: dict[str, Any], request: Request
         most_rows=most_rows,
         evens_rows=take_option(options, "truncate_ragged_lines", bool, False),
     )
+    layout.separator = layout.separator or _separator(head, layout, request.expected)
     renamed = options.keys() & {"new_columns", "with_column_names", "schema"}
     if skip_rows or (skip_lines is None and layout.has_header and not renamed):
         layout.title_lines += _lines_above(_rows(head, layout), skip_rows, request.expected, file)
@@ -183,18 +183,16 @@ def _lines_above(
     return top[-1][0]
 
 
-def _separator(head: str, expected: Expected) -> str:
-    """That of the header's line. Titles and cells of free text would mislead the detector."""
-    lines = re.split("[\r\n]+", head, maxsplit=TITLE_ROWS)[:TITLE_ROWS]
-    header = lines[expected.header_row(re.split(f'[{_SEPARATORS}"]', line) for line in lines)[0]]
-    present = [separator for separator in _SEPARATORS if separator in header]
-    if len(present) < 2:
-        return (present or [","])[0]
-    # Importing it takes longer than reading a small log.
-    import clevercsv
+def _separator(head: str, layout: _Layout, expected: Expected) -> str:
+    """The one under which a row names most of the columns asked for, and then has most cells."""
 
-    dialect = clevercsv.Detector().detect(header[:_DIALECT_SAMPLE], delimiters=present)
-    return str(dialect.delimiter) if dialect and dialect.delimiter else present[0]
+    def merit(separator: str) -> tuple[tuple[int, ...], int]:
+        rows = islice(_rows(head, replace(layout, separator=separator)), TITLE_ROWS)
+        top = [row for _, row in rows] or [[]]
+        header, score = expected.header_row(top)
+        return score, len(top[header])
+
+    return max(_SEPARATORS, key=merit)
 
 
 def _rows(head: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:

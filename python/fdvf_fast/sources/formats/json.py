@@ -46,7 +46,7 @@ def open_json(file: File, request: Request) -> Table | None:
     # Given the schema, polars does not read the whole file again to find it.
     added = options.get("row_index_name"), options.get("include_file_paths")
     options["schema"] = {name: dtype for name, dtype in schema.items() if name not in added}
-    return Table(file, schema, Scan(pl.scan_ndjson, options), pattern)
+    return Table(file, schema, Scan(pl.scan_ndjson, options), pattern, guess=text.guess)
 
 
 def _open_array(file: File, text: Text, options: dict[str, object]) -> Table | None:
@@ -63,7 +63,7 @@ def _open_array(file: File, text: Text, options: dict[str, object]) -> Table | N
     except LibraryError:
         _check(whole.getvalue(), file, 1)
         raise
-    return Table(file, frame.schema, frame) if frame.width else None
+    return Table(file, frame.schema, frame, guess=text.guess) if frame.width else None
 
 
 def _lines(text: Text) -> Iterator[bytes]:

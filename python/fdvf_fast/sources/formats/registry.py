@@ -10,6 +10,7 @@ from fdvf_fast.sources.faults import explained, listed
 from fdvf_fast.sources.formats.delimited import open_delimited
 from fdvf_fast.sources.formats.json import open_json
 from fdvf_fast.sources.formats.packing import unzip
+from fdvf_fast.sources.formats.statistical import READERS, open_statistical
 from fdvf_fast.sources.formats.table import Request, Scan, Table, call_reader, scanned
 from fdvf_fast.sources.formats.workbook import open_workbook
 from fdvf_fast.sources.paths import COMPRESSED, File
@@ -73,6 +74,7 @@ _SUFFIXES: dict[Reader, tuple[str, ...]] = {
     open_json: (".ndjson", ".jsonl", ".json"),
     _open_arrow: (".arrow", ".arrows", ".ipc", ".feather"),
     open_workbook: (".xlsx", ".xlsm"),
+    open_statistical: tuple(READERS),
 }
 
 
@@ -83,6 +85,6 @@ def _reader(file: File) -> Reader:
         if suffix in suffixes:
             return reader
     raise InputError(
-        f"The name of {file} does not say that it is Parquet, CSV, JSON, Arrow or .xlsx. Save it "
-        "as one of those, or leave it out with a glob."
+        f"The name of {file} does not say that it is Parquet, CSV, JSON, Arrow, .xlsx, Stata, SAS "
+        "or SPSS. Save it as one of those, or leave it out with a glob."
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -13,6 +13,11 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.headers import Expected
 from fdvf_fast.sources.paths import File
+
+Role = Literal["amount", "code", "label"]
+"""An amount is a reward or a probability, and a code is a step or a flag."""
+_EXACT = {pl.Float32: 2.0**24, pl.Float64: 1e15}
+"""Whole numbers up to these were not rounded. Excel keeps 15 digits."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,12 @@ class Table:
     path: str = ""
     """What the scan reads."""
     spelling: Spelling | None = None
+    guess: str | None = None
+    """The code page of its text, if that was guessed."""
+    labelled: tuple[str, ...] = ()
+    """The columns whose codes have value labels."""
+    load: Callable[[Mapping[str, Role]], pl.DataFrame] | None = None
+    """Gives some of its columns, if what they hold depends on what they are wanted for."""
 
 
 def scanned(file: File, path: str, scan: Scan) -> Table:
@@ -64,6 +75,16 @@ def frame_of(tables: Sequence[Table]) -> pl.LazyFrame:
         return rows.lazy()
     frame: pl.LazyFrame = call_reader(rows.reader, paths, rows.options, tables[0].file)
     return frame
+
+
+def narrowed(column: pl.Series) -> pl.Series:
+    """Workbooks and statistical packages store integers as floats, and dates as times."""
+    exact = next((limit for dtype, limit in _EXACT.items() if column.dtype == dtype), None)
+    if exact and ((column == column.floor()) & (column.abs() < exact)).all():
+        return column.cast(pl.Int64)
+    if column.dtype == pl.Datetime and (column == column.dt.truncate("1d")).all():
+        return column.dt.date()
+    return column
 
 
 @cache
@@ -96,3 +117,10 @@ def take_option(options: dict[str, Any], key: str, kind: type, default: Any = No
         need = {int: "a count", bool: "true or false", str: "text"}[kind]
         raise InputError(f"The reader refuses {value!r:.80} for {key}, which must be {need}.")
     return value
+
+
+def take_options(options: Mapping[str, Any], file: File, **kinds: type) -> list[Any]:
+    """The values of the only options that a format has."""
+    if unknown := options.keys() - kinds:
+        raise InputError(f"{file} has no option {min(unknown)!r}, only {', '.join(kinds)}.")
+    return [take_option(dict(options), key, kind) for key, kind in kinds.items()]

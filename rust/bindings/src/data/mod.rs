@@ -1,17 +1,16 @@
 //! Bindings of `fdvf_core::data`. Large outputs are allocated by NumPy, which asks for huge pages.
 
-mod arrow;
 mod columns;
 
 use fdvf_core::data::intern::{self as interning, Keys, OwnedCodes};
-use fdvf_core::data::{arrange, cells, episodes, views};
+use fdvf_core::data::{arrange, cells, episodes, views, wraps};
 use fdvf_core::with_codes;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
-use self::arrow::TextColumn;
 use self::columns::{Chunks, CodesOut, Integers, chunked, with_integers, with_same_width};
 use crate::arrays::{CodeArray, optional_slice, run_kernel};
+use crate::arrow::TextColumn;
 
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
 
@@ -135,6 +134,18 @@ fn first_steps<'py>(
 }
 
 #[pyfunction]
+fn find_wrap(
+    py: Python<'_>,
+    episodes: PyReadonlyArray1<'_, u32>,
+    count: usize,
+    steps: PyReadonlyArray1<'_, f64>,
+    period: Option<f64>,
+) -> PyResult<Option<(usize, usize)>> {
+    let (episodes, steps) = (episodes.as_slice()?, steps.as_slice()?);
+    run_kernel(py, || wraps::find(episodes, count, steps, period))
+}
+
+#[pyfunction]
 fn group_rows<'py>(
     py: Python<'py>,
     groups: PyReadonlyArray1<'py, u32>,
@@ -199,6 +210,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Arrangement>()?;
     module.add_function(wrap_pyfunction!(shared_values, module)?)?;
     module.add_function(wrap_pyfunction!(changes, module)?)?;
+    module.add_function(wrap_pyfunction!(find_wrap, module)?)?;
     module.add_function(wrap_pyfunction!(first_steps, module)?)?;
     module.add_function(wrap_pyfunction!(group_rows, module)?)?;
     module.add_function(wrap_pyfunction!(intern, module)?)?;

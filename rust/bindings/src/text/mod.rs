@@ -1,12 +1,18 @@
 //! Bindings of `fdvf_core::text`.
 
-use fdvf_core::text::encoding;
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use fdvf_core::data::views;
 use fdvf_core::text::table::{self, Fault, Kind, MAX_RECORD_BYTES};
-use pyo3::exceptions::PyValueError;
+use fdvf_core::text::{encoding, sheets, times};
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::arrays::run_kernel;
+use crate::arrow::TextColumn;
 
 #[derive(FromPyObject)]
 struct Layout {
@@ -82,8 +88,73 @@ fn guess_encoding(py: Python<'_>, lines: &[u8]) -> PyResult<&'static str> {
     run_kernel(py, || encoding::guess(lines))
 }
 
+#[pyclass(frozen)]
+struct Sheet(sheets::Sheet);
+
+#[pymethods]
+impl Sheet {
+    #[getter]
+    fn rows(&self) -> u32 {
+        self.0.rows
+    }
+
+    #[getter]
+    fn columns(&self) -> u32 {
+        self.0.columns
+    }
+
+    #[getter]
+    fn uncalculated(&self) -> Vec<u32> {
+        self.0.uncalculated.clone()
+    }
+
+    fn sources<'py>(
+        &self,
+        py: Python<'py>,
+        column: u32,
+        first_row: u32,
+        rows: u32,
+    ) -> PyResult<Bound<'py, PyArray1<i64>>> {
+        Ok(run_kernel(py, || self.0.sources(column, first_row, rows))?.into_pyarray(py))
+    }
+}
+
+#[pyfunction]
+fn survey_workbook(py: Python<'_>, path: PathBuf) -> PyResult<HashMap<String, Sheet>> {
+    let found = run_kernel(py, || sheets::survey(&path))?;
+    let found = found.map_err(|error| PyOSError::new_err(error.to_string()))?;
+    Ok((found.into_iter().map(|(name, sheet)| (name, Sheet(sheet)))).collect())
+}
+
+/// A text that is no time gives the least integer, which is NumPy's NaT.
+#[pyfunction]
+fn parse_times<'py>(
+    py: Python<'py>,
+    column: TextColumn,
+    format: &str,
+) -> PyResult<Bound<'py, PyArray1<i64>>> {
+    let chunks = column.chunks();
+    let parsed: Vec<_> = run_kernel(py, || {
+        let parsed = times::parse(views::texts(&chunks), format);
+        parsed.map(|time| time.unwrap_or(i64::MIN)).collect()
+    })?;
+    Ok(parsed.into_pyarray(py))
+}
+
+#[pyfunction]
+fn written_dates(py: Python<'_>, column: TextColumn) -> PyResult<Vec<String>> {
+    let chunks = column.chunks();
+    let dates = run_kernel(py, || times::written_dates(views::texts(&chunks)))?;
+    Ok(dates.into_iter().map(String::from).collect())
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_RECORD_BYTES", MAX_RECORD_BYTES)?;
+    module.add("NO_YEAR", times::NO_YEAR)?;
     module.add_class::<Checker>()?;
+    module.add_class::<Sheet>()?;
+    module.add_function(wrap_pyfunction!(parse_times, module)?)?;
+    module.add_function(wrap_pyfunction!(written_dates, module)?)?;
+    module.add_function(wrap_pyfunction!(survey_workbook, module)?)?;
     module.add_function(wrap_pyfunction!(guess_encoding, module)?)
 }

@@ -11,3 +11,4 @@ mod pairs;
 pub mod targets;
 pub mod tile;
 pub mod views;
+pub mod wraps;

@@ -48,6 +48,15 @@ fn height(column: &[TextChunk<'_>]) -> usize {
     column.iter().map(|chunk| chunk.views.len()).sum()
 }
 
+/// Each row's text. A null, or bytes that are no text, give a sign that parses as nothing.
+pub fn texts<'a>(column: &[TextChunk<'a>]) -> impl Iterator<Item = &'a str> {
+    let rows = (column.iter()).flat_map(|chunk| (0..chunk.views.len()).map(|row| chunk.text(row)));
+    rows.map(|text| {
+        text.and_then(|text| str::from_utf8(text).ok())
+            .unwrap_or("\u{fffd}")
+    })
+}
+
 /// The rows whose text differs from that of the row before.
 pub fn changes(column: &[TextChunk<'_>]) -> Vec<i64> {
     let (mut rows, mut offset, mut last) = (Vec::new(), 0, None);

@@ -2,4 +2,6 @@
 
 pub mod encoding;
 mod records;
+pub mod sheets;
 pub mod table;
+pub mod times;
