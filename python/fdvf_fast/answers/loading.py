@@ -1,5 +1,6 @@
 """Reading a log and its policies into datasets."""
 
+from fdvf_fast.sources.code_pages import texts_in
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -67,6 +68,7 @@ def load(
         with explained("read the log and the policies", POLARS_ERRORS):
             opened = open_source(logs.source, logs.read_options, "The log", expected)
             source = stack.enter_context(opened)
+            source.refuse_misread(texts_in(logs, forms, logging, metrics, by))
             plan = make_plan(logs, source, horizon=horizon, rewards=summed_columns(metrics), by=by)
             plan = replace(
                 plan,

@@ -97,7 +97,7 @@ def read_log(
     """Reads, checks and codes the columns that the plan names. The shards are freed on exit."""
     frame = scan_log(source, plan)
     plan = replace(plan, date_format=date_format_of(frame, plan.step))
-    if executor is not None and not plan.episode and source.disorder([]):
+    if executor is not None and not plan.episode and source.is_query:
         # Workers share out the rows by number, and each would number them differently.
         frame = frame.lazy().collect()
     with ingest(frame, plan, executor, progress) as (store, summary):

@@ -1,7 +1,7 @@
 """The columns that a plan reads, from a source, in the shapes and types that it needs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, nan_as_null, unwrapped
-from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.faults import RESHAPE, explained
 from fdvf_fast.sources.headers import is_unnamed, require_column
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 
@@ -17,6 +17,7 @@ Readers = Mapping[str, Sequence[tuple[str, Column]]]
 """For each column of the log, what reads it, and as which part."""
 
 _NUMBERS = ("reward", "denominator", "propensity", "sample_weight", "probability")
+_LABELS = ("observation", "action", "cluster", "by")
 _REMEDIES = {
     "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
     "step": "Name the right one with step=, or set step=None to use the order of the rows.",
@@ -35,7 +36,8 @@ _REMEDIES = {
 def scan_log(source: Source, plan: Plan) -> Frame:
     """The columns that the plan reads, and the episode's label as `EPISODE`."""
     readers = _readers(source, plan)
-    _refuse_disorder(source, plan)
+    if source.is_query and plan.episode:
+        _refuse_row_order(plan)
     by_file = bool(plan.episode) and plan.step is None and source.file_count > 1
     frame = source.scan(list(readers), _uses(readers), number_files=by_file)
     frame = _without_wrapping(frame, readers)
@@ -47,6 +49,8 @@ def scan_log(source: Source, plan: Plan) -> Frame:
 def whole_log(source: Source, plan: Plan) -> pl.DataFrame:
     """All its columns, and `EPISODE`."""
     readers = _readers(source, replace(plan, propensity=None))
+    if not plan.episode:
+        source.hold()
     names = dict.fromkeys(name for name in source.header if not is_unnamed(name))
     frame = source.scan(list(names | dict(readers)), replace(_uses(readers), unparsed=()))
     with explained("read the log"):
@@ -79,17 +83,28 @@ def _readers(source: Source, plan: Plan) -> Readers:
             _refuse_nesting(_without_wrapping(frame, present), present)
         part = readers[name][0][0]
         remedy = _REMEDIES.get(part, f"Name the right one with {part}=.")
+        if part in ("episode", "step", "action") and _has_numbered_columns(source.header):
+            remedy += f" {RESHAPE}"
         require_column(name, source.header, source.owner, remedy)
     if not source.header:
         raise InputError(f"{source.owner} is empty.")
     return readers or {source.header[0]: []}
 
 
+def _has_numbered_columns(header: Sequence[str]) -> bool:
+    stems = [re.sub(r"\d+", "0", name) for name in header]
+    return len(set(stems)) < len(stems)
+
+
 def _uses(readers: Readers) -> Uses:
+    def only(*parts: str) -> set[str]:
+        return {name for name, uses in readers.items() if all(part in parts for part, _ in uses)}
+
+    def serving(test: Callable[[str, Column], bool]) -> set[str]:
+        return {name for name, uses in readers.items() if any(test(*use) for use in uses)}
+
     def is_label(part: str, column: Column) -> bool:
-        return part == "episode" or (
-            part in ("observation", "action", "cluster", "by") and column.is_stored
-        )
+        return part == "episode" or (part in _LABELS and column.is_stored)
 
     def is_number(part: str, column: Column) -> bool:
         """An expression that takes the text apart itself must get it as it is written."""
@@ -97,28 +112,30 @@ def _uses(readers: Readers) -> Uses:
         parses = re.search(r"\.str\.|String", str(column.source)) or not column.row_wise
         return part in _NUMBERS and (column.is_stored or (not parses and column.accepts(floats)))
 
-    labels = {name for name, own in readers.items() if any(is_label(*use) for use in own)}
-    numbers = {name for name, own in readers.items() if any(is_number(*use) for use in own)}
-    unparsed = {
-        name
-        for name, own in readers.items()
-        if all(part in _NUMBERS[:-1] and isinstance(column.source, str) for part, column in own)
-    }
-    return Uses(labels, numbers - labels, unparsed)
+    labels = serving(is_label)
+    computed = serving(lambda _, column: not isinstance(column.source, str))
+    return Uses(
+        labels,
+        numbers=serving(is_number) - labels,
+        unparsed=only(*_NUMBERS[:-1]) - computed,
+        steps=serving(lambda part, _: part == "step"),
+        flags=serving(lambda part, column: part in ("available", "truncated") and column.is_stored),
+        identifiers=only("episode", "cluster") - computed,
+    )
 
 
-def _refuse_disorder(source: Source, plan: Plan) -> None:
-    by_position = [column for column in plan.episode if not column.row_wise]
-    if not by_position and (not plan.episode or (plan.step is not None and plan.step.reads)):
+def _refuse_row_order(plan: Plan) -> None:
+    if by_position := [column for column in plan.episode if not column.row_wise]:
+        need, remedy = f"The episode, {by_position[0].title},", "episodes with episode="
+    elif plan.step is None or not (plan.step.reads or plan.step.row_wise):
+        need, remedy = "Without a column of steps, a log", "steps with step="
+    else:
         return
-    stored = [name for column in plan.episode for name in column.reads or ()]
-    if cause := source.disorder([] if by_position else stored):
-        if by_position:
-            need = f"The episode, {by_position[0].title}, depends on row order"
-        else:
-            need = "step=None means row order"
-        other = "" if by_position else ", or name the column that orders the rows with step="
-        raise InputError(f"{need}, which this query does not keep: {cause}{other}.")
+    raise InputError(
+        f"{need} depends on row order, which a query does not promise. Name the column of the "
+        f"{remedy}. If the query does keep its order, pass its rows: query.collect() in polars, "
+        "query.pl() in DuckDB."
+    )
 
 
 def _without_wrapping(frame: Frame, readers: Readers) -> Frame:

@@ -10,3 +10,5 @@ pub mod intern;
 mod pairs;
 pub mod targets;
 pub mod tile;
+pub mod views;
+pub mod wraps;
