@@ -14,7 +14,7 @@ from worlds import steered
 import executors
 import fdvf_fast as ff
 from estimates import codes, rungs
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 from fdvf_fast.model.examples import random_model
 
 MODEL = random_model(4, 8, 3, seed=1, stickiness=0.85, hidden_reward=1.0, terminal_probability=0.02)

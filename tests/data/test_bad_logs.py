@@ -6,7 +6,7 @@ import pytest
 from log_twin import TARGET, codes_of, make_log, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3]).with_columns(pl.col("episode") + 70)
 HERE = (pl.col("episode") == 73) & (pl.col("step") == 2)

@@ -12,7 +12,7 @@ from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, rea
 
 import fdvf_fast as ff
 from fdvf_fast.answers.loading import load
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 from fdvf_fast.sources.formats import json, packing
 
 col = pl.col

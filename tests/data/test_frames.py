@@ -11,7 +11,7 @@ from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, rea
 
 import fdvf_fast as ff
 from fdvf_fast.answers import loading as load
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 
 col = pl.col
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 3)

@@ -17,7 +17,7 @@ from log_twin import (
 
 import fdvf_fast as ff
 from fdvf_fast.answers.loading import load
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 
 col = pl.col
 BEHAVIOR = np.array([[0.5, 0.5], [0.25, 0.75], [0.8, 0.2]])

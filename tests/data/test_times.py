@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from log_twin import make_log, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.logs import plan
-from fdvf_fast.logs.times import DateFormat
+from fdvf_fast.logs.ingest.times import DateFormat
+from fdvf_fast.logs.schema import plan
 
 LOG = make_log([3, 1, 4, 4, 2, 4, 1, 3])
 EXPECTED = plain_episodes(LOG)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 import fdvf_fast as ff
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 
 KINDS = ("table", "steps", "greedy", "rows")
 

@@ -10,8 +10,8 @@ from surface_cases import CAUTION, DOUBT, LADDER, SUPPORT, comparison, estimate,
 
 import fdvf_fast as ff
 from fdvf_fast.errors import Notice
-from fdvf_fast.results import report
 from fdvf_fast.results.files import replacing
+from fdvf_fast.results.pages import report
 
 HOSTILE = '<script>"x"</script> $\\bad{$ & 方針'
 

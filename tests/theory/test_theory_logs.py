@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from theory_twin import any_cases, columns_by_path, paths_of, random_case
 
 import fdvf_fast as ff
-from fdvf_fast.logs import plan
+from fdvf_fast.logs.schema import plan
 
 
 def episodes_of(log):

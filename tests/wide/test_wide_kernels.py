@@ -15,7 +15,7 @@ from fdvf_fast.engine.sampled import Rows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.hidden_states.predictive import STATE, fitted_state
-from fdvf_fast.logs.wide import WIDE
+from fdvf_fast.logs.encode.wide import WIDE
 
 # The kernels work in single precision.
 SINGLE = {"rtol": 1e-3, "atol": 1e-3}

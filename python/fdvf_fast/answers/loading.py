@@ -1,6 +1,5 @@
 """Reading a log and its policies into datasets."""
 
-from fdvf_fast.sources.code_pages import texts_in
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -16,12 +15,13 @@ from fdvf_fast.logs.coded_log import CodedLog, read_log
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.logs import ColumnLike, Logs, check_column, named_columns
 from fdvf_fast.logs.metrics import Metric, RewardsLike, named_metrics, summed_columns
-from fdvf_fast.logs.plan import expanded, make_plan
-from fdvf_fast.logs.scan import whole_log
+from fdvf_fast.logs.schema.plan import expanded, make_plan
+from fdvf_fast.logs.schema.scan import whole_log
 from fdvf_fast.policies.bound import Binding, BoundPolicy
 from fdvf_fast.policies.form import OpenLog
 from fdvf_fast.policies.policy import Counts, PolicyLike, form_of
 from fdvf_fast.policies.targets import as_target, is_logging_policy
+from fdvf_fast.sources.code_pages import texts_in
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import Expected

@@ -7,9 +7,9 @@ from fdvf_fast.behavior.counts import count_actions, with_frequencies
 from fdvf_fast.behavior.uncounted import completed
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Kind
-from fdvf_fast.logs.build import COUNTED
 from fdvf_fast.logs.coded_log import CodedLog
 from fdvf_fast.logs.dataset import Dataset, Target
+from fdvf_fast.logs.encode.build import COUNTED
 from fdvf_fast.policies.bound import BoundPolicy
 from fdvf_fast.policies.form import Origin
 from fdvf_fast.policies.targets import as_target

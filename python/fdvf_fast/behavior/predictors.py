@@ -9,8 +9,8 @@ import polars as pl
 
 from fdvf_fast.arrays import Singles
 from fdvf_fast.logs.dataset import Dataset
-from fdvf_fast.logs.vocabulary import Vocabulary, sorted_labels
-from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
+from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.store.shard import Shard

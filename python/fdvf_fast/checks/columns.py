@@ -10,7 +10,7 @@ from fdvf_fast.arrays import Flags, Singles, ratio_or
 from fdvf_fast.hidden_states.columns import Coding
 from fdvf_fast.hidden_states.predictive import State
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.logs.wide import FEW_LEVELS, WIDE, Field
+from fdvf_fast.logs.encode.wide import FEW_LEVELS, WIDE, Field
 
 TAIL = 0.1
 LEAST_ROWS = 100

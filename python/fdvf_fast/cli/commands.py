@@ -22,14 +22,14 @@ from fdvf_fast.model.examples import uniform_policy
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
 from fdvf_fast.policies.policy import PolicyLike
-from fdvf_fast.results import text
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.files import check_destination, replacing
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.learned import Learned
 from fdvf_fast.results.plain import plain
-from fdvf_fast.results.summary import Heading, Summary
-from fdvf_fast.results.table import Table
+from fdvf_fast.results.words import text
+from fdvf_fast.results.words.summary import Heading, Summary
+from fdvf_fast.results.words.table import Table
 from fdvf_fast.sources.paths import find_files
 from fdvf_fast.theory.problem import coverage
 from fdvf_fast.wording import counted, printable
@@ -112,7 +112,7 @@ def _learn(flags: Namespace) -> None:
         print(f"Wrote {printable(str(fit.save(flags.output)))}", file=sys.stderr)
     _deliver(fit.to_dict() if flags.json else fit._summary(whole=True).text(), flags, fit.report)
     if flags.plot is not None:
-        from fdvf_fast.results.policy_chart import PolicyChart
+        from fdvf_fast.results.pages.policy_chart import PolicyChart
 
         _draw(flags.plot, lambda _: PolicyChart.of(fit._rules))
 
@@ -121,7 +121,7 @@ def _draw(path: str | None, chart: Callable[[Any], Any]) -> None:
     """`chart` is given the module of plots, since importing matplotlib takes longer than most
     commands."""
     if path is not None:
-        from fdvf_fast.results import images, plots
+        from fdvf_fast.results.pages import images, plots
 
         picture = images.image(chart(plots), Path(path).suffix.lower()[1:])
         with replacing(path) as file:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdvf_fast.arrays import Indices
-from fdvf_fast.logs.vocabulary import Vocabulary
+from fdvf_fast.logs.encode.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from fdvf_fast.engine.design import Maker
 from fdvf_fast.engine.sampled import Rows
 from fdvf_fast.engine.study import Sample
 from fdvf_fast.hidden_states.canonical import whitener
-from fdvf_fast.logs.wide import FEW_LEVELS, WIDE
+from fdvf_fast.logs.encode.wide import FEW_LEVELS, WIDE
 from fdvf_fast.store.shard import Shard
 
 DIRECTIONS = 16

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fdvf_fast.arrays import Floats, Integers, Singles
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.policies.trees import Question
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.store.shard import Shard

@@ -24,7 +24,7 @@ from fdvf_fast.logs.metrics import RewardsLike
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.policies.folds import Folds
-from fdvf_fast.policies.models import checked_features
+from fdvf_fast.policies.models.model import checked_features
 from fdvf_fast.progress import progress_line
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.learned import Learned

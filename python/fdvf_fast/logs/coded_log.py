@@ -12,18 +12,18 @@ import polars as pl
 from fdvf_fast.arrays import Integers, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding
-from fdvf_fast.logs.build import CELL, SEGMENT, cell_key
 from fdvf_fast.logs.dataset import Dataset
-from fdvf_fast.logs.episodes import find_episode, refuse_respelled
-from fdvf_fast.logs.ingest import ingest
+from fdvf_fast.logs.encode.build import CELL, SEGMENT, cell_key
+from fdvf_fast.logs.encode.segments import segment_names, split_by_segment
+from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
+from fdvf_fast.logs.encode.wide import WIDE, Field
+from fdvf_fast.logs.ingest.episodes import find_episode, refuse_respelled
+from fdvf_fast.logs.ingest.ordering import ingest
+from fdvf_fast.logs.ingest.reading import apply_codes
+from fdvf_fast.logs.ingest.steps import check_origins, date_format_of
 from fdvf_fast.logs.metrics import Metric
-from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.reading import apply_codes
-from fdvf_fast.logs.scan import scan_log
-from fdvf_fast.logs.segments import segment_names, split_by_segment
-from fdvf_fast.logs.steps import check_origins, date_format_of
-from fdvf_fast.logs.vocabulary import Vocabulary, sorted_labels
-from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.logs.schema.plan import Plan
+from fdvf_fast.logs.schema.scan import scan_log
 from fdvf_fast.sources.source import Frame, Source
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Projected, Store

@@ -9,9 +9,9 @@ import polars as pl
 
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.findings import Finding
+from fdvf_fast.logs.encode.vocabulary import Vocabulary
+from fdvf_fast.logs.encode.wide import Field
 from fdvf_fast.logs.metrics import Metric
-from fdvf_fast.logs.vocabulary import Vocabulary
-from fdvf_fast.logs.wide import Field
 from fdvf_fast.store.lookup import at_rows
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store

@@ -8,14 +8,14 @@ import polars as pl
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.logs import Logs
-from fdvf_fast.logs.plan import make_plan
+from fdvf_fast.logs.schema.plan import make_plan
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.tables import Tables
-from fdvf_fast.policies.arrays import ArrayTable
 from fdvf_fast.policies.form import ChoiceError, Form, LoggedLabels, OpenLog
 from fdvf_fast.policies.policy import form_of
-from fdvf_fast.policies.table_reading import ACTION, POSITION, PROBABILITY
-from fdvf_fast.policies.tables import FrameTable
+from fdvf_fast.policies.tables.arrays import ArrayTable
+from fdvf_fast.policies.tables.frames import FrameTable
+from fdvf_fast.policies.tables.reading import ACTION, POSITION, PROBABILITY
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.frames import PolarsSource
 

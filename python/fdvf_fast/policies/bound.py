@@ -7,10 +7,11 @@ from functools import cache, cached_property
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs import expressions
-from fdvf_fast.logs.build import cell_key
 from fdvf_fast.logs.coded_log import CodedLog
-from fdvf_fast.logs.observation import (
+from fdvf_fast.logs.encode.build import cell_key
+from fdvf_fast.logs.encode.wide import is_countable
+from fdvf_fast.logs.schema import expressions
+from fdvf_fast.logs.schema.observation import (
     as_wide,
     countable_names,
     first_rows,
@@ -18,9 +19,8 @@ from fdvf_fast.logs.observation import (
     looks_countable,
     observed_in,
 )
-from fdvf_fast.logs.plan import OBSERVED, Derived, Observation, Plan
-from fdvf_fast.logs.scan import logged_actions, scan_log
-from fdvf_fast.logs.wide import is_countable
+from fdvf_fast.logs.schema.plan import OBSERVED, Derived, Observation, Plan
+from fdvf_fast.logs.schema.scan import logged_actions, scan_log
 from fdvf_fast.policies.by_row import asked_by_row
 from fdvf_fast.policies.form import Form, LoggedLabels, OpenLog, Origin
 from fdvf_fast.policies.tabulating import MAX_ENTRIES

@@ -10,8 +10,8 @@ import polars as pl
 from fdvf_fast.arrays import Floats, Hashes, Indices, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Distribution
-from fdvf_fast.logs.plan import Derived
-from fdvf_fast.logs.rows import Coded, Rows
+from fdvf_fast.logs.encode.rows import Coded, Rows
+from fdvf_fast.logs.schema.plan import Derived
 from fdvf_fast.policies.form import ChoiceError, Choices, Form
 from fdvf_fast.store.shard import Shard
 

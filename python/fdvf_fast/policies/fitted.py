@@ -8,7 +8,7 @@ import polars as pl
 from fdvf_fast.arrays import Hashes
 from fdvf_fast.policies.form import Choices, Form, LoggedLabels, OpenLog, Origin
 from fdvf_fast.policies.learned import TablePolicy, TreePolicy
-from fdvf_fast.policies.models import Model
+from fdvf_fast.policies.models.model import Model
 from fdvf_fast.policies.rules import ProbabilityRule
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.wording import counted

@@ -11,7 +11,7 @@ from scipy.sparse import block_diag
 
 from fdvf_fast.arrays import Hashes, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.episodes import episode_hashes
+from fdvf_fast.logs.ingest.episodes import episode_hashes
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import ChoiceError, Choices, Form, LoggedLabels, OpenLog, Origin
 from fdvf_fast.sources.columns import EPISODE, Column, nan_as_null

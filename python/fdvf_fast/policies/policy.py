@@ -7,15 +7,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.arrays import ArrayTable
 from fdvf_fast.policies.fitted import LearnedForm, ModelForm
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import Form
 from fdvf_fast.policies.learners import Learner
-from fdvf_fast.policies.models import Model, is_model
+from fdvf_fast.policies.models.model import Model, is_model
 from fdvf_fast.policies.rules import ActionRule, LoggedProbabilityRule, ProbabilityRule
 from fdvf_fast.policies.saved import read_learned
-from fdvf_fast.policies.tables import FrameTable
+from fdvf_fast.policies.tables.arrays import ArrayTable
+from fdvf_fast.policies.tables.frames import FrameTable
 from fdvf_fast.sources.opening import SourceLike, check_source, is_source
 
 TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike

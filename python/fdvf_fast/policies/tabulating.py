@@ -10,8 +10,8 @@ from fdvf_fast.arrays import Floats, Indices, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.coded_log import CodedLog
 from fdvf_fast.logs.dataset import Dataset, Distribution, Target
-from fdvf_fast.logs.plan import OBSERVED
-from fdvf_fast.logs.vocabulary import Vocabulary
+from fdvf_fast.logs.encode.vocabulary import Vocabulary
+from fdvf_fast.logs.schema.plan import OBSERVED
 from fdvf_fast.policies.form import ChoiceError, Choices, Form, LoggedLabels
 from fdvf_fast.sources.columns import EPISODE
 from fdvf_fast.sources.faults import shown

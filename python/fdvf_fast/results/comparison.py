@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.results import text
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.files import replacing
 from fdvf_fast.results.group import Group
-from fdvf_fast.results.overview import Overview
 from fdvf_fast.results.plain import plain
-from fdvf_fast.results.summary import Summarised, Summary
+from fdvf_fast.results.words import text
+from fdvf_fast.results.words.overview import Overview
+from fdvf_fast.results.words.summary import Summarised, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -173,7 +173,7 @@ class Comparison(Summarised):
         """Draws one reward's estimates, their differences, or those in every segment, on `ax` or a
         new pyplot figure."""
         # Importing matplotlib takes longer than most evaluations.
-        from fdvf_fast.results import plots
+        from fdvf_fast.results.pages import plots
 
         first = self._chosen(reward, segment)[0].first
         return plots.shown(
@@ -189,7 +189,7 @@ class Comparison(Summarised):
         title: str = "Policy evaluation",
     ) -> Path:
         """Writes one self-contained HTML page, which opens with the decision."""
-        from fdvf_fast.results import report
+        from fdvf_fast.results.pages import report
 
         page = report.page(title, report.of_comparison(self._overview(baseline, joint)))
         with replacing(path) as file:

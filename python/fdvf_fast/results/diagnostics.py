@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from fdvf_fast.results.summary import Heading, Summarised, Summary
-from fdvf_fast.results.table import Column, Table
+from fdvf_fast.results.words.summary import Heading, Summarised, Summary
+from fdvf_fast.results.words.table import Column, Table
 from fdvf_fast.wording import counted, number
 
 _LADDER = {

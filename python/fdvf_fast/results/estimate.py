@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from fdvf_fast.results import text
 from fdvf_fast.results.diagnostics import Diagnostics
 from fdvf_fast.results.record import LogSummary, Record
-from fdvf_fast.results.summary import Summarised, Summary
+from fdvf_fast.results.words import text
+from fdvf_fast.results.words.summary import Summarised, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ class Estimate(Record, Summarised):
         tried; the default is the ladder if there is one. "weights" and "coverage" go by step.
         """
         # Importing matplotlib takes longer than most evaluations.
-        from fdvf_fast.results import plots
+        from fdvf_fast.results.pages import plots
 
         return plots.shown(plots.of_estimate(self, kind), ax)
 

@@ -15,13 +15,13 @@ from fdvf_fast.policies.fitted import LearnedForm
 from fdvf_fast.policies.learned import TablePolicy, TreePolicy
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.saved import as_text
-from fdvf_fast.results import text
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.files import replacing
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.plain import plain
-from fdvf_fast.results.summary import Heading, Summarised, Summary, warning
-from fdvf_fast.results.table import Column, Table
+from fdvf_fast.results.words import text
+from fdvf_fast.results.words.summary import Heading, Summarised, Summary, warning
+from fdvf_fast.results.words.table import Column, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,13 +90,13 @@ class Learned(Summarised):
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draws the tree, or the table's commonest rows, on `ax` or a new pyplot figure."""
         # Importing matplotlib takes longer than most evaluations.
-        from fdvf_fast.results import plots, policy_chart
+        from fdvf_fast.results.pages import plots, policy_chart
 
         return plots.shown(policy_chart.PolicyChart.of(self._rules), ax)
 
     def report(self, path: str | os.PathLike[str], *, title: str = "Learned policy") -> Path:
         """Writes one self-contained HTML page."""
-        from fdvf_fast.results import policy_chart, report
+        from fdvf_fast.results.pages import policy_chart, report
 
         chart, overview = policy_chart.PolicyChart.of(self._rules), self._comparison._overview(None)
         rules = report.rules(chart, _rule_table(self._rules.rules()), _HELD_OUT)

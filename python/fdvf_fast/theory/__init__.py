@@ -2,7 +2,7 @@
 
 from fdvf_fast.theory.coefficients import Coverage
 from fdvf_fast.theory.functions import FutureFunction, HistoryFunction
-from fdvf_fast.theory.logged_matrices import Matrices, count_matrices
+from fdvf_fast.theory.logged.matrices import Matrices, count_matrices
 from fdvf_fast.theory.matrices import PathMatrix
 from fdvf_fast.theory.moments import SecondMoments
 from fdvf_fast.theory.problem import Problem

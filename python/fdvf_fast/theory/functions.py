@@ -11,9 +11,9 @@ import polars as pl
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory.logs import evaluate_rows
+from fdvf_fast.theory.logged.reading import evaluate_rows
+from fdvf_fast.theory.logged.sweeps import CellCodes, Futures, sweep_beliefs, sweep_futures
 from fdvf_fast.theory.setting import Setting
-from fdvf_fast.theory.sweeps import CellCodes, Futures, sweep_beliefs, sweep_futures
 
 CONSTRUCTIONS = ("importance", "pseudo_inverse", "weighted", "reward_weighted")
 

@@ -15,7 +15,7 @@ from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.theory import figures, moments
 from fdvf_fast.theory.coefficients import Coverage
 from fdvf_fast.theory.functions import CONSTRUCTIONS, FutureFunction, HistoryFunction
-from fdvf_fast.theory.logged_matrices import Matrices, restrict_matrices
+from fdvf_fast.theory.logged.matrices import Matrices, restrict_matrices
 from fdvf_fast.theory.matrices import PathMatrix, batches, source_at, whole_matrix
 from fdvf_fast.theory.outcome_gram import outcome_grams
 from fdvf_fast.theory.residuals import (

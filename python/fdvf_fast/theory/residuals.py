@@ -18,11 +18,11 @@ from fdvf_fast.model.checks import finite_array
 from fdvf_fast.model.tables import at
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory.functions import FutureFunction, HistoryFunction
+from fdvf_fast.theory.logged.sweeps import sweep_futures
 from fdvf_fast.theory.matrices import NONE, Batch, batches
 from fdvf_fast.theory.setting import Setting
 from fdvf_fast.theory.sources import Enumeration, enumeration
 from fdvf_fast.theory.spectrum import Spectrum
-from fdvf_fast.theory.sweeps import sweep_futures
 
 ValueFunction: TypeAlias = FutureFunction | Callable[[int, pl.DataFrame], ArrayLike]
 

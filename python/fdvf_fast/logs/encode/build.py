@@ -9,13 +9,18 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Singles
-from fdvf_fast.logs.episode_values import censored, cluster_hashes, of_episodes, sample_weights
-from fdvf_fast.logs.episodes import Block, ScatteredError, episode_hashes
-from fdvf_fast.logs.plan import Plan, summed_part
-from fdvf_fast.logs.rows import Allocate, Coded, Rows
-from fdvf_fast.logs.steps import Origins, check_steps
-from fdvf_fast.logs.vocabulary import ACTION, ANY, AVAILABLE
-from fdvf_fast.logs.wide import WIDE, Field
+from fdvf_fast.logs.encode.episode_values import (
+    censored,
+    cluster_hashes,
+    of_episodes,
+    sample_weights,
+)
+from fdvf_fast.logs.encode.rows import Allocate, Coded, Rows
+from fdvf_fast.logs.encode.vocabulary import ACTION, ANY, AVAILABLE
+from fdvf_fast.logs.encode.wide import WIDE, Field
+from fdvf_fast.logs.ingest.episodes import Block, ScatteredError, episode_hashes
+from fdvf_fast.logs.ingest.steps import Origins, check_steps
+from fdvf_fast.logs.schema.plan import Plan, summed_part
 from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_narrow
 from fdvf_fast.store.shard import Shard
 

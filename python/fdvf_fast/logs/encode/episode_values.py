@@ -5,8 +5,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Flags, Floats
-from fdvf_fast.logs.episodes import episode_hashes
-from fdvf_fast.logs.rows import Rows
+from fdvf_fast.logs.encode.rows import Rows
+from fdvf_fast.logs.ingest.episodes import episode_hashes
 from fdvf_fast.sources.columns import Column, at_sorted_rows
 from fdvf_fast.sources.faults import shown
 

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from fdvf_fast import _native
 from fdvf_fast.arrays import Codes, Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.episodes import Block, episode_name
-from fdvf_fast.logs.plan import OBSERVED, Plan
+from fdvf_fast.logs.ingest.episodes import Block, episode_name
+from fdvf_fast.logs.schema.plan import OBSERVED, Plan
 from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_text, nan_as_null
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import Indices, intern_narrow

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.build import SEGMENT
+from fdvf_fast.logs.encode.build import SEGMENT
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import POLARS_ERRORS
 from fdvf_fast.store.shard import Shard

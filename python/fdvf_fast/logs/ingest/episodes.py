@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.plan import Plan
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import (
     EPISODE,
     Column,

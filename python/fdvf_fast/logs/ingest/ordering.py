@@ -8,10 +8,9 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.build import has_repeats
-from fdvf_fast.logs.episodes import ScatteredError
-from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.reading import (
+from fdvf_fast.logs.encode.build import has_repeats
+from fdvf_fast.logs.ingest.episodes import ScatteredError
+from fdvf_fast.logs.ingest.reading import (
     Share,
     Summary,
     hashes_in_part,
@@ -19,6 +18,7 @@ from fdvf_fast.logs.reading import (
     read_share,
     scattered_shares,
 )
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.source import Frame
 from fdvf_fast.store.cluster import ClusterStore
 from fdvf_fast.store.local import LocalStore

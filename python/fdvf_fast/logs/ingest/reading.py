@@ -11,8 +11,9 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Codes, Integers
-from fdvf_fast.logs.build import CELL, SEGMENT, build
-from fdvf_fast.logs.episodes import (
+from fdvf_fast.logs.encode.build import CELL, SEGMENT, build
+from fdvf_fast.logs.encode.segments import refuse_many
+from fdvf_fast.logs.ingest.episodes import (
     Block,
     Hashes,
     ScatteredError,
@@ -20,10 +21,9 @@ from fdvf_fast.logs.episodes import (
     episode_start,
     ordered_blocks,
 )
-from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.regroup import Buckets, bucket_count, buckets_of, sorted_blocks
-from fdvf_fast.logs.segments import refuse_many
-from fdvf_fast.logs.steps import Origins
+from fdvf_fast.logs.ingest.regroup import Buckets, bucket_count, buckets_of, sorted_blocks
+from fdvf_fast.logs.ingest.steps import Origins
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.sources.source import Frame, count_rows, runs
 from fdvf_fast.store.local import LocalStore, Part

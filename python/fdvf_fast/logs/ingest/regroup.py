@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
-from fdvf_fast.logs.episodes import Block, episode_hashes, even_blocks, label_changes
-from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.steps import STEP, given_steps, refuse_wrapping, sortable, step_keys
+from fdvf_fast.logs.ingest.episodes import Block, episode_hashes, even_blocks, label_changes
+from fdvf_fast.logs.ingest.steps import STEP, given_steps, refuse_wrapping, sortable, step_keys
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, is_narrow, physical
 from fdvf_fast.sources.labels import intern_arrays
 from fdvf_fast.store.space import writing_to_disk

@@ -10,9 +10,9 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding, Kind
-from fdvf_fast.logs.episodes import Block, ScatteredError, episode_name
-from fdvf_fast.logs.plan import Plan
-from fdvf_fast.logs.times import DateFormat, find_date_format, parse_times, period_of
+from fdvf_fast.logs.ingest.episodes import Block, ScatteredError, episode_name
+from fdvf_fast.logs.ingest.times import DateFormat, find_date_format, parse_times, period_of
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, chunks, is_narrow, is_text, physical
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import Indices

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.plan import Plan
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column
 
 _STEPS = 4

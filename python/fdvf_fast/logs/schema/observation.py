@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.plan import Observation, Plan
-from fdvf_fast.logs.wide import HEAD_ROWS, Field, is_countable, refuse_many
+from fdvf_fast.logs.encode.wide import HEAD_ROWS, Field, is_countable, refuse_many
+from fdvf_fast.logs.schema.plan import Observation, Plan
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.source import Frame

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from fdvf_fast.errors import InputError
+from fdvf_fast.logs.encode.wide import Field
+from fdvf_fast.logs.ingest.times import DateFormat
 from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, is_count
 from fdvf_fast.logs.metrics import denominator_key
-from fdvf_fast.logs.times import DateFormat
-from fdvf_fast.logs.wide import Field
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.source import Source, Uses

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.plan import Plan
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, nan_as_null, unwrapped
 from fdvf_fast.sources.faults import RESHAPE, explained
 from fdvf_fast.sources.headers import is_unnamed, require_column

@@ -15,10 +15,10 @@ from fdvf_fast.methods.minimax.matrix import FeatureMatrix
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.tables import at
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory.logs import cell_codes
+from fdvf_fast.theory.logged.reading import cell_codes
+from fdvf_fast.theory.logged.sweeps import CellCodes, sweep_beliefs, sweep_futures
 from fdvf_fast.theory.problem import SAMPLES, Problem
 from fdvf_fast.theory.setting import Setting
-from fdvf_fast.theory.sweeps import CellCodes, sweep_beliefs, sweep_futures
 
 SAMPLES_PER_EPISODE = 2
 MOST_SAMPLES = 2_000_000

@@ -9,14 +9,14 @@ import polars as pl
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.model_answers import (
+from fdvf_fast.policies.models.answers import (
     ModelError,
     as_actions,
     as_labels,
     as_matrix,
     places_among,
 )
-from fdvf_fast.policies.model_inputs import Form, attribute, forms, own_names
+from fdvf_fast.policies.models.inputs import Form, attribute, forms, own_names
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.sources.faults import listed
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from fdvf_fast.arrays import Floats, Hashes, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.plan import POSITION_COLUMN, observed
+from fdvf_fast.logs.schema.plan import POSITION_COLUMN, observed
 from fdvf_fast.policies.form import Choices, Form, LoggedLabels, OpenLog, sums_to_one
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import shown

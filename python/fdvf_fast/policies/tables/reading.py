@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.plan import Plan
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.policies.form import sums_to_one
 from fdvf_fast.sources.columns import is_text, nan_as_null, unwrapped
 from fdvf_fast.sources.faults import described, explained, listed, shown

@@ -6,8 +6,8 @@ import warnings
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from fdvf_fast.results.charts import Chart
-from fdvf_fast.results.markup import Html, tag
+from fdvf_fast.results.pages.charts import Chart
+from fdvf_fast.results.words.markup import Html, tag
 
 # Text stays text, which a browser can set in any script; the salt makes the bytes repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "fdvf_fast", "savefig.dpi": 200}

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.results.charts import BLUE, GREY, RED, Chart, Intervals, Lines, Row
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.intervals import confidence_interval
-from fdvf_fast.results.overview import Overview, baseline_name
+from fdvf_fast.results.pages.charts import BLUE, GREY, RED, Chart, Intervals, Lines, Row
 from fdvf_fast.results.record import Record
+from fdvf_fast.results.words.overview import Overview, baseline_name
 from fdvf_fast.wording import percent
 
 _WEIGHTS = {

@@ -8,8 +8,15 @@ from matplotlib.axes import Axes
 
 from fdvf_fast.policies.learned import TablePolicy, TreePolicy
 from fdvf_fast.policies.trees import Leaf, Node, leaves
-from fdvf_fast.results.charts import BLUE, FAINT, GREY, LABEL_COLUMNS, PLAIN_TEXT, WIDTH_INCHES
-from fdvf_fast.results.text import choice
+from fdvf_fast.results.pages.charts import (
+    BLUE,
+    FAINT,
+    GREY,
+    LABEL_COLUMNS,
+    PLAIN_TEXT,
+    WIDTH_INCHES,
+)
+from fdvf_fast.results.words.text import choice
 from fdvf_fast.wording import shortened
 
 MOST_ROWS = 16

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from itertools import pairwise
 
-from fdvf_fast.results import advice, plots, text
-from fdvf_fast.results.charts import Chart
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.diagnostics import column_story, ladder_table
-from fdvf_fast.results.images import inline_figure
-from fdvf_fast.results.markup import Content, Html, tag
-from fdvf_fast.results.overview import Concern, Name, Overview, Sentence, baseline_name
-from fdvf_fast.results.table import Table
+from fdvf_fast.results.pages import plots
+from fdvf_fast.results.pages.charts import Chart
+from fdvf_fast.results.pages.images import inline_figure
+from fdvf_fast.results.words import advice, text
+from fdvf_fast.results.words.markup import Content, Html, tag
+from fdvf_fast.results.words.overview import Concern, Name, Overview, Sentence, baseline_name
+from fdvf_fast.results.words.table import Table
 from fdvf_fast.wording import counted, number, percent, span
 
 MOST_OPEN_ROWS = 8

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from fdvf_fast.results.decision import Decision
-from fdvf_fast.results.overview import Name, Overview, Sentence, baseline_name, listed
+from fdvf_fast.results.words.overview import Name, Overview, Sentence, baseline_name, listed
 from fdvf_fast.wording import number, percent, span
 
 MOST_HEADLINE_NAMES = 3

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fdvf_fast.errors import Notice
-from fdvf_fast.results.markup import Html, tag
-from fdvf_fast.results.table import Table
+from fdvf_fast.results.words.markup import Html, tag
+from fdvf_fast.results.words.table import Table
 from fdvf_fast.wording import printable
 
 UNRELIABLE = "UNRELIABLE"

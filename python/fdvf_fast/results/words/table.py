@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fdvf_fast.results.markup import Html, tag
+from fdvf_fast.results.words.markup import Html, tag
 from fdvf_fast.wording import printable, width
 
 

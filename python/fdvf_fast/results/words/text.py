@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.results.advice import advice, headline
 from fdvf_fast.results.decision import Decision
-from fdvf_fast.results.overview import Overview, baseline_name, listed
 from fdvf_fast.results.record import Record
-from fdvf_fast.results.summary import UNRELIABLE, Heading, Summary, warning
-from fdvf_fast.results.table import Column, Table
+from fdvf_fast.results.words.advice import advice, headline
+from fdvf_fast.results.words.overview import Overview, baseline_name, listed
+from fdvf_fast.results.words.summary import UNRELIABLE, Heading, Summary, warning
+from fdvf_fast.results.words.table import Column, Table
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.wording import counted, number, percent, span
 

@@ -16,10 +16,10 @@ from fdvf_fast.answers.loading import load
 from fdvf_fast.arrays import Codes, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
-from fdvf_fast.logs.vocabulary import Vocabulary
+from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.model.checks import whole_number
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory.logs import cell_codes, check_whole_futures, paths_only
+from fdvf_fast.theory.logged.reading import cell_codes, check_whole_futures, paths_only
 from fdvf_fast.theory.matrices import MAX_BYTES, Columns, PathMatrix, columns_of
 from fdvf_fast.theory.setting import Setting
 from fdvf_fast.threads import ordered_map

@@ -17,8 +17,8 @@ from fdvf_fast.logs.logs import Logs, as_list
 from fdvf_fast.model.labels import model_codes
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.store.shard import Shard
+from fdvf_fast.theory.logged.sweeps import CellCodes
 from fdvf_fast.theory.setting import Setting
-from fdvf_fast.theory.sweeps import CellCodes
 
 RowFunction = Callable[[Shard, CellCodes], Iterator[tuple[int, Floats, Floats]]]
 """Yields a step, the values of its rows, and the vectors that they came from."""

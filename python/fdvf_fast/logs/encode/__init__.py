@@ -1,0 +1,1 @@
+"""This package checks the values of whole episodes, and codes them as shards."""

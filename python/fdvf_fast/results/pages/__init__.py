@@ -1,0 +1,1 @@
+"""This package draws charts and writes the HTML report."""

@@ -1,0 +1,1 @@
+"""This package says in sentences and tables what a result holds."""
