@@ -380,7 +380,7 @@ class Kind(Enum):
         "unmarked_cut_off",
         "{share:.0%} of the episodes stop at the log's last step, {last}, though they started at "
         "different times. They seem to have been cut off by the export, and count as ended.",
-        "Mark their last rows, as with truncated={marked}, and pass a horizon. If they did end "
+        "Mark the rows of that step with truncated=, and pass a horizon. If the episodes did end "
         "there, pass truncated=pl.lit(False).",
     )
     SEGMENT_REFUSED = Wording(

@@ -1,5 +1,6 @@
 """A log that has been read and coded, before policies are set against it."""
 
+from fdvf_fast.logs.ingest.calendar import cut_by_export
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -107,6 +108,7 @@ def read_log(
             refuse_respelled(frame, plan, int(summary.alive[0]))
         origins = summary.origins
         findings = check_origins(origins, summary.alive, plan)
+        findings += cut_by_export(summary.calendar, plan)
         labels = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
         codes = {
             key: (rows, np.arange(rows.height, dtype=code_type(rows.height)))

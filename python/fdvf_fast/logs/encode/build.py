@@ -43,6 +43,7 @@ class Draft:
     labels: dict[str, pl.DataFrame]
     """For `CELL` and each coded column, the labels of each code."""
     origins: Origins | None
+    calendar: list[pl.DataFrame]
     span: tuple[int, int] | None
     """The first and last episode label, if the labels are integers that increase."""
 
@@ -52,7 +53,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
     hashes, span = episode_hashes(episodes), _span(episodes)
     if not regrouped and span is None and has_repeats(hashes):
         raise ScatteredError
-    origins = check_steps(block, plan, regrouped=regrouped)
+    origins, calendar = check_steps(block, plan, regrouped=regrouped)
     rows = Rows(block, plan, allocate)
     units = hashes if plan.cluster is None else cluster_hashes(rows, plan.cluster)
     coded = _coded(rows)
@@ -87,7 +88,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         cluster_hash=None if plan.cluster is None else units[order],
     )
     labels = {key: coded[key].labels for key in coded}
-    return Draft(shard, labels, origins, span)
+    return Draft(shard, labels, origins, calendar, span)
 
 
 def _coded(rows: Rows) -> dict[str, Coded]:

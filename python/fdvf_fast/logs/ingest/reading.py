@@ -58,6 +58,7 @@ class Summary:
     counted_steps: bool = True
     """Whether all steps are integers, not times."""
     spans: list[tuple[int, int] | None] = field(default_factory=list)
+    calendar: list[pl.DataFrame] = field(default_factory=list)
     labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
 
     def add(self, other: "Summary") -> None:
@@ -68,6 +69,7 @@ class Summary:
         if other.origins is not None:
             self.origins = self.origins.merged(other.origins) if self.origins else other.origins
         self.spans += other.spans
+        self.calendar += other.calendar
         for key, labels in other.labels.items():
             self.labels.setdefault(key, []).extend(labels)
 
@@ -165,6 +167,7 @@ def _place(block: Block, store: LocalStore, plan: Plan, *, regrouped: bool) -> _
         draft.origins,
         counted,
         [draft.span],
+        draft.calendar,
     )
     # Following one episode in a thousand shows early that a log is in date partitions.
     watched = [] if regrouped else shard.episode_hash[shard.episode_hash < _WATCHED].tolist()

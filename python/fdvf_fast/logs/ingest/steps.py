@@ -1,5 +1,6 @@
 """The order of an episode's rows, and faults in it."""
 
+from fdvf_fast.logs.ingest.calendar import sampled_spans
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -142,13 +143,18 @@ def refuse_wrapping(
         )
 
 
-def check_steps(block: Block, plan: Plan, *, regrouped: bool) -> Origins | None:
-    """Refuses a repeated or missing step. Before regrouping, either may be rows out of place."""
+def check_steps(
+    block: Block, plan: Plan, *, regrouped: bool
+) -> tuple[Origins | None, list[pl.DataFrame]]:
+    """Refuses a repeated or missing step, and tells at which steps episodes start and stop.
+
+    Before regrouping, either fault may be rows that are out of place.
+    """
     frame, bounds = block.frame, block.bounds
     if plan.step is None:
         if FILE in frame:
             _refuse_spread(block, plan)
-        return None
+        return None, []
     steps = step_keys(frame, plan.step, plan)
     if steps.dtype.is_float() and _counts_steps(steps.to_numpy(), bounds):
         steps = steps.cast(pl.Int64)
@@ -159,15 +165,16 @@ def check_steps(block: Block, plan: Plan, *, regrouped: bool) -> Origins | None:
         if not regrouped:
             raise ScatteredError
         _refuse_break(frame, steps, broken, plan.step, plan)
+    calendar = [sampled_spans(steps, bounds)]
     if not counted:
-        return None
+        return None, calendar
 
     def name(episode: int) -> str:
         return episode_name(frame[EPISODE][int(bounds[episode])], plan)
 
     low, high = int(firsts.argmin()), int(firsts.argmax())
     later = (name(high), int(firsts[high])) if firsts[high] > firsts[low] else None
-    return Origins(int(firsts[low]), int(np.sum(firsts == firsts[low])), name(low), later)
+    return Origins(int(firsts[low]), int(np.sum(firsts == firsts[low])), name(low), later), calendar
 
 
 def _counts_steps(steps: np.ndarray, bounds: Integers) -> bool:

@@ -22,7 +22,7 @@ from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.auto import rules, rungs
 from fdvf_fast.methods.auto.conclusion import approximated, conclude, settled
 from fdvf_fast.methods.auto.direct import Direct, combined, with_direct
-from fdvf_fast.methods.auto.rung import Doubt, Rung
+from fdvf_fast.methods.auto.rung import Doubt, Fault, Rung
 from fdvf_fast.methods.fit import Draft, Fit, Method
 from fdvf_fast.methods.importance import logged_mean
 
@@ -46,8 +46,8 @@ class _Middle(NamedTuple):
     """The rungs between the ends, or the pooled ones that take the place of all."""
 
     rungs: rungs.Rungs
-    targets: int
-    """How many it serves. The logging policy follows them."""
+    targets: Sequence[Target]
+    """Those that it serves. The logging policy follows them."""
     is_pooled: bool
 
 
@@ -82,7 +82,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
     logged, direct, ends = None, None, rungs.NONE
     if beyond:
         pooled = yield from rungs.pooled(study, targets, endings.pooled_horizon(study))
-        middles = [_Middle(pooled, count, True)]
+        middles = [_Middle(pooled, targets[:-1], True)]
     else:
         modelled = both(rungs.ends(study, targets), _middle(study, targets))
         plain = both(logged_mean(study), Direct.of(study) if study.steps > 1 else ready(None))
@@ -93,7 +93,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         outer: list[Sequence[Rung]] = [*zip(*ends.finish(spread), strict=True)] or [()] * len(
             targets
         )
-        found: list[_Lane] = []
+        found: dict[Target, _Lane] = {}
 
         def ladder(lane: int, between: list[Rung]) -> list[Rung]:
             return [
@@ -103,11 +103,12 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
 
         for middle in middles:
             inner = middle.rungs.finish(spread)
-            logging = ladder(count, [rung[-1] for rung in inner])
-            for place in range(middle.targets):
-                own = ladder(len(found), [rung[place] for rung in inner])
-                found.append(_Lane(own, logging, middle.is_pooled, targets[len(found)].sees_more))
-        return found
+            for place, target in enumerate(middle.targets):
+                wanted = [rung for rung in inner if rung[place].fault is not Fault.SPARE]
+                steps = ladder(targets.index(target), [rung[place] for rung in wanted])
+                logging = ladder(count, [rung[-1] for rung in wanted])
+                found[target] = _Lane(steps, logging, middle.is_pooled, target.sees_more)
+        return [found[target] for target in study.targets]
 
     def modelled_fit(spread: Spread, lane: _Lane, *, of_gain: bool) -> Fit:
         fit = concluded(spread, lane)
@@ -212,9 +213,17 @@ def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: fl
 
 
 def _middle(study: Study, targets: Sequence[Target]) -> Task[list[_Middle]]:
-    count = len(targets) - 1
-    if study.steps == 1 or (not study.is_wide and (yield from _ends_suffice(study, targets))):
-        return [_Middle(rungs.NONE, count, False)]
+    *judged, logging = targets
+    if study.steps == 1:
+        return [_Middle(rungs.NONE, judged, False)]
+    easy = [] if study.is_wide else (yield from _settled_by_ends(study, targets))
+    hard = [target for target in judged if target not in easy]
+    middles = (yield from _between(study, [*hard, logging])) if hard else []
+    return [_Middle(rungs.NONE, easy, False), *middles]
+
+
+def _between(study: Study, targets: Sequence[Target]) -> Task[list[_Middle]]:
+    judged = targets[:-1]
     rewards = yield from tally.rewards(study)
     if (
         _is_small_and_long(study)
@@ -225,26 +234,27 @@ def _middle(study: Study, targets: Sequence[Target]) -> Task[list[_Middle]]:
         steps = study.longest if endings.has_fixed_end(study) else study.dataset.horizon
         horizon = None if steps is None else endings.unless_endless(int(steps), study.discount)
         if pooled := (yield from unless_refused(rungs.pooled(study, targets, horizon))):
-            return [_Middle(pooled, count, True)]
-        if count > 1:
+            return [_Middle(pooled, judged, True)]
+        if len(judged) > 1:
             # A target that cannot be pooled must not change the answers for the others.
-            alone = yield from together(_middle(study, [own, targets[-1]]) for own in targets[:-1])
+            alone = yield from together(_between(study, [one, targets[-1]]) for one in judged)
             return [middle for (middle,) in alone]
-    return [_Middle((yield from rungs.between(study, targets)), count, False)]
+    return [_Middle((yield from rungs.between(study, targets)), judged, False)]
 
 
-def _ends_suffice(study: Study, targets: Sequence[Target]) -> Task[bool]:
-    """As far as a sample shows."""
+def _settled_by_ends(study: Study, targets: Sequence[Target]) -> Task[list[Target]]:
+    """Lists the targets that need no rung between the ends, as far as a sample shows."""
     sample = yield from study.sample(rules.SETTLING_ROWS)
     ends = run(unless_refused(rungs.ends(sample, targets)))
     if ends is None:
-        return False
+        return []
     spread = run(spread_of(sample, ends.influences))
     pairs = zip(targets[:-1], *ends.finish(spread), strict=False)
-    return all(
-        settled(spread, foot, top, one_step=False, sees_more=target.sees_more)
+    return [
+        target
         for target, foot, top in pairs
-    )
+        if settled(spread, foot, top, one_step=False, sees_more=target.sees_more)
+    ]
 
 
 def _is_small_and_long(study: Study) -> bool:

@@ -35,6 +35,7 @@ class Fault(Enum):
     HEAVY_TAIL = "a few episodes make most of its variance"
     NEEDLESS = "weighting is nearly as precise, and assumes less"
     SEES_MORE = "the target sees more than the observation"
+    SPARE = "it was fitted for another target"
     EXACT = "fqe leaves it no residual to correct"
 
 

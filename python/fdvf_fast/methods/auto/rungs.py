@@ -99,11 +99,21 @@ def between(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
         return _tested(study, "predictive state", lanes.state) + _rungs(
             study, "predictive state, returns", lanes.returns
         )
-    rungs, stable = (yield from unless_refused(_beliefs(study, targets))) or (NONE, False)
-    return rungs if stable else rungs + ((yield from unless_refused(_lags(study, targets))) or NONE)
+    beliefs = yield from unless_refused(_beliefs(study, targets))
+    rungs, stable = beliefs or (NONE, [False] * len(targets))
+    lags = None if all(stable) else (yield from unless_refused(_lags(study, targets)))
+    if lags is None:
+        return rungs
+
+    def finish(spread: Spread) -> list[list[Rung]]:
+        lanes = zip(lags.finish(spread)[0], stable, strict=True)
+        spare = Fault.SPARE if stable[-1] else None
+        return [[replace(rung, fault=spare) if spare and ok else rung for rung, ok in lanes]]
+
+    return rungs + Rungs(lags.influences, finish)
 
 
-def _beliefs(study: Study, targets: Sequence[Target]) -> Task[tuple[Rungs, bool] | None]:
+def _beliefs(study: Study, targets: Sequence[Target]) -> Task[tuple[Rungs, list[bool]] | None]:
     model = yield from sized_model(study)
     plain = model.filter.design(study)
     solved = yield from _solved(study, plain, targets, [plain.future.width, None])
@@ -112,7 +122,7 @@ def _beliefs(study: Study, targets: Sequence[Target]) -> Task[tuple[Rungs, bool]
     name = f"beliefs, {model.states} states"
 
     lower = _tested(study, name, solved[0], Doubt.OUTGROWN if model.outgrown else None)
-    stable = not any(instability(study, lane) for lane in solved[1])
+    stable = [not instability(study, lane) for lane in solved[1]]
     return lower + _rungs(study, name + ", returns", solved[1]), stable
 
 
