@@ -32,7 +32,8 @@ def _interruptible():
 @pytest.fixture(scope="module")
 def unaudited():
     """For tests of one estimator. The run of `auto` that checks it would take most of their time,
-    and its kernels and warnings could be taken for the estimator's own."""
+    and its kernels, warnings and floors could be taken for the estimator's own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fdvf_fast.methods.audit.MOST_ROWS", 0)
+        patch.setattr("fdvf_fast.answers.checked.UNSEEN_EVENTS", 0)
         yield

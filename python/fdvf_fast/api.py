@@ -5,9 +5,9 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from fdvf_fast.answers.loading import BehaviorLike, LogsLike, load
 from fdvf_fast.answers.schedule import Settings, answer, checked_settings, steady_arithmetic
 from fdvf_fast.errors import InputError
+from fdvf_fast.loading import BehaviorLike, LogsLike, load
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.logs.logs import ColumnLike
 from fdvf_fast.logs.metrics import RewardsLike

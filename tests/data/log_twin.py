@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from fdvf_fast.answers.loading import load
 from fdvf_fast.checks.review import review, target_findings
 from fdvf_fast.engine.census import Census
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
+from fdvf_fast.loading import load
 
 UNIFORM = np.full((3, 2), 0.5)
 TARGET = np.array([[0.9, 0.1], [0.25, 0.75], [0.4, 0.6]])

@@ -11,7 +11,7 @@ import xlsxwriter
 from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 from fdvf_fast.sources.formats import json, packing
 

@@ -10,7 +10,7 @@ import pytest
 from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.answers import loading as load
+from fdvf_fast import loading as load
 from fdvf_fast.logs.schema import plan
 
 col = pl.col

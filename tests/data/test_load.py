@@ -19,7 +19,7 @@ from log_twin import (
 )
 
 import fdvf_fast as ff
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3])

@@ -10,7 +10,7 @@ import pytest
 from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.sources.formats.packing import zstd
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 8)

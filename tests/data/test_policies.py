@@ -16,7 +16,7 @@ from log_twin import (
 )
 
 import fdvf_fast as ff
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 
 col = pl.col
@@ -51,7 +51,7 @@ def test_a_column_that_a_rule_chooses_by_joins_the_observation():
     assert read(log, policy) == sorted(expected, key=repr)
     target = target_of(log, policy)
     assert target.table.shape == (1, 6)
-    assert not target.notices
+    assert not target.findings
 
 
 def test_a_logged_probability_that_reads_another_column_is_a_column_with_a_warning():
@@ -59,7 +59,7 @@ def test_a_logged_probability_that_reads_another_column_is_a_column_with_a_warni
     assert read(log, policy) == EXPECTED
     target = target_of(log, policy)
     assert target.table is None
-    assert [notice.code for notice in target.notices] == ["rule_outside_observation"]
+    assert [found.kind.value.code for found in target.findings] == ["rule_outside_observation"]
 
 
 @pytest.mark.parametrize("policy", [BY_STEP, as_table(BY_STEP).reverse()])
@@ -325,7 +325,7 @@ def test_an_action_that_the_log_never_has_is_named(policy):
 
 
 def test_an_observation_that_the_log_never_has_is_named():
-    with pytest.raises(ff.InputError, match=r"observation=2 \(it has observation=7, which the log"):
+    with pytest.raises(ff.InputError, match=r"observation=7, which the log never.*observation=2"):
         read(LOG, TABLE.with_columns(col("observation").replace(2, 7)))
 
 

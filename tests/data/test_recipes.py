@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fdvf_fast as ff
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 
 RECIPES = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
 BY_HAND = {

@@ -17,7 +17,7 @@ from log_twin import TARGET, make_log, read, shards_of
 
 import executors
 import fdvf_fast as ff
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.space import Space

@@ -13,7 +13,7 @@ from ragged import Case, random_log, random_policy
 
 import fdvf_fast as ff
 from fdvf_fast._native import data
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 from fdvf_fast.model import examples
 

@@ -11,7 +11,6 @@ import pytest
 from plain_estimators import ratios, summary
 from ragged import KINDS, Case, Log, Policy, random_log, random_policy
 
-from fdvf_fast.answers.loading import load
 from fdvf_fast.engine import gains, spread, tally
 from fdvf_fast.engine.census import Census
 from fdvf_fast.engine.gains import Gains, Term
@@ -19,6 +18,7 @@ from fdvf_fast.engine.sampled import Rows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.features.advantages import DECAYS, WINDOWS, Advantages, _Scores, _Traces
+from fdvf_fast.loading import load
 
 # The kernels work in single precision.
 SINGLE = {"rtol": 1e-4, "atol": 1e-4}

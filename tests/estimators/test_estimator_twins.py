@@ -87,7 +87,7 @@ def test_decisions_in_empty_cells_are_counted(episodes, some):
 def test_the_width_of_the_codes_changes_no_bit(code_type, monkeypatch):
     case, methods = large("uneven propensities")[0], [*plain.BASELINES, "fdvf", ff.FDVF(LAGS)]
     expected = case.compare(*methods).to_polars()
-    monkeypatch.setattr("fdvf_fast.logs.encode.vocabulary.code_type", lambda _: np.dtype(code_type))
+    monkeypatch.setattr("fdvf_fast.logs.coded_log.code_type", lambda _: np.dtype(code_type))
     assert case.compare(*methods).to_polars().equals(expected)
 
 

@@ -7,11 +7,11 @@ import pytest
 
 import fdvf_fast as ff
 from fdvf_fast._native import engine
-from fdvf_fast.answers.loading import load
 from fdvf_fast.engine.census import Census
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.learning.evidence import Sampled, Summed, design_for
+from fdvf_fast.loading import load
 from fdvf_fast.model import examples
 from fdvf_fast.policies.folds import Folds
 

@@ -9,7 +9,7 @@ from plain_minimax import table_losses
 
 import fdvf_fast as ff
 from estimators.ragged import Case, cases, random_log, random_policy
-from fdvf_fast.answers.loading import load
+from fdvf_fast.loading import load
 from fdvf_fast.model import examples
 
 pytestmark = pytest.mark.usefixtures("unaudited")

@@ -225,14 +225,14 @@ def test_every_keyword_and_member_is_described(owner, pages):
 MIB, GIB = 2**20, 2**30
 LIMITS = {
     "Policies in": "api.MOST_TARGETS",
-    "Segments": "logs.segments.MOST_SEGMENTS",
-    "Values in": "logs.wide.MOST_VALUES",
+    "Segments": "logs.encode.segments.MOST_SEGMENTS",
+    "Values in": "logs.encode.wide.MOST_VALUES",
     "Steps of": "logs.logs.LONGEST_MEMORY",
     "Folds": "policies.folds.MOST_FOLDS",
     "Depth": "learning.trees.MOST_DEPTH",
     "Features on": "features.limits.MAX_FEATURES",
     "GiB for the solves": "features.limits.MAX_BYTES",
-    "table by step": "logs.policy_tables.MAX_ENTRIES",
+    "table by step": "policies.tabulating.MAX_ENTRIES",
     "to fit a model": "hidden_states.search.MOST_CELLS",
     "Observations, for": "hidden_states.grouping.MOST_OBSERVATIONS",
     "given to": "hidden_states.given.MOST_STATES",
@@ -256,7 +256,7 @@ LIMITS = {
     "fitted model": "hidden_states.search.MOST_STATES",
     "audited": "methods.audit.MOST_ROWS",
     "tree is fitted": "learning.trees.SAMPLE_ROWS",
-    "report draws": "results.report.MOST_CHARTED",
+    "report draws": "results.pages.report.MOST_CHARTED",
 }
 
 

@@ -9,12 +9,12 @@ import pytest
 
 import shop
 from fdvf_fast._native import engine
-from fdvf_fast.answers.loading import load
 from fdvf_fast.engine.census import Census
 from fdvf_fast.engine.sampled import Rows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.hidden_states.predictive import STATE, fitted_state
+from fdvf_fast.loading import load
 from fdvf_fast.logs.encode.wide import WIDE
 
 # The kernels work in single precision.

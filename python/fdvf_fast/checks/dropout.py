@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fdvf_fast.arrays import sums_by
 from fdvf_fast.behavior.decisions import Decisions
 from fdvf_fast.behavior.predictors import Predictor
 from fdvf_fast.checks.regions import Departure, RegionSearch
@@ -18,6 +19,7 @@ def dropout_region(decisions: Decisions) -> str | None:
     cut = ~goes_on & shard.censored[decisions.episode]
     # An episode that ended was in no danger of being cut off.
     mass = decisions.weight * (goes_on | cut)
+    mass *= sums_by(step, mass * cut)[step] > 0
     search = RegionSearch.by_rates(decisions, cut.astype(np.uint32), mass, step)
     if not cut.any() or len(search.scale) < 2:
         return None

@@ -14,7 +14,7 @@ import numpy as np
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Flags, Floats, sums_by
-from fdvf_fast.behavior.bounds import threshold
+from fdvf_fast.behavior.bounds import SLACK, threshold
 from fdvf_fast.behavior.decisions import Decisions
 from fdvf_fast.checks.propensities import commonest_actions
 from fdvf_fast.checks.regions import PROMISING, Departure, Region, RegionSearch
@@ -247,6 +247,7 @@ class _Tried(NamedTuple):
 def ratios_off_one(study: Study, aim: Aim) -> list[Finding]:
     """Tests that the target's probability over the propensity averages 1, on all of a study."""
     surplus, variance = _surplus(study, aim)
+    surplus -= surplus.clip(0, (SLACK - 1) * study.mass)
     worst = np.abs(surplus[np.abs(surplus) > LIMIT_AT_ONE_STEP * np.sqrt(variance)]).sum()
     if abs(surplus.sum()) > LIMIT_OVER_STEPS * np.sqrt(variance.sum()):
         worst = max(worst, abs(surplus.sum()))
@@ -254,7 +255,7 @@ def ratios_off_one(study: Study, aim: Aim) -> list[Finding]:
         return []
     step = int(np.abs(surplus).argmax())
     where = f" at step {step}" * (len(surplus) > 1)
-    return [Kind.RATIOS_OFF_ONE(mean=1 + surplus[step] / study.mass[step], where=where)]
+    return [Kind.RATIOS_OFF_ONE(mean=aim.mass[step].sum() / study.mass[step], where=where)]
 
 
 def _surplus(study: Study, aim: Aim) -> tuple[Floats, Floats]:

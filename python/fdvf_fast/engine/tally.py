@@ -56,9 +56,8 @@ class Rewards:
 
         For a rare event this is the event's size, and for other rewards it is small.
         """
-        rows = self.pooled()
-        room = min(rows.mean[0] - rows.least[0], rows.most[0] - rows.mean[0])
-        return float(rows.deviation[0] ** 2 / room) if room > 0 else 0.0
+        room = self.mass @ np.minimum(self.mean - self.least, self.most - self.mean)
+        return float(self.mass @ self.deviation**2 / room) if room > 0 else 0.0
 
     @property
     def centre(self) -> Floats:

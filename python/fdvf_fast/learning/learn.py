@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fdvf_fast.answers.loading import BehaviorLike, LogsLike, load
 from fdvf_fast.answers.schedule import answer, checked_settings, steady_arithmetic
 from fdvf_fast.arrays import Floats
 from fdvf_fast.engine.census import Census
@@ -18,6 +17,7 @@ from fdvf_fast.learning.crossing import Crossed, crossed
 from fdvf_fast.learning.goal import Goal
 from fdvf_fast.learning.tables import TableLearner
 from fdvf_fast.learning.trees import MOST_DEPTH, TreeLearner
+from fdvf_fast.loading import BehaviorLike, LogsLike, load
 from fdvf_fast.logs.dataset import Dataset, Target
 from fdvf_fast.logs.logs import is_count
 from fdvf_fast.logs.metrics import RewardsLike

@@ -1,6 +1,5 @@
 """A log that has been read and coded, before policies are set against it."""
 
-from fdvf_fast.logs.ingest.calendar import cut_by_export
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from fdvf_fast.logs.encode.build import CELL, SEGMENT, cell_key
 from fdvf_fast.logs.encode.segments import segment_names, split_by_segment
 from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
 from fdvf_fast.logs.encode.wide import WIDE, Field
+from fdvf_fast.logs.ingest.calendar import cut_by_export
 from fdvf_fast.logs.ingest.episodes import find_episode, refuse_respelled
 from fdvf_fast.logs.ingest.ordering import ingest
 from fdvf_fast.logs.ingest.reading import apply_codes

@@ -1,6 +1,5 @@
 """The order of an episode's rows, and faults in it."""
 
-from fdvf_fast.logs.ingest.calendar import sampled_spans
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -11,6 +10,7 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding, Kind
+from fdvf_fast.logs.ingest.calendar import sampled_spans
 from fdvf_fast.logs.ingest.episodes import Block, ScatteredError, episode_name
 from fdvf_fast.logs.ingest.times import DateFormat, find_date_format, parse_times, period_of
 from fdvf_fast.logs.schema.plan import Plan

@@ -6,6 +6,7 @@ reach ahead without noticing, and either would give a wrong value with no sign o
 
 from collections.abc import Set
 from contextlib import suppress
+from copy import copy
 
 import numpy as np
 import polars as pl
@@ -34,8 +35,14 @@ class Trial:
         self._rows, self._others = (head[draw].with_columns(*layout, episode) for draw in draws)
 
     def reads_later_rows(self, column: Column) -> bool:
-        later = self._position >= _STEPS // 2
-        return self._moves(column, set(self._rows.columns), later, ~later)
+        later, names = self._position >= _STEPS // 2, set(self._rows.columns)
+        # A rank may pass its limit only in a long episode.
+        long = copy(self)
+        long._rows, long._others = (
+            rows.with_columns(pl.lit(0).alias(EPISODE)) for rows in (self._rows, self._others)
+        )
+        half = pl.Series(np.arange(len(later)) >= len(later) // 2)
+        return self._moves(column, names, later, ~later) or long._moves(column, names, half, ~half)
 
     def reads_in_own_row(self, column: Column, names: Set[str]) -> set[str]:
         """Gives those of the `names` whose value in a row affects the column in that row."""

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast import _native
-from fdvf_fast.answers.loading import load
 from fdvf_fast.arrays import Codes, code_type
 from fdvf_fast.errors import InputError
+from fdvf_fast.loading import load
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.model.checks import whole_number

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fdvf_fast.answers.loading import load
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
+from fdvf_fast.loading import load
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.logs import Logs, as_list
 from fdvf_fast.model.labels import model_codes
