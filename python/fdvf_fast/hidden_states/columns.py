@@ -1,7 +1,7 @@
 """Reducing an observation of many columns to a few directions.
 
-They are those that foretell rewards, those that the targets choose by, and those that the past
-foretells, which are the ones that can carry a hidden state.
+They are those that foretell rewards, and those that the past foretells, which are the ones that can
+carry a hidden state. No target has a say, so that none can move another's answer.
 """
 
 from dataclasses import dataclass, field, replace
@@ -10,17 +10,15 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from fdvf_fast._native import engine
 from fdvf_fast.arrays import Flags, Floats, Integers, Singles, ratio_or
 from fdvf_fast.engine.design import Maker
 from fdvf_fast.engine.sampled import Rows
-from fdvf_fast.engine.study import Sample
 from fdvf_fast.hidden_states.canonical import whitener
 from fdvf_fast.logs.encode.wide import FEW_LEVELS, WIDE
 from fdvf_fast.store.shard import Shard
 
 DIRECTIONS = 16
-USEFUL, CHOSEN, LASTING = 5, 3, 8
+USEFUL, LASTING = 6, 10
 TAIL = 0.005
 """The share of a number's values that is clipped at each end. Only features are, never the data."""
 MOST_LEVELS, MOST_LEVELS_IN_ALL, LEAST_LEVEL_ROWS = 64, 768, 3
@@ -34,7 +32,6 @@ OVERFITTED = 0.003
 """Features for each of the log's rows, from which an episode's map must be fitted to the others."""
 _SURVEYED_ROWS = 20_000
 _MOST_REMEMBERED = 96
-_MOST_TARGETS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,19 +208,8 @@ def _outcomes(
     reward = paid[:, :1]
     later = [rows.ahead(reward, decay) for decay in (0.5, 0.8, 1.0)]
     found = [(np.hstack([paid, *later, rows.ahead(action[:, :1], 0.9)]), USEFUL)]
-    if chosen := _choices(sample, action):
-        found.append((np.hstack(chosen), CHOSEN))
     if sample.steps > 1:
         if len(gram) > _MOST_REMEMBERED:
             features = features @ np.linalg.eigh(gram)[1][:, -_MOST_REMEMBERED:].astype(np.float32)
         found.append((rows.before(np.hstack([features, reward]), 0.6), LASTING))
     return found
-
-
-def _choices(sample: Sample, action: Singles) -> list[Singles]:
-    """Given the observation, μ·action has the target's probabilities for its mean."""
-    ratios = (
-        engine.rows(sample.view, target.on(sample.shard))[1]
-        for target in sample.targets[:_MOST_TARGETS]
-    )
-    return [np.minimum(ratio, 20).astype(np.float32)[:, None] * action[:, 1:] for ratio in ratios]
