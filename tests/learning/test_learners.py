@@ -78,3 +78,23 @@ def test_a_learner_gives_propensities_to_a_log_that_has_none():
 def test_training_that_fails_is_named(train, cause):
     with pytest.raises(ff.InputError, match=f"'mine, fold 1'.*{cause}"):
         ff.compare(described(shop.log()), {"mine": ff.Policy.from_learner(train)})
+
+
+@pytest.mark.parametrize("step", ["step", "day", None])
+def test_training_sees_the_columns_that_its_policy_may_read(step):
+    day = pl.date(2024, 1, 29) + pl.duration(days=pl.col("step"))
+    rows = shop.log().with_columns(day=day.dt.strftime("%d %b %Y"), position="step")
+    wanted = rows.with_columns(double=2 * pl.col("spend")).with_columns(
+        pl.col("double", "action").shift().over("episode").name.suffix("_lag1")
+    )
+    rows = rows.sample(fraction=1, shuffle=True, seed=0) if step else rows.sort("step", "episode")
+    folds = []
+
+    def train(seen):
+        folds.append(seen.sort("episode", "position").select(wanted.columns))
+        return ff.Policy(action=pl.col("action_lag1").fill_null("help"))
+
+    double = (2 * pl.col("spend")).alias("double")
+    logs = described(rows if step == "step" else rows.drop("step"), double, step=step, memory=1)
+    ff.evaluate(logs, ff.Policy.from_learner(train, folds=2), "pdis", horizon=3)
+    assert pl.concat(folds).sort("episode", "step").equals(wanted)

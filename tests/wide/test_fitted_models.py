@@ -106,7 +106,7 @@ def test_a_regressor_of_each_actions_worth():
     assert value_of(ff.Policy.from_model(model, output="scores")).value == by_hand(expected)
 
 
-def test_each_row_is_predicted_once_in_batches():
+def test_the_log_is_predicted_once_but_for_a_few_small_trials():
     sizes = []
 
     def choose(rows):
@@ -116,7 +116,8 @@ def test_each_row_is_predicted_once_in_batches():
 
     policies = {"model": ff.Policy.from_model(choose), "rule": ff.Policy(action=RULE)}
     result = ff.compare(described(shop.log()), policies, rewards=["reward", "complaints"])
-    assert sum(sizes) == shop.log().height > 100 * len(sizes)
+    assert sizes[0] == shop.log().height > sum(sizes[1:])
+    assert len(sizes) < 10
     assert result.differences("rule")["difference"].to_list() == [0, 0]
 
 
@@ -160,8 +161,8 @@ def test_a_bad_answer_is_refused_with_the_policy_and_the_episode(choose, cause):
 def test_an_action_that_the_log_never_has_withholds_the_verdict():
     policy = ff.Policy.from_model(lambda rows: np.where(rows["age"] > 70, "call", "help"))
     (found,) = ff.compare(described(shop.log()), {"mine": policy}, ["pdis"])
-    messages = [own.message for own in found.warnings if own.unreliable]
-    assert any("'mine'" in own and "'call' in episode" in own for own in messages)
+    messages = [warning.message for warning in found.warnings if warning.unreliable]
+    assert any("'mine'" in text and "'call' in episode" in text for text in messages)
 
 
 def test_a_model_that_reads_the_reward_is_not_trusted():

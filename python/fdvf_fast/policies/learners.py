@@ -11,10 +11,14 @@ from scipy.sparse import block_diag
 
 from fdvf_fast.arrays import Hashes, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.ingest.episodes import episode_hashes
+from fdvf_fast.logs.encode.rows import Rows
+from fdvf_fast.logs.ingest.episodes import Block, episode_hashes
+from fdvf_fast.logs.ingest.steps import date_format_of, sortable, step_keys
+from fdvf_fast.logs.schema.plan import POSITION, Derived, Plan
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import ChoiceError, Choices, Form, LoggedLabels, OpenLog, Origin
 from fdvf_fast.sources.columns import EPISODE, Column, nan_as_null
+from fdvf_fast.sources.labels import intern
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +62,7 @@ class Learner(Form):
         fold = Folds(self.count, seed).of(_unit_hashes(rows, log))
         if fold.size == 0 or fold.min() == fold.max():
             raise InputError(f"{title} is cross-fitted, which needs more episodes or clusters.")
+        rows = rows.with_columns(_added_columns(rows, log.plan))
         trained = tuple(
             (out, self._trained(rows.filter(fold != out), log, f"{title}, fold {out + 1},"))
             for out in np.unique(fold).tolist()
@@ -106,6 +111,21 @@ class Learner(Form):
 
     def __repr__(self) -> str:
         return f"Policy.from_learner(folds={self.count})"
+
+
+def _added_columns(log: pl.DataFrame, plan: Plan) -> list[pl.Series]:
+    """Works out what a policy may read though the log lacks it: aliases, lags and the step."""
+    columns = [Column.of(name) for name in sorted(plan.added) if plan.episode or name != POSITION]
+    if not columns:
+        return []
+    plan = replace(plan, horizon=None, derived=(Derived(columns, dict),))
+    keys = [intern([log[EPISODE]], log.height)[0].astype(np.int64)]
+    if plan.step is not None:
+        dated = replace(plan, date_format=date_format_of(log, plan.step))
+        keys.insert(0, sortable(step_keys(log, plan.step, dated)))
+    order, bounds = np.lexsort(keys), np.append(0, np.bincount(keys[-1]).cumsum())
+    rows = Rows(Block(log[order], bounds), plan, np.empty)
+    return [rows.values(column).gather(order.argsort()) for column in columns]
 
 
 def _unit_hashes(rows: pl.DataFrame, log: OpenLog) -> Hashes:

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.fitted import LearnedForm, ModelForm
+from fdvf_fast.policies.fitted import LearnedForm
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import Form
 from fdvf_fast.policies.learners import Learner
@@ -79,7 +79,8 @@ class Policy:
         """A fitted model, or a function of a polars frame of rows. It must not have seen this log.
 
         Args:
-            model: Anything with `predict` or `predict_proba`, or a function.
+            model: Anything with `predict` or `predict_proba`, or a function. Its answer for a row
+                must not depend on the other rows.
             features: The columns that it takes. By default its own names, else the observation.
             actions: The label of each of its classes or columns. By default its `classes_`, else
                 the log's actions, sorted.
@@ -87,15 +88,15 @@ class Policy:
                 each, of which the largest is taken.
             epsilon: The chance of a uniform choice in its place.
         """
-        return cls(ModelForm(Model.of(model, features, actions, output, epsilon)))
+        return cls(Model.of(model, features, actions, output, epsilon))
 
     @classmethod
     def from_learner(cls, train: Callable[[pl.DataFrame], Any], folds: int = 5) -> "Policy":
         """A policy that is trained on the log itself, and so is judged by cross-fitting.
 
         Args:
-            train: Takes a frame of whole episodes, with the log's own columns, and returns any
-                policy, or a model that `from_model` takes as it is.
+            train: Takes a frame of whole episodes, with the log's columns and the observation's
+                aliases and lags. It returns any policy, or a model that `from_model` takes as is.
             folds: Each fold's episodes are judged under the policy trained without them.
         """
         if not callable(train):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.form import ChoiceError as ModelError
+from fdvf_fast.policies.form import ChoiceError
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import POLARS_ERRORS, listed, shown
 
@@ -17,8 +17,9 @@ _UNREADABLE = (TypeError, ValueError, OverflowError, *POLARS_ERRORS)
 
 
 def as_labels(actions: Any) -> pl.Series:
+    """Reads a list of distinct actions."""
     try:
-        labels = _series(np.asarray(list(actions), object))
+        labels = label_series(np.asarray(list(actions), object))
     except _UNREADABLE:
         labels = pl.Series()
     if (
@@ -34,19 +35,21 @@ def as_labels(actions: Any) -> pl.Series:
 
 
 def as_actions(answer: Any, rows: int) -> pl.Series:
-    """Null where it gives none."""
+    """Reads an answer as an action for each row, which is null where the model gives none."""
     try:
         values = answer if isinstance(answer, pl.Series) else np.asarray(answer)
         fits = values.shape in ((rows,), (rows, 1))
-        taken = values if isinstance(values, pl.Series) else _series(values.ravel()[: rows * fits])
+        taken = (
+            values if isinstance(values, pl.Series) else label_series(values.ravel()[: rows * fits])
+        )
     except _UNREADABLE:
-        raise ModelError(
+        raise ChoiceError(
             f"returns {answer!r:.60}, and not an action for each row, starting"
         ) from None
     if not fits or taken.dtype.is_nested():
         given = f"the shape {values.shape}" if values.shape and not fits else f"{answer!r:.60}"
         other = ' (a column for each action needs output="probabilities" or "scores")'
-        raise ModelError(
+        raise ChoiceError(
             f"returns {given}, and not an action for each of {rows:,} rows"
             f"{other * (len(values.shape) == 2)}, starting"
         )
@@ -54,7 +57,7 @@ def as_actions(answer: Any, rows: int) -> pl.Series:
 
 
 def as_matrix(answer: Any, rows: int, columns: pl.Series, output: str, binary: bool) -> Floats:
-    """With a column for each of `columns`. A `binary` model may give the second one alone."""
+    """Reads an answer as [rows, columns]. A `binary` model may give the second column alone."""
     names = list(
         map(str, answer if isinstance(answer, Mapping) else getattr(answer, "columns", ()))
     )
@@ -64,14 +67,14 @@ def as_matrix(answer: Any, rows: int, columns: pl.Series, output: str, binary: b
             np.float64,
         )
     except _UNREADABLE as error:
-        raise ModelError(f"returns {output} that are not numbers ({error}), starting") from error
+        raise ChoiceError(f"returns {output} that are not numbers ({error}), starting") from error
     if matrix.shape == (rows,) and len(columns) == 2 and binary:
         # A score is measured against 0.
         matrix = np.column_stack(
             [1 - matrix if output == "probabilities" else np.zeros(rows), matrix]
         )
     if matrix.shape != (rows, len(columns)):
-        raise ModelError(
+        raise ChoiceError(
             f"returns the shape {matrix.shape}, and not a column for each of the actions "
             f"{listed(columns)} in each of {rows:,} rows, starting"
         )
@@ -80,12 +83,12 @@ def as_matrix(answer: Any, rows: int, columns: pl.Series, output: str, binary: b
 
 
 def places_among(taken: pl.Series, labels: pl.Series) -> pl.Series:
-    """Null where no action is taken."""
+    """Finds each action's place among the `labels`, which is null where none is taken."""
     places = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(taken))
     if taken.count() and is_text(taken.dtype) == is_text(labels.dtype):
         ours, theirs = (
-            own.cast(pl.Float64) if own.dtype.is_numeric() or own.dtype == pl.Boolean else own
-            for own in (taken, labels)
+            side.cast(pl.Float64) if side.dtype.is_numeric() or side.dtype == pl.Boolean else side
+            for side in (taken, labels)
         )
         if taken.dtype.is_integer() and labels.dtype.is_integer():
             ours, theirs = taken.cast(pl.Int128), labels.cast(pl.Int128)
@@ -94,13 +97,14 @@ def places_among(taken: pl.Series, labels: pl.Series) -> pl.Series:
         )
     if (unknown := places.is_null() & taken.is_not_null()).any():
         row = int(unknown.arg_true()[0])
-        raise ModelError(
+        raise ChoiceError(
             f"gives the action {shown(taken[row])}, which is not among {listed(labels)},", row
         )
     return places
 
 
-def _series(values: NDArray[Any]) -> pl.Series:
+def label_series(values: NDArray[Any]) -> pl.Series:
+    """Makes a series of an array of labels, in which NaN and None are gaps."""
     if values.dtype != object:
         return pl.Series("action", values)
     given = np.where(values == values, values, np.array(None)).tolist()

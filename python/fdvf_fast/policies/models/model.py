@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Floats
+from fdvf_fast.arrays import Floats, Hashes
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.models.answers import (
-    ModelError,
-    as_actions,
-    as_labels,
-    as_matrix,
-    places_among,
+from fdvf_fast.policies.form import ChoiceError, Choices, Form, LoggedLabels, OpenLog, Origin
+from fdvf_fast.policies.models.answers import as_actions, as_labels, as_matrix, places_among
+from fdvf_fast.policies.models.inputs import AS_FUNCTION, Batch, matched_features
+from fdvf_fast.policies.models.libraries import (
+    attribute,
+    booster_library,
+    needed_names,
+    predicts_probabilities,
 )
-from fdvf_fast.policies.models.inputs import Form, attribute, forms, own_names
-from fdvf_fast.sources.columns import is_text
+from fdvf_fast.policies.models.probes import depends_on_other_rows, first_failing_row
+from fdvf_fast.sources.columns import Column, is_text
 from fdvf_fast.sources.faults import listed
 
 _METHODS = {
@@ -27,87 +29,126 @@ _METHODS = {
 }
 
 
-@dataclass(frozen=True)
-class Model:
+@dataclass(frozen=True, eq=False)
+class Model(Form):
+    """A user's model or function, which is asked about a batch of rows at a time."""
+
     fitted: Any
-    """None for a plain function."""
+    """This is None for a plain function."""
     predict: Callable[..., Any]
-    features: tuple[str, ...] | None
-    """None is the observation."""
-    actions: pl.Series | None
-    classes: pl.Series | None
-    """What it calls the actions, if it says."""
+    features: tuple[str, ...]
+    actions: pl.Series
+    classes: pl.Series
+    """The model calls the actions by these labels. Like the two above, it is empty if unknown."""
     output: str
     epsilon: float
     has_codes: bool
-    """Whether it may answer with places among `actions`, and not with labels."""
+    """This says whether it may answer with places among `actions`, and not with labels."""
+    title: str = ""
+    logged_rows: int = 0
 
     @staticmethod
     def of(model: Any, features: Any, actions: Any, output: str, epsilon: float) -> "Model":
+        """Checks the arguments of `Policy.from_model`."""
         if not isinstance(output, str) or output not in _METHODS:
             raise InputError(f"output must be one of {listed(_METHODS)}, not {output!r:.80}.")
         if not (isinstance(epsilon, int | float | np.number) and 0 <= epsilon <= 1):
             raise InputError(f"epsilon must lie between 0 and 1, not {epsilon!r:.80}.")
         fitted, predict = _method(model, output)
-        owner = model if fitted is None else fitted
-        names = own_names(owner) if features is None else checked_features(features)
-        own = attribute(owner, "classes_")
-        classes = None if own is None else as_labels(own)
+        if output == "action" and predicts_probabilities(fitted):
+            output = "scores"
+        names = () if features is None else tuple(checked_features(features))
+        known = attribute(model if fitted is None else fitted, "classes_")
+        classes = pl.Series() if known is None else as_labels(known)
         labels = classes if actions is None else as_labels(actions)
-        renames = actions is not None and labels is not None and not _spells_out(labels, classes)
-        if renames and classes is not None and len(classes) != len(actions):
+        renames = actions is not None and not _spells_out(labels, classes)
+        if renames and len(classes) not in (0, len(labels)):
             raise InputError(
                 f"actions= needs a label for each of the model's classes, {listed(classes)}, "
                 f"not {actions!r:.80}."
             )
-        columns = None if names is None else tuple(names)
-        return Model(fitted, predict, columns, labels, classes, output, float(epsilon), renames)
+        return Model(fitted, predict, names, labels, classes, output, float(epsilon), renames)
 
     @property
-    def title(self) -> str:
-        if self.fitted is not None:
-            return type(self.fitted).__name__
-        return str(getattr(self.predict, "__name__", type(self.predict).__name__))
+    def columns(self) -> Sequence[Column]:
+        return [Column.of(name) for name in self.features]
 
-    def bound(self, observation: Sequence[str], actions: Callable[[], pl.Series]) -> "Model":
-        """With what it leaves to a log: its features, and its actions if it needs them."""
-        needs_actions = self.actions is None and (self.output != "action" or self.epsilon > 0)
-        return replace(
-            self,
-            features=self.features or tuple(observation),
-            actions=as_labels(actions()) if needs_actions else self.actions,
-        )
+    @property
+    def breadth(self) -> int:
+        return 1 if self.output == "action" and not self.epsilon else len(self.actions)
 
-    def choose(self, rows: pl.DataFrame) -> pl.Series | Floats:
-        """Each row's action, or [rows, actions] of probabilities. A row without an answer is null,
-        or NaN."""
-        answer = self._predicted(rows)
+    @property
+    def origin(self) -> Origin:
+        return Origin.FITTED
+
+    def for_log(self, log: OpenLog, title: str) -> Form:
+        names = needed_names(self.predict if self.fitted is None else self.fitted)
+        features = matched_features(self.features, names, log.plan, title)
+        return replace(self, features=features, title=title)
+
+    def for_labels(self, labels: LoggedLabels) -> Form:
+        actions = self.actions if self.breadth else as_labels(labels.actions())
+        return replace(self, actions=actions, logged_rows=labels.rows)
+
+    def choose(self, values: Sequence[pl.Series], units: Hashes) -> Choices:
+        rows = pl.DataFrame(dict(zip(self.features, values, strict=True)))
+        batch = Batch.of(self.fitted, rows, self.title)
+        try:
+            predicted = self.predict(batch.given())
+        except Exception as error:
+            remedy = "" if self.fitted is None else f". If it needs another form, {AS_FUNCTION}"
+            raise ChoiceError(
+                f"was given the columns {listed(rows.columns)}, and raised {type(error).__name__} "
+                f"({error!s:.300}{remedy})",
+                first_failing_row(lambda at: self.predict(batch.given(at)), rows.height),
+            ) from error
+        answers = self._answers(predicted, rows.height)
+        if depends_on_other_rows(
+            lambda at: self._answers(self.predict(batch.given(at)), len(at)),
+            rows,
+            answers,
+            self.logged_rows if self.fitted is None else 0,
+        ):
+            raise InputError(
+                f"{self.title} answers differently for the same row when other rows come with it, "
+                "and it is given the log in arbitrary batches. For a mean, a rank or a top share, "
+                "add that column to the log beforehand, or write the number in. If it draws at "
+                'random, return the chances instead, with output="probabilities".'
+            )
+        if isinstance(answers, pl.Series):
+            return Choices.certain(answers)
+        return Choices.drawn(self.actions, answers)
+
+    def _answers(self, predicted: Any, rows: int) -> pl.Series | Floats:
+        """Gives each row's action, or its probabilities. A row without an answer is null or NaN."""
         if self.output == "action":
-            taken = self._labelled(as_actions(answer, rows.height))
+            taken = self._labelled(as_actions(predicted, rows))
             if not self.epsilon:
                 return taken
-            assert self.actions is not None
             places = places_among(taken, self.actions).cast(pl.Float64).to_numpy()[:, None]
             chances = np.where(np.isnan(places), np.nan, places == np.arange(len(self.actions)))
         else:
-            chances = self._chances(answer, rows.height)
+            chances = self._chances(predicted, rows)
         # Mixing would lift a negative probability, and so hide it.
         mixed = (1 - self.epsilon) * chances + self.epsilon / chances.shape[1]
         return np.where(chances < 0, chances, mixed)
 
     def _labelled(self, taken: pl.Series) -> pl.Series:
-        if not self.has_codes or self.actions is None:
+        if not self.has_codes:
             return taken
-        if self.classes is not None:
+        if len(self.classes):
             return self.actions.gather(places_among(taken, self.classes))
         if is_text(self.actions.dtype) and not is_text(taken.dtype):
             return self.actions.gather(places_among(taken, pl.Series(range(len(self.actions)))))
         return taken
 
-    def _chances(self, answer: Any, rows: int) -> Floats:
-        assert self.actions is not None
-        columns = self.actions if self.has_codes or self.classes is None else self.classes
-        matrix = as_matrix(answer, rows, columns, self.output, binary=self.fitted is not None)
+    def _chances(self, predicted: Any, rows: int) -> Floats:
+        columns = self.actions if self.has_codes or self.classes.is_empty() else self.classes
+        output = "probabilities" if predicts_probabilities(self.fitted) else self.output
+        # An unknown model's one column of scores could be a margin or a probability.
+        is_known = booster_library(self.fitted) or hasattr(self.fitted, "get_params")
+        binary = self.fitted is not None and bool(is_known or output == "probabilities")
+        matrix = as_matrix(predicted, rows, columns, output, binary)
         if self.output == "scores":
             best = matrix.argmax(1)[:, None] == np.arange(len(columns))
             matrix = np.where(matrix.max(1, keepdims=True) > -np.inf, best, np.nan)
@@ -115,27 +156,9 @@ class Model:
         chances[:, places_among(columns, self.actions).to_numpy()] = matrix
         return chances
 
-    def _predicted(self, rows: pl.DataFrame) -> Any:
-        failures: list[tuple[Form, Exception]] = []
-        for form in [pl.DataFrame.clone] if self.fitted is None else forms(self.fitted):
-            try:
-                return self.predict(form(rows))
-            except Exception as error:
-                failures.append((form, error))
-        form, cause = failures[0]
-        first, end = 0, rows.height
-        while end - first > 1:
-            middle = (first + end) // 2
-            try:
-                self.predict(form(rows[first:middle]))
-                first = middle
-            except Exception:
-                end = middle
-        raise ModelError(
-            f"was given the columns {listed(rows.columns)}, and raised {type(cause).__name__} "
-            f"({cause!s:.300})",
-            first,
-        ) from cause
+    def __repr__(self) -> str:
+        source = self.predict if self.fitted is None else self.fitted
+        return f"Policy.from_model({attribute(source, '__name__') or type(source).__name__})"
 
 
 def checked_features(features: Any) -> list[str]:
@@ -151,7 +174,7 @@ def is_model(given: Any) -> bool:
 
 
 def _method(model: Any, output: str) -> tuple[Any, Callable[..., Any]]:
-    """The fitted model, if there is one, and what to call."""
+    """Gives the fitted model, or None for a plain function, and what to call."""
     if not isinstance(model, type):
         for name in _METHODS[output]:
             if callable(method := attribute(model, name)):
@@ -165,8 +188,8 @@ def _method(model: Any, output: str) -> tuple[Any, Callable[..., Any]]:
     )
 
 
-def _spells_out(actions: pl.Series, classes: pl.Series | None) -> bool:
-    """Whether the classes are among the actions by name. As many numbers are taken in order."""
-    if classes is None or not set(classes) <= set(actions):
+def _spells_out(actions: pl.Series, classes: pl.Series) -> bool:
+    """Tells whether the classes name actions. As many numbers as actions are taken in order."""
+    if classes.is_empty() or not set(classes) <= set(actions):
         return False
     return is_text(classes.dtype) or len(classes) < len(actions)
