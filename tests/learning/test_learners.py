@@ -76,7 +76,7 @@ def test_a_learner_gives_propensities_to_a_log_that_has_none():
     [(lambda rows: 1 / 0, "ZeroDivisionError"), (lambda rows: None, "no policy")],
 )
 def test_training_that_fails_is_named(train, cause):
-    with pytest.raises(ff.InputError, match=f"'mine, fold 1'.*{cause}"):
+    with pytest.raises(ff.InputError, match=f"'mine', fold 1.*{cause}"):
         ff.compare(described(shop.log()), {"mine": ff.Policy.from_learner(train)})
 
 

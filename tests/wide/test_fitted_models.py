@@ -162,7 +162,7 @@ def test_an_action_that_the_log_never_has_withholds_the_verdict():
     policy = ff.Policy.from_model(lambda rows: np.where(rows["age"] > 70, "call", "help"))
     (found,) = ff.compare(described(shop.log()), {"mine": policy}, ["pdis"])
     messages = [warning.message for warning in found.warnings if warning.unreliable]
-    assert any("'mine'" in text and "'call' in episode" in text for text in messages)
+    assert any("'mine'" in text and "never has the action 'call'" in text for text in messages)
 
 
 def test_a_model_that_reads_the_reward_is_not_trusted():

@@ -97,11 +97,9 @@ def test_a_frozen_booster_is_looked_into():
     assert_followed(CalibratedClassifierCV(frozen), ordered=False)
 
 
-@pytest.mark.parametrize("labels", [STORES, WORDS, [3, 2, 5, 4], [0.5, 1.5, 2.5, 0.25]])
+@pytest.mark.parametrize("labels", [STORES, WORDS, [3, 2, 5, 4]])
 @pytest.mark.parametrize("booster", [light, extreme][: 1 + RECODES])
 def test_ordered_categories_keep_their_order(booster, labels):
-    if booster is extreme and isinstance(labels[0], float):
-        labels = [1, 0, 3, 2]
     assert_followed(booster(), labels, labels, ordered=True)
 
 
@@ -111,6 +109,7 @@ def test_ordered_categories_keep_their_order(booster, labels):
     [
         (encoded, None),
         (lambda: encoded(SimpleImputer(strategy="most_frequent")), None),
+        (lambda: make_pipeline(FunctionTransformer(pd.DataFrame.copy), encoded()), None),
         (lambda: HistGradientBoostingClassifier(max_iter=8), False),
         (light, False),
         (light, True),
@@ -118,6 +117,18 @@ def test_ordered_categories_keep_their_order(booster, labels):
 )
 def test_padded_codes_are_spelled_as_in_training(make, ordered, trained, logged):
     assert_followed(make(), trained, logged, ordered)
+
+
+@pytest.mark.parametrize(("make", "ordered"), [(encoded, None), (light, False)])
+def test_labels_stored_in_single_precision_still_match(make, ordered):
+    assert_followed(make(), [0.3, 0.1, 0.7, 0.2], np.float32([0.3, 0.1, 0.7, 0.2]), ordered)
+
+
+def test_a_pipeline_may_make_its_own_categories():
+    def binned(rows):
+        return rows.assign(store=pd.cut(rows["store"], [0, 15, 25, 35, 45]))
+
+    assert_followed(make_pipeline(FunctionTransformer(binned), light()))
 
 
 @pytest.mark.parametrize("make", [light, extreme, DecisionTreeClassifier])
@@ -153,7 +164,9 @@ def assert_refused_and_remedied(model, trained, logged, cause):
     assert agreement(remedy, recoded, wanted) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("trained", "logged"), [(STORES, WORDS), (WORDS, STORES)])
+@pytest.mark.parametrize(
+    ("trained", "logged"), [(STORES, WORDS), (WORDS, STORES), (STORES, [30.5, 10.5, 40, 20])]
+)
 def test_labels_of_another_kind_are_refused(trained, logged):
     assert_refused_and_remedied(encoded(), trained, logged, "in column 'store'")
 
@@ -173,7 +186,7 @@ def test_ordered_categories_that_fit_two_columns_are_refused():
 
 
 def test_a_model_that_fails_is_not_tried_in_another_form():
-    first = FunctionTransformer(lambda rows: rows.select("flag"))
+    first = FunctionTransformer(lambda rows: rows.drop_nulls())
     rows, taught = shoppers()
     model = make_pipeline(first, LogisticRegression()).fit(pl.DataFrame(rows), taught)
     wanted = model.predict(pl.DataFrame(rows))
@@ -203,16 +216,16 @@ def test_renamed_features_must_keep_the_models_order():
     assert agreement(ff.Policy.from_model(model, list(rows)), rows, taught) == pytest.approx(1)
 
 
-X = pl.col("x")
+x = pl.col("x")
 AGGREGATES = {
-    "median": X > X.median(),
-    "mean": X >= X.mean(),
-    "top tenth": X.rank() > 0.9 * pl.len(),
-    "all but the lowest": X >= X.quantile(0.1),
-    "budget": X.rank("ordinal", descending=True) <= 1500,
-    "share of the largest": X / X.max() > 0.5,
-    "row before": X > X.shift(fill_value=0),
-    "running total": X.abs().cum_sum() < 1000,
+    "median": x > x.median(),
+    "mean": x >= x.mean(),
+    "top tenth": x.rank() > 0.9 * pl.len(),
+    "all but the lowest": x >= x.quantile(0.1),
+    "budget": x.rank("ordinal", descending=True) <= 1500,
+    "share of the largest": x / x.max() > 0.5,
+    "row before": x > x.shift(fill_value=0),
+    "running total": x.abs().cum_sum() < 1000,
 }
 
 
@@ -230,7 +243,7 @@ def test_a_function_that_aggregates_is_refused(name, distinct):
 
 
 def test_gaps_filled_from_the_batch_are_refused():
-    rows = pl.DataFrame(numbers(0)).with_columns(y=pl.when(X.abs() > 0.005).then(X + 1))
+    rows = pl.DataFrame(numbers(0)).with_columns(y=pl.when(x.abs() > 0.005).then(x + 1))
     rule = (pl.col("y").fill_null(pl.col("y").mean()) > 0).cast(int)
     policy = ff.Policy.from_model(lambda rows: rows.select(rule).to_series(), "y")
     with pytest.raises(ff.InputError, match="other rows"):
@@ -246,7 +259,7 @@ def test_a_pipeline_that_centres_its_batch_is_refused():
 
 
 def test_the_remedies_for_an_aggregate_and_for_a_random_draw():
-    rows = pl.DataFrame(numbers(5)).with_columns(middle=X.median())
+    rows = pl.DataFrame(numbers(5)).with_columns(middle=x.median())
     wanted, middle = (rows["x"] > rows["middle"]).to_numpy(), rows["x"].median()
     for policy in (
         ff.Policy.from_model(lambda rows: (rows["x"] > rows["middle"]).cast(int), rows.columns),

@@ -68,28 +68,15 @@ class Batch:
         names = needed_names(model)
         rows = rows.rename(dict(zip(rows.columns, names or rows.columns, strict=True)))
         container = "pandas" if find_spec("pandas") and find_spec("pyarrow") else "polars"
-        named, categorical = {_plain(name): name for name in rows.columns}, set()
+        categorical: set[str] = set()
         for part, columns in parts(model, rows.columns):
-            labels = dict(zip(columns or (), attribute(part, "categories_") or (), strict=False))
-            if any(None in list(known) for known in labels.values()):
+            if any(None in list(known) for known in attribute(part, "categories_") or ()):
                 # Polars spells a gap None, where pandas has NaN.
                 container = "polars"
-            if booster_library(part):
-                # A ColumnTransformer puts its branch's name in front of a column's.
-                taken = columns or [name.split("__", 1)[-1] for name in trained_names(part) or ()]
-                seen = [
-                    rows.get_column(named.get(_plain(name), ""), default=None) for name in taken
-                ]
-                for place, known in _categories(part, seen, title).items():
-                    values = seen[place]
-                    if values is not None and (columns or _shares_labels(values, known)):
-                        labels[values.name] = known
-                        categorical.add(values.name)
-                # All its other columns are numbers.
-                labels = dict.fromkeys(columns if names == columns and columns else (), ()) | labels
-            for name, known in labels.items():
-                if name in rows.columns:
-                    rows = rows.with_columns(_respelled(rows[name], known, title))
+            for name, known in _trained_labels(part, columns, rows, title).items():
+                rows = rows.with_columns(_respelled(rows[name], known, title))
+                if booster_library(part) and len(known):
+                    categorical.add(name)
         if names is None and (booster_library(model) or attribute(model, "n_features_in_")):
             container = "pandas" if categorical else "numpy"
         return Batch(model, rows, container, frozenset(categorical))
@@ -116,8 +103,37 @@ def _plain(name: str) -> str:
     return name.replace(" ", "_")
 
 
+def _trained_labels(
+    part: Any, columns: list[str] | None, rows: pl.DataFrame, title: str
+) -> dict[str, Any]:
+    """Gives the labels that one part of a model knows in each column. Numbers have no labels."""
+    is_booster = booster_library(part) and trained_names(part)
+    if not (is_booster or attribute(part, "categories_")):
+        return {}
+    # A ColumnTransformer puts its branch's name in front of a column's.
+    taken = columns or [name.split("__", 1)[-1] for name in trained_names(part) or ()]
+    named = {_plain(column.name): column for column in rows}
+    seen = [named.get(_plain(name)) for name in taken]
+    labels = (
+        _categories(part, seen, bool(columns), title)
+        if is_booster
+        else dict(enumerate(attribute(part, "categories_")))
+    )
+    # After a step that may have changed a column, only shared labels show that it has not.
+    return {
+        values.name: labels.get(place, ())
+        for place, values in enumerate(seen)
+        if values is not None
+        and (columns or (place in labels and _shares_labels(values, labels[place])))
+    }
+
+
 def _known(labels: Any) -> pl.Series:
-    return nan_as_null(label_series(np.asarray(labels, object))).drop_nulls()
+    """Reads a model's labels. Those that no log can hold, such as intervals, match nothing."""
+    try:
+        return nan_as_null(label_series(np.asarray(labels, object))).drop_nulls()
+    except TypeError:
+        return pl.Series([repr(label).encode() for label in labels])
 
 
 def _shares_labels(values: pl.Series, labels: Any) -> bool:
@@ -126,18 +142,22 @@ def _shares_labels(values: pl.Series, labels: Any) -> bool:
 
 
 def _respelled(values: pl.Series, labels: Any, title: str) -> pl.Series:
-    """Turns text into numbers or the reverse, as for "007" and 7, to match a model's `labels`."""
-    known, distinct = _known(labels), nan_as_null(values).drop_nulls().unique()
-    if is_text(values.dtype) == is_text(known.dtype) or not len(distinct):
+    """Gives a column the type and the spelling of a model's `labels`, as with 7 for "007"."""
+    known, is_word = _known(labels), is_text(values.dtype)
+    if known.is_empty() and (values.dtype == pl.Boolean or values.dtype.is_decimal()):
+        return values.cast(pl.Float64)
+    may_differ = is_word != is_text(known.dtype) or (len(known) and values.dtype.is_numeric())
+    if not may_differ or values.dtype == known.dtype or not values.count():
         return values
-    text = distinct.cast(pl.String)
-    # A new label is the model's to deal with, if it is of the same kind as the known ones.
-    is_numeric = known.is_empty() or not parse_numbers(known.cast(pl.String)).has_nulls()
-    new = text if is_text(known.dtype) else parse_numbers(text)
-    new = new.cast(known.dtype if len(known) else pl.Float64, strict=False)
+    distinct = nan_as_null(values).drop_nulls().unique()
     logged, spelled = comparable(distinct, known)
-    trained = logged.replace_strict(spelled, known, default=None, return_dtype=new.dtype)
-    trained = trained.fill_null(new) if is_numeric else trained
+    kind = known.dtype if len(known) else pl.Float64
+    trained = logged.replace_strict(spelled, known, default=None, return_dtype=kind)
+    if not parse_numbers(known.cast(pl.String)).has_nulls():
+        # A new number among numbers is the model's to deal with, if its type can hold it.
+        numbers = parse_numbers(distinct.cast(pl.String))
+        new = (distinct if is_text(known.dtype) else numbers).cast(kind, strict=False)
+        trained = trained.fill_null(new.set(new.cast(pl.Float64, strict=False).ne_missing(numbers), None))
     if trained.has_nulls():
         raise InputError(
             f"{title} was fitted on {listed(known) or 'numbers'} in column {values.name!r}, where "
@@ -147,15 +167,16 @@ def _respelled(values: pl.Series, labels: Any, title: str) -> pl.Series:
     return values.replace_strict(distinct, trained, default=None)
 
 
-def _categories(booster: Any, columns: list[pl.Series | None], title: str) -> dict[int, Any]:
+def _categories(
+    booster: Any, columns: list[pl.Series | None], is_first: bool, title: str
+) -> dict[int, Any]:
     """Gives the labels of each column that a Booster took as a category, by the column's place."""
-    if not trained_names(booster):
-        return {}
     if booster_library(booster) == "xgboost":
-        places = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
-        found = _xgboost_categories(booster, places)
+        found = _xgboost_categories(booster)
     else:
+        # An earlier step may make the categories, and LightGBM raises an error if it lacks any.
         found = _lightgbm_categories(booster, columns)
+        found = found if is_first else found or {}
     if found is None:
         raise InputError(
             f"{title} does not record exactly which categories it was fitted on, so {AS_FUNCTION}."
@@ -163,8 +184,9 @@ def _categories(booster: Any, columns: list[pl.Series | None], title: str) -> di
     return found
 
 
-def _xgboost_categories(booster: Any, places: list[int]) -> dict[int, Any] | None:
-    """Reads the labels, which XGBoost records from 3.1, but cuts short if they are not ASCII."""
+def _xgboost_categories(booster: Any) -> dict[int, Any] | None:
+    """Reads the labels, which XGBoost records from 3.1, but garbles if they are not ASCII."""
+    places = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
     if not (places and hasattr(booster, "get_categories")):
         return None if places else {}
     stored = dict(enumerate(booster.get_categories(export_to_arrow=True).to_arrow() or ()))

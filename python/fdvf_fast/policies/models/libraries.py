@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_LIBRARIES = ("sklearn", "lightgbm", "xgboost")
+
 
 def attribute(model: Any, name: str) -> Any:
     """Gives None for a missing attribute, for which some libraries raise errors of their own."""
@@ -17,8 +19,7 @@ def attribute(model: Any, name: str) -> Any:
 
 def booster_library(model: Any) -> str | None:
     """Names the library of a Booster, and gives None for any other model."""
-    kind = type(model)
-    return kind.__module__.partition(".")[0] if kind.__name__ == "Booster" else None
+    return _library(model) if type(model).__name__ == "Booster" else None
 
 
 def predicts_probabilities(model: Any) -> bool:
@@ -64,9 +65,14 @@ def parts(model: Any, columns: list[str] | None) -> Iterator[tuple[Any, list[str
     elif columns and attribute(model, "transformers_"):
         for branch, taken in _branches(model, columns):
             yield from parts(branch, taken)
-    else:
+    elif (is_known := _library(model) in _LIBRARIES) or hasattr(model, "get_params"):
+        # A user's wrapper may change the columns before it hands them on.
         for inner in _held(list(getattr(model, "__dict__", {}).values())):
-            yield from parts(inner, columns)
+            yield from parts(inner, columns if is_known else None)
+
+
+def _library(model: Any) -> str:
+    return type(model).__module__.partition(".")[0]
 
 
 def _branches(transformer: Any, names: list[str]) -> Iterator[tuple[Any, list[str]]]:
