@@ -126,7 +126,7 @@ def test_labels_stored_in_single_precision_still_match(make, ordered):
 
 def test_a_pipeline_may_make_its_own_categories():
     def binned(rows):
-        return rows.assign(store=pd.cut(rows["store"], [0, 15, 25, 35, 45]))
+        return rows.assign(store=pd.cut(rows["store"], [0, 15, 25, 35, 45], labels=WORDS))
 
     assert_followed(make_pipeline(FunctionTransformer(binned), light()))
 

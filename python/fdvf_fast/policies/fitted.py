@@ -1,10 +1,12 @@
 """Learned policies, as forms."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from fdvf_fast.policies.form import Origin
 from fdvf_fast.policies.learned import TablePolicy, TreePolicy
 from fdvf_fast.policies.rules import ProbabilityRule
+from fdvf_fast.sources.columns import Column
 from fdvf_fast.wording import counted
 
 
@@ -16,6 +18,11 @@ class LearnedForm(ProbabilityRule):
     def of(rules: TablePolicy | TreePolicy) -> "LearnedForm":
         plain = ProbabilityRule.of({own: rules.probability(own) for own in rules.actions})
         return LearnedForm(plain.actions, plain.rules, len(rules.rules()))
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        # Polars cannot tell that a lookup reads only its row.
+        return [replace(column, row_wise=True) for column in super().columns]
 
     @property
     def origin(self) -> Origin:

@@ -157,7 +157,8 @@ def _respelled(values: pl.Series, labels: Any, title: str) -> pl.Series:
         # A new number among numbers is the model's to deal with, if its type can hold it.
         numbers = parse_numbers(distinct.cast(pl.String))
         new = (distinct if is_text(known.dtype) else numbers).cast(kind, strict=False)
-        trained = trained.fill_null(new.set(new.cast(pl.Float64, strict=False).ne_missing(numbers), None))
+        is_changed = new.cast(pl.Float64, strict=False).ne_missing(numbers)
+        trained = trained.fill_null(new.set(is_changed, None))
     if trained.has_nulls():
         raise InputError(
             f"{title} was fitted on {listed(known) or 'numbers'} in column {values.name!r}, where "
