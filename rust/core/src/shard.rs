@@ -5,13 +5,21 @@
 
 use std::ops::Range;
 
+mod sealed {
+    pub trait Sealed {}
+}
+
 /// An unsigned label code of any width.
-pub trait Code: Copy + Send + Sync {
+///
+/// It is sealed because unchecked lookups trust `index` to give the same answer each time, and to
+/// keep the order of the codes.
+pub trait Code: sealed::Sealed + Copy + Send + Sync {
     fn index(self) -> usize;
 }
 
 macro_rules! impl_code {
     ($($width:ty),*) => {$(
+        impl sealed::Sealed for $width {}
         impl Code for $width {
             #[inline(always)]
             fn index(self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::tokens::{Tokens, as_number, quoted};
+use super::tokens::{KEYWORDS, Tokens, as_number, quoted};
 use super::{ANY, MAX_LABELS, MAX_PAIRS, Parsed, sums_to_one};
 
 /// The states, the actions or the observations of a file.
@@ -115,15 +115,6 @@ pub struct Header<'a> {
     pub observations: Option<Labels<'a>>,
     pub start: Vec<f64>,
 }
-
-pub const KEYWORDS: [&str; 6] = [
-    "discount",
-    "values",
-    "states",
-    "actions",
-    "observations",
-    "start",
-];
 
 pub fn read<'a>(tokens: &mut Tokens<'a>) -> Parsed<Header<'a>> {
     let (mut discount, mut costs, mut start) = (None, false, None);

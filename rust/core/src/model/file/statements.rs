@@ -1,8 +1,9 @@
 //! The grammar of the `T:`, `O:` and `R:` statements.
 
-use super::header::{Header, KEYWORDS, Labels};
+use super::header::{Header, Labels};
 use super::probabilities::{Fill, Probabilities};
 use super::rewards::Rewards;
+use super::tokens::KEYWORDS;
 use super::tokens::Tokens;
 use super::{ANY, Parsed};
 use crate::model::tables::Sparse;

@@ -1,7 +1,16 @@
 //! The file as a stream of words and colons, each with its line.
 
 use super::Parsed;
-use super::header::KEYWORDS;
+
+/// These words open the lines of a header.
+pub const KEYWORDS: [&str; 6] = [
+    "discount",
+    "values",
+    "states",
+    "actions",
+    "observations",
+    "start",
+];
 
 #[derive(Clone)]
 pub struct Tokens<'a> {
