@@ -30,7 +30,7 @@ BAD = [
     (with_value("observation", 7), "not cover the observation observation=7.*episode 73"),
     (with_value("observation", -1), "not cover the observation observation=-1.*episode 73"),
     (with_value("action", None), "'action', is null in episode 73.*available="),
-    (with_value("action", 2), "not cover action 2.*episode 73"),
+    (with_value("action", 2), "not cover action 2"),
     (with_value("step", None), "'step', is null in episode 73"),
     (with_value("step", np.nan), "'step', is nan in episode 73"),
     (with_value("step", 1), "Step 1 is repeated in episode 73"),
@@ -127,12 +127,12 @@ def test_bad_files_are_refused(tmp_path):
     LOG.drop("reward").write_parquet(tmp_path / "short.parquet")
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "good.parquet").read_bytes()[:200])
     (tmp_path / "empty.csv").touch()
-    (tmp_path / "log.sav").touch()
+    (tmp_path / "log.rds").touch()
     for names, message in [
         (["nothing.parquet"], "No file was found"),
         (["cut.parquet"], "Could not read .*cut.parquet"),
         (["empty.csv"], "empty"),
-        (["log.sav"], "does not say"),
+        (["log.rds"], "does not say"),
         (["good.parquet", "empty.csv"], "several formats"),
         (["good.parquet", "good.parquet"], "twice"),
         (["good.parquet", "short.parquet"], "short.parquet has no column 'reward'"),

@@ -1,6 +1,7 @@
 """Each kernel of the loader against plain NumPy."""
 
 import numpy as np
+import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -106,6 +107,27 @@ def test_shared_values(seed, rows, count, spoiled):
         assert np.array_equal(found, values[first_rows])
     else:
         assert found is None
+
+
+def test_text_hashes_are_xxh3():
+    """Folds follow these hashes, so they must never change."""
+    assert kernels.text_hashes(pl.Series(["", "abc"]), 0).tolist() == [
+        0x2D06800538D394C2,
+        0x78AF5F94892F3950,
+    ]
+
+
+@given(st.lists(st.sampled_from([None, "", "a", "é", "a" * 13, "a" * 12 + "b"]), min_size=2))
+def test_text_kernels_see_through_slices_and_chunks(texts):
+    half = len(texts) // 2
+    parts = pl.Series(["x", *texts[:half]]).slice(1), pl.Series(texts[half:], dtype=pl.String)
+    column = pl.concat(parts, rechunk=False)
+    changes = [row for row in range(1, len(texts)) if texts[row] != texts[row - 1]]
+    assert kernels.text_changes(column).tolist() == changes
+    kernels.text_codes(column, codes := np.empty(len(texts), np.int32))
+    assert codes.tolist() == [list(dict.fromkeys(texts)).index(text) for text in texts]
+    alone = [kernels.text_hashes(pl.Series([text], dtype=pl.String), 7)[0] for text in texts]
+    assert kernels.text_hashes(column, 7).tolist() == alone
 
 
 def test_mix_is_splitmix64():

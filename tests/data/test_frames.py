@@ -77,7 +77,7 @@ def test_a_row_for_each_episode_is_answered_with_explode(dropped):
     nested = LOG.drop(dropped).group_by("episode", maintain_order=True).agg(pl.all())
     with pytest.raises(ff.InputError, match="holds lists") as raised:
         read(nested)
-    frame = eval(str(raised.value).split("save ")[1].rstrip("."), {"frame": nested.lazy()})
+    frame = eval(str(raised.value).split("save ")[1].rstrip("."), {"frame": nested})
     assert read(ff.Logs(frame, step=None if dropped else "step")) == EXPECTED
 
 
@@ -153,57 +153,59 @@ def test_the_remedy_for_missing_rewards_works(gap):
 
 
 ROWS = LOG.with_row_index("row").lazy()
-EXTRA = ROWS.select("row", extra=1).reverse()
-JOINED = ROWS.join(EXTRA, on="row")
-KEPT = {
-    "filter": ROWS.filter(col("step") >= 0).with_columns(
-        col("reward").sum().over("episode").alias("x")
-    ),
-    "left": ROWS.join(EXTRA.unique(), on="row", how="left", maintain_order="left"),
-    "right": JOINED.select("row").join(ROWS, on="row", maintain_order="right_left"),
-    "asof": ROWS.join_asof(EXTRA.sort("row"), on="row"),
-    "unique": ROWS.unique(maintain_order=True),
-    "concat": pl.concat([ROWS.head(9), ROWS.slice(9)]),
-    "sorted after a join": JOINED.sort("episode", "step"),
-    "sorted by a dropped key": JOINED.sort("row").drop("row"),
-    "stable sort": ROWS.sort("episode", descending=True, maintain_order=True),
+QUERIES = {
+    "plain": ROWS,
+    "join": ROWS.join(ROWS.select("row").reverse(), on="row"),
+    "unique": ROWS.select(pl.struct(pl.all()).unique()).unnest("row"),
 }
-LOST = {
-    "join": JOINED.with_columns(x=1).filter(col("x") > 0),
-    "join ": ROWS.join(EXTRA, on="row", how="semi"),
-    "join  ": JOINED.join(EXTRA, on="row", maintain_order="left"),
-    "join   ": JOINED.sort("episode", maintain_order=True),
-    "join    ": pl.concat([ROWS.clear(), JOINED.drop("extra")]),
-    "unique": ROWS.unique(),
-    "group_by": ROWS.group_by("row").first(),
-    "union": pl.union([ROWS.head(9), ROWS.slice(9)]),
-    "sort": ROWS.sort("episode"),
-    "sort ": ROWS.sort("action"),
+BY_ROW_ORDER = {
+    "steps with step=": {"step": None},
+    "steps with step": {"step": pl.int_range(pl.len())},
+    "episodes with episode=": {"episode": (col("step") == 0).cum_sum()},
 }
 
 
-@pytest.mark.parametrize("query", KEPT)
-def test_row_order_serves_where_the_query_keeps_it(query):
-    assert read(ff.Logs(KEPT[query], step=None)) == EXPECTED
+@pytest.mark.parametrize("remedy", BY_ROW_ORDER)
+@pytest.mark.parametrize("query", QUERIES)
+def test_a_query_needs_its_steps_and_episodes_named(query, remedy):
+    with pytest.raises(ff.InputError, match=f"depends on row order.*{remedy}"):
+        read(ff.Logs(QUERIES[query], **BY_ROW_ORDER[remedy]))
+    assert read(ff.Logs(QUERIES[query], episode="episode", step="step")) == EXPECTED
 
 
-@pytest.mark.parametrize("query", LOST)
-def test_row_order_is_refused_where_the_query_loses_it(query):
-    with pytest.raises(ff.InputError, match=f"step=None .* its {query.strip()} "):
-        read(ff.Logs(LOST[query], step=None))
-    with pytest.raises(ff.InputError, match="depends on row order"):
-        read(ff.Logs(LOST[query], episode=(col("step") == 0).cum_sum()))
-    assert read(LOST[query]) == EXPECTED
-
-
-def test_a_duckdb_join_needs_an_order():
+@pytest.mark.parametrize("remedy", BY_ROW_ORDER)
+def test_the_rows_of_a_query_have_an_order(remedy):
     with duckdb.connect() as database:
         database.register("log", ROWS.collect().to_arrow())
-        query = "select a.* from log a join log b using (row)"
-        with pytest.raises(ff.InputError, match="ORDER BY"):
-            read(ff.Logs(database.sql(query), step=None))
-        for ordered in (query + " order by row", "select * from log"):
-            assert read(ff.Logs(database.sql(ordered), step=None)) == EXPECTED
+        query = database.sql("select *, 1 as date_of_join from log order by row")
+        with pytest.raises(ff.InputError, match=r"query.collect\(\) .* query.pl\(\)"):
+            read(ff.Logs(query, **BY_ROW_ORDER[remedy]))
+        assert read(query) == EXPECTED
+        for rows in (query.pl(), ROWS.collect()):
+            assert read(ff.Logs(rows, **BY_ROW_ORDER[remedy])) == EXPECTED
+
+
+def test_the_remedy_for_missing_rewards_keeps_the_condition():
+    final = pl.when(col("step") == 2).then("reward")
+    with pytest.raises(ff.InputError, match="final outcome") as raised:
+        read(ff.Logs(LOG, reward=final))
+    remedy = str(raised.value).split("reward=")[1].split(". If")[0]
+    reward = eval(remedy.replace("your expression", "final"))
+    expected = plain_episodes(LOG.with_columns(final.otherwise(0)))
+    assert read(ff.Logs(LOG, reward=reward)) == expected
+
+
+@pytest.mark.parametrize(
+    "parts", [{}, {"episode": "id"}, {"episode": None}, {"action": ["a1", "a2"]}], ids=str
+)
+def test_a_column_for_each_visit_is_answered_with_a_reshape(parts):
+    log = make_log([2] * 20).with_columns(col("step") + 1)
+    log = log.rename({"episode": "id", "action": "a"})
+    wide = log.pivot("step", index="id", separator="")
+    with pytest.raises(ff.InputError, match=r"wide_to_long.*A row for each person"):
+        read(ff.Logs(wide, **parts))
+    rows = pd.wide_to_long(wide.to_pandas(), log.columns[2:], i="id", j="step")
+    assert read(ff.Logs(rows, episode="id", action="a")) == plain_episodes(log)
 
 
 def test_workers_do_not_number_the_rows_of_an_unordered_query(monkeypatch):

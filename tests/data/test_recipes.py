@@ -10,6 +10,7 @@ from fdvf_fast.loading import load
 
 RECIPES = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
 BY_HAND = {
+    "A row for each person": (4 * 3 + 2 * 2) / 3,
     "RLlib": ((2 * 1 + 2 * 2) + (2 / 3 * 2 * 4)) / 2,
     "Minari": ((2 * 1) + (2 * 1 + 4 * 2)) / 2,
     "scope-rl": ((2 * 1 + 4 * 2) + (2 * 0.5)) / 2,

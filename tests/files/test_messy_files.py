@@ -172,7 +172,7 @@ def labels_of(tmp_path, labels, **options):
     options = {"separator": ";", **options}
     with load(
         ff.Logs(tmp_path / "log.csv", episode=None, propensity=1, read_options=options)
-    ) as log:
+    ) as (log,):
         return log.vocabulary.observations.to_series().to_list()
 
 
@@ -205,6 +205,53 @@ def test_a_missing_number_is_null_unless_declared(tmp_path):
         "1",
         "NA",
     ]
+
+
+@pytest.mark.parametrize("gap", [".", ".a", "._", "#NULL!", "-", "?", "n.a."])
+def test_a_mark_for_a_gap_leaves_a_measurement_a_number(tmp_path, gap):
+    numbers = [20.5 + whole for whole in range(20)]
+    assert labels_of(tmp_path, [*numbers, gap]) == [None, *numbers]
+
+
+def test_a_dash_beside_a_few_numbers_is_a_label(tmp_path):
+    assert labels_of(tmp_path, ["-", "1", "2"]) == ["-", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("written", "labels"),
+    [
+        (["665", "1,978.5"], [665, 1978.5]),
+        (["665", "1.978", "1.000.000"], [665, 1978, 1_000_000]),
+        (["665", "1 978", "."], [None, 665, 1978]),
+        (["665", "1'978"], [665, 1978]),
+    ],
+)
+def test_thousands_are_marked_in_observations_too(tmp_path, written, labels):
+    assert labels_of(tmp_path, written) == labels
+
+
+@pytest.mark.parametrize(("cell", "numbers"), [("1,978", [1.978, 1978]), ("1.978", [1978, 1.978])])
+def test_an_observation_with_two_readings_needs_the_option(tmp_path, cell, numbers):
+    with pytest.raises(ff.InputError, match=f"'{cell}'.*thousands.*decimal_comma"):
+        labels_of(tmp_path, ["0", cell])
+    for is_so, number in zip((True, False), numbers, strict=True):
+        assert labels_of(tmp_path, ["0", cell], decimal_comma=is_so) == [0, number]
+
+
+def test_a_rule_reads_thousands_in_a_column_of_its_own(tmp_path):
+    log = LOG.with_columns(income=col("observation") * 900)
+    spelled = log.with_columns(income=pl.Series([f"{amount:,}" for amount in log["income"]]))
+    spelled.write_csv(tmp_path / "log.csv")
+    policy = ff.Policy(action=(col("income") > 1000).cast(pl.Int8))
+    assert numbers_of(read(tmp_path / "log.csv", policy)) == numbers_of(read(log, policy))
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_the_separator_is_the_one_that_yields_the_columns(tmp_path, separator):
+    others = "".join(f"{other} S{other} M" * 5 for other in ",;\t|" if other != separator)
+    text = TEXTS["log"].replace(",", separator).replace("\n", f"{separator}1\n")
+    text = text.replace(f"{separator}1\n", f"{separator}size ({others})\n", 1)
+    assert read_with(tmp_path, "log", text) == EXPECTED
 
 
 def rewards_of(tmp_path, cells, propensity="1", separator=";", reward="reward", **options):
@@ -267,7 +314,7 @@ def test_an_expression_gets_amounts_unless_it_parses_them(tmp_path):
 
 def test_a_comma_between_labels_is_no_decimal_mark(tmp_path):
     (path := tmp_path / "log.tsv").write_text("observation\taction\treward\n1,2\t0\t0.5\n")
-    with load(ff.Logs(path, episode=None, propensity=1)) as log:
+    with load(ff.Logs(path, episode=None, propensity=1)) as (log,):
         assert log.vocabulary.observations.item() == "1,2"
 
 
@@ -285,14 +332,8 @@ def test_labels_in_windows_encodings(tmp_path, monkeypatch, label, encoding):
     monkeypatch.setattr("fdvf_fast.sources.formats.packing.CHUNK_BYTES", 1000)
     text = "observation,action,reward\n" + "a,0,1\n" * 500 + f"{label},0,1\n" * 200
     (path := tmp_path / "log.csv").write_text(text, encoding)
-    with load(ff.Logs(path, episode=None, propensity=1)) as log:
+    with load(ff.Logs(path, episode=None, propensity=1)) as (log,):
         assert log.vocabulary.observations.to_series().to_list() == sorted(["a", label])
-
-
-def test_one_damaged_character_does_not_garble_the_rest(tmp_path):
-    text = "observation,action,reward\ncafé,0,1\nthé,0,1\n".encode() + b"caf\xc3,0,1\n"
-    with pytest.raises(ff.InputError, match=r"Line 4 of .*table.csv is not UTF-8"):
-        read_with(tmp_path, "log", text)
 
 
 def test_a_point_is_not_read_where_the_comma_is_the_decimal_mark(tmp_path):

@@ -1,7 +1,7 @@
 """Dates and times written as text put the steps in order."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, time, timedelta
 
 import polars as pl
 import pytest
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from log_twin import make_log, plain_episodes, read
 
 import fdvf_fast as ff
-from fdvf_fast.logs.ingest.times import DateFormat
+from fdvf_fast.logs.ingest.times import parse_times
 from fdvf_fast.logs.schema import plan
 
 LOG = make_log([3, 1, 4, 4, 2, 4, 1, 3])
@@ -65,6 +65,7 @@ def test_the_whole_column_decides_which_comes_first(monkeypatch):
     [
         (("02/01/2024", "03/01/2024", "01/02/2024", "02/02/2024"), 0),
         (("1/2/24 1:00 PM", "1/3/24 9:00 AM", "2/1/24 9:00 AM", "2/1/24 1:00 PM"), 1),
+        (("24/01/30", "24/01/31", "24/02/01", "24/02/02"), 1),
         (("24-01-30", "24-01-31", "24-02-01", "24-02-02"), 1),
     ],
 )
@@ -83,9 +84,94 @@ def test_a_date_unlike_the_others_is_refused(odd):
 
 @given(st.lists(st.integers(0, 10**15), min_size=1, max_size=20))
 def test_times_are_those_that_were_written(offsets):
-    times = [datetime(2000, 1, 1, tzinfo=UTC) + timedelta(microseconds=at) for at in offsets]
-    iso = pl.Series([time.isoformat() for time in times])
-    twelve = pl.Series([time.strftime("%m/%d/%Y %I:%M:%S.%f %p") for time in times])
-    year_first = DateFormat("%Y %m %d")
-    assert year_first.times(iso).to_list() == year_first.times_by_parts(iso).to_list() == times
-    assert DateFormat("%m %d %Y").times(twelve).to_list() == times
+    times = [datetime(2000, 1, 1) + timedelta(microseconds=at) for at in offsets]
+    iso = pl.Series([at.isoformat() + "+00:00" for at in times])
+    twelve = pl.Series([at.strftime("%m/%d/%Y %I:%M:%S.%f %p") for at in times])
+    assert parse_times(iso, "%Y %m %d").to_list() == times
+    assert parse_times(twelve, "%m %d %Y").to_list() == times
+
+
+WRAPPING = {
+    "New Year": ("Dec 30", "Dec 31", "Jan 01", "Jan 02"),
+    "months": ("November", "December", "January", "February"),
+    "midnight": ("22:30", "23:30", "00:30", "01:30"),
+    "times": (time(22), time(23), time(0), time(1)),
+    "a clock of twelve hours": ("11:00", "12:00", "1:00", "2:00"),
+    "hours": (22, 23, 0, 1),
+    "weeks": (51, 52, 1, 2),
+    "months as numbers": (11, 12, 1, 2),
+    "visits": (1.8, 1.9, 1.10, 1.11),
+    "months as floats": (2024.8, 2024.9, 2024.10, 2024.11),
+}
+LONG = make_log([4, 4, 3] * 10)
+
+
+def in_order(steps):
+    return LONG.with_columns(step=pl.Series(steps).gather(LONG["step"]))
+
+
+@pytest.mark.parametrize("kind", WRAPPING)
+@pytest.mark.parametrize("step", ["step", pl.col("step").rank("dense")], ids=["plain", "ranked"])
+def test_steps_that_start_again_are_not_sorted(kind, step):
+    log = in_order(WRAPPING[kind])
+    with pytest.raises(ff.InputError, match=r"may start again.*step=None"):
+        read(ff.Logs(log, step=step))
+    assert read(ff.Logs(log, step=None)) == plain_episodes(LONG)
+
+
+def test_whole_dates_and_a_sorted_log_settle_a_wrap():
+    dated = in_order([f"{day} {2023 + day.startswith('Jan')}" for day in WRAPPING["New Year"]])
+    assert read(dated) == plain_episodes(LONG)
+    doses = in_order([1.10, 1.11, 1.8, 1.9])
+    doses = doses.sort("episode", (LONG["step"] + 2) % 4)
+    with pytest.raises(ff.InputError, match="sort the log"):
+        read(doses)
+    assert read(doses.sort("episode", "step")) == plain_episodes(LONG)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ("Mar 30", "Mar 31", "Apr 01", "Apr 02"),
+        ("9:00", "11:00", "13:00", "17:00"),
+        (0.5, 1.5, 2.5, 10.5),
+        (21, 22, 23, 24),
+        ("2024.8", "2024.9", "2024.10", "2024.11"),
+    ],
+    ids=str,
+)
+def test_steps_that_do_not_start_again_may_come_in_any_order(tmp_path, steps):
+    log = in_order(steps)
+    for rows in (log, log.reverse(), log.sample(fraction=1, shuffle=True, seed=0)):
+        rows.write_csv(tmp_path / "log.csv")
+        assert read(rows) == read(tmp_path / "log.csv") == plain_episodes(LONG)
+
+
+def test_steps_that_are_one_number_are_told_how_to_differ():
+    with pytest.raises(ff.InputError, match=r"repeated.*write 1\.01"):
+        read(in_order([1.1, 1.10, 1.11, 1.12]))
+    assert read(in_order([1.01, 1.10, 1.11, 1.12])) == plain_episodes(LONG)
+
+
+def test_names_have_no_order_but_that_of_the_rows():
+    log = in_order(["Sat", "Sun", "Mon", "Tue"])
+    with pytest.raises(ff.InputError, match=r"no order.*step=None"):
+        read(log)
+    assert read(ff.Logs(log, step=None)) == plain_episodes(LONG)
+
+
+def test_an_unusual_format_is_read_as_the_remedy_says():
+    log = in_order([f"2024年01月{day:02}日" for day in (8, 9, 10, 11)]).reverse()
+    with pytest.raises(ff.InputError, match="unusual format") as raised:
+        read(log)
+    remedy = re.search(r'step=(pl.*?)"%d', str(raised.value))[1] + '"%Y年%m月%d日")'
+    assert read(ff.Logs(log, step=eval(remedy))) == plain_episodes(LONG)
+
+
+@pytest.mark.parametrize("steps", [pl.col("step") * 7, pl.col("step") + (pl.col("episode") == 3)])
+def test_the_remedy_for_missing_steps_works(steps):
+    log = LONG.with_columns(steps)
+    with pytest.raises(ff.InputError, match="is missing") as raised:
+        read(log)
+    remedy = str(raised.value).split("step=")[1].rstrip(".")
+    assert read(ff.Logs(log, step=eval(remedy))) == plain_episodes(LONG)

@@ -30,7 +30,7 @@ def texts_in(*given: object) -> Iterator[str]:
             case Mapping():
                 left += item.items()
             case list() | tuple() | pl.DataFrame():
-                left += item
+                left.extend(item)
             case _ if type(item).__module__.startswith("fdvf_fast."):
                 left += vars(item).values()
 

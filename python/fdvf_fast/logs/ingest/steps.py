@@ -159,7 +159,8 @@ def check_steps(
     if steps.dtype.is_float() and _counts_steps(steps.to_numpy(), bounds):
         steps = steps.cast(pl.Int64)
     counted = steps.dtype.is_integer()
-    keys = [sortable(steps)] if steps.dtype.is_float() else chunks(physical(steps))
+    is_signed = isinstance(physical(steps).dtype, _SIGNED)
+    keys = chunks(physical(steps)) if is_signed else [sortable(steps)]
     firsts, broken = _native.data.first_steps(keys, bounds, counted)
     if broken is not None:
         if not regrouped:

@@ -15,12 +15,18 @@ pub fn guess(lines: &[u8]) -> &'static str {
     }
     // The detector takes each repeat of a label for new evidence, so it sees each once.
     let mut seen = FxHashSet::default();
-    let cells: Vec<&[u8]> = lines
+    let cells = lines
         .split(|byte| b",;\t\r\n".contains(byte))
         .filter(|cell| !cell.is_ascii() && seen.insert(*cell))
-        .take(SAMPLE_CELLS)
-        .collect();
+        .take(SAMPLE_CELLS);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&cells.join(&b' '), false);
+    for cell in cells {
+        detector.feed(cell, false);
+        // Left open, the é of "café" would pass for the start of a UTF-8 character. Only the cell
+        // at the very end may have been cut within one.
+        if cell.as_ptr_range().end != lines.as_ptr_range().end {
+            detector.feed(b" ", false);
+        }
+    }
     detector.guess(Some(REGION), Utf8Detection::Allow).name()
 }
