@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from log_twin import TARGET, codes_of, make_log, plain_episodes, read
 
 import fdvf_fast as ff
 from fdvf_fast.logs.schema import plan
+from log_twin import TARGET, codes_of, make_log, plain_episodes, read
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3]).with_columns(pl.col("episode") + 70)
 HERE = (pl.col("episode") == 73) & (pl.col("step") == 2)

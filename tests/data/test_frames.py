@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
 from fdvf_fast import loading as load
 from fdvf_fast.logs.schema import plan
+from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 col = pl.col
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 3)
@@ -196,7 +196,9 @@ def test_the_remedy_for_missing_rewards_keeps_the_condition():
 
 
 @pytest.mark.parametrize(
-    "parts", [{}, {"episode": "id"}, {"episode": None}, {"action": ["a1", "a2"]}], ids=str
+    "parts",
+    [{}, {"episode": "id"}, {"episode": None, "observation": "a1"}, {"action": ["a1", "a2"]}],
+    ids=str,
 )
 def test_a_column_for_each_visit_is_answered_with_a_reshape(parts):
     log = make_log([2] * 20).with_columns(col("step") + 1)

@@ -7,6 +7,10 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import fdvf_fast as ff
+from fdvf_fast.loading import load
+from fdvf_fast.logs.schema import plan
 from log_twin import (
     TARGET,
     as_table,
@@ -17,10 +21,6 @@ from log_twin import (
     read,
     shards_of,
 )
-
-import fdvf_fast as ff
-from fdvf_fast.loading import load
-from fdvf_fast.logs.schema import plan
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3])
 EXPECTED = plain_episodes(LOG)
@@ -215,7 +215,10 @@ def test_expressions_see_whole_episodes_in_step_order(order, monkeypatch):
         horizon=3,
         rewards=rewards,
         numbers={"length": pl.len()},
-        labels={"before": pl.format("a{}", col("action").shift(fill_value=9)), "episode": "episode"},
+        labels={
+            "before": pl.format("a{}", col("action").shift(fill_value=9)),
+            "episode": "episode",
+        },
     ) as (dataset,):
         assert dataset.reward_names == ("plain", "to come")
         assert dataset.labels["before"].to_list() == ["a0", "a1", "a9"]

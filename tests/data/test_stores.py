@@ -13,7 +13,6 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
-from log_twin import TARGET, make_log, read, shards_of
 
 import executors
 import fdvf_fast as ff
@@ -21,6 +20,7 @@ from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.space import Space
+from log_twin import TARGET, make_log, read, shards_of
 
 LOG = make_log(np.random.default_rng(0).integers(1, 9, 6000))
 

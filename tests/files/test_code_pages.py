@@ -69,7 +69,7 @@ def test_a_learned_policy_knows_its_labels(tmp_path, path, depth):
     # A tree names the labels on one side of its question only.
     log = log.with_columns(SEEN.replace("brak", "żaden"))
     path.write_text(log.write_csv(), "cp1250")
-    fit = ff.learn(ff.Logs(log, episode=None, propensity=0.5), **{"depth": depth} if depth else {})
+    fit = ff.learn(ff.Logs(log, episode=None, propensity=0.5), max_depth=depth)
     fit.save(tmp_path / "policy.json")
     for policy in (fit.policy, ff.Policy(tmp_path / "policy.json")):
         with pytest.raises(ff.InputError, match="its encoding is not"):

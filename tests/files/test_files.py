@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 import pytest
 import xlsxwriter
-from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
 from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 from fdvf_fast.sources.formats import json, packing
+from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 col = pl.col
 LOG = make_log([1] * 40)

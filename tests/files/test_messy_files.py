@@ -7,11 +7,11 @@ import zipfile
 
 import polars as pl
 import pytest
-from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
 from fdvf_fast.loading import load
 from fdvf_fast.sources.formats.packing import zstd
+from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 LOG = make_log([3, 1, 4, 4, 2, 6, 1, 3] * 8)
 EXPECTED = numbers_of(plain_episodes(LOG))
@@ -170,9 +170,9 @@ def labels_of(tmp_path, labels, **options):
     rows = "".join(f"{label};0;1\n" for label in labels)
     (tmp_path / "log.csv").write_text("observation;action;reward\n" + rows)
     options = {"separator": ";", **options}
-    with load(
-        ff.Logs(tmp_path / "log.csv", episode=None, propensity=1, read_options=options)
-    ) as (log,):
+    with load(ff.Logs(tmp_path / "log.csv", episode=None, propensity=1, read_options=options)) as (
+        log,
+    ):
         return log.vocabulary.observations.to_series().to_list()
 
 

@@ -7,9 +7,9 @@ import sys
 import polars as pl
 import pyreadstat
 import pytest
-from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 import fdvf_fast as ff
+from log_twin import TARGET, as_table, make_log, numbers_of, plain_episodes, read
 
 col = pl.col
 LOG = make_log([3, 1, 4, 2] * 5)
@@ -86,6 +86,18 @@ def test_steps_rewards_and_partly_labelled_columns_keep_their_codes(tmp_path, ki
     }
     path = saved(tmp_path, kind, log.reverse(), variable_value_labels=labels)
     assert read(path) == plain_episodes(log)
+
+
+@pytest.mark.parametrize("kind", LABELLED)
+def test_a_code_that_is_also_another_action_s_label_needs_the_option(tmp_path, kind):
+    rows = LOG.with_columns(col("action") + 1)
+    path = saved(tmp_path, kind, rows, variable_value_labels={"action": {1: "No", 2: "Yes"}})
+    with pytest.raises(ff.InputError, match=r"1 could mean 'Yes' or 'No'.*value_labels"):
+        read(path, ff.Policy(action=pl.lit(1)))
+    expected = numbers_of(read(LOG, ff.Policy(action=pl.lit(0))))
+    for named, action in ((True, "No"), (False, 1)):
+        logs = ff.Logs(path, read_options={"value_labels": named})
+        assert numbers_of(read(logs, ff.Policy(action=pl.lit(action)))) == expected
 
 
 def test_single_precision_labels_match_a_table(tmp_path):

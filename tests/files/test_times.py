@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from log_twin import make_log, plain_episodes, read
 
 import fdvf_fast as ff
 from fdvf_fast.logs.ingest.times import parse_times
 from fdvf_fast.logs.schema import plan
+from log_twin import make_log, plain_episodes, read
 
 LOG = make_log([3, 1, 4, 4, 2, 4, 1, 3])
 EXPECTED = plain_episodes(LOG)

@@ -3,9 +3,9 @@
 import polars as pl
 import pytest
 import xlsxwriter
-from log_twin import make_log, plain_episodes, read
 
 import fdvf_fast as ff
+from log_twin import make_log, plain_episodes, read
 
 LOG = make_log([3] * 10).with_columns(pl.col("observation").first().over("episode"))
 EXPECTED = plain_episodes(LOG)

@@ -29,7 +29,7 @@ _FIRST_ROWS = 1000
 
 
 def _written_with(mark: str) -> str:
-    """Digits whose decimal mark, if they have one, is `mark`."""
+    """Gives a pattern for numbers whose decimal mark, if they have one, is `mark`."""
     gap = f"[{_OTHER[mark]}{_SPACES}]"
     # India groups by twos, above the thousands.
     whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{gap}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9][0-9])+,[0-9]{{3}}"
@@ -38,17 +38,17 @@ def _written_with(mark: str) -> str:
 
 @dataclass
 class _Column:
-    """What the cells of one column show."""
+    """It records what the cells of one column show of how they write numbers."""
 
     name: str
     is_number: bool
-    """If not, it is converted only where all of it is numbers, without units."""
+    """If this is false, the column is converted only if all of it is numbers without units."""
     marks: set[str] = field(default_factory=set)
-    """The decimal marks of the cells that have one reading."""
+    """These are the decimal marks of the cells that have only one reading."""
     grouped: bool = False
-    """Whether such a cell separates its thousands."""
+    """It is true if a cell with only one reading separates its thousands."""
     two_ways: dict[str, str] = field(default_factory=dict)
-    """For each mark, a cell like 1,234."""
+    """It maps each mark to a cell that can be read in two ways, such as 1,234."""
     currencies: set[str] = field(default_factory=set)
     bare: bool = True
     spaced: bool = False
@@ -76,7 +76,7 @@ class _Column:
                 self.two_ways.setdefault(mark, cells.filter(two_ways)[0])
 
     def converted(self, mark: str) -> pl.Expr:
-        """Cells that are no numbers stay as they are, to be refused where their row is known."""
+        """Respells the numbers. Other cells stay, to be refused where their row is known."""
         text = pl.col(self.name)
         if self.bare and _OTHER[mark] not in self.two_ways:
             return text.str.replace(",", ".", literal=True) if "," in {mark, *self.marks} else text
@@ -103,10 +103,10 @@ def with_plain_numbers(
     uses: Uses,
     owner: str,
 ) -> list[pl.LazyFrame]:
-    """Each file's scan. Files with the same separator are taken to write their numbers alike."""
+    """Respells the numbers in each scan. Files with one separator are taken to write alike."""
     conversions = {}
     for separator in {spelling.separator for spelling in spellings}:
-        alike = [index for index, own in enumerate(spellings) if own.separator == separator]
+        alike = [index for index, each in enumerate(spellings) if each.separator == separator]
         plain = frozenset.intersection(*(spellings[index].plain for index in alike))
         spelling = Spelling(separator, plain, spellings[0].decimal_comma)
         frame = pl.concat([scans[index] for index in alike], how="vertical_relaxed")
@@ -146,7 +146,7 @@ def _conversions(
 def _surveyed(
     frame: pl.LazyFrame, spelling: Spelling, names: Sequence[str], uses: Uses
 ) -> list[_Column]:
-    """The columns of numbers, and others that start like them; none if all those are plain."""
+    """Surveys the columns that may hold numbers, unless all of them are spelled plainly."""
     schema = frame.collect_schema()
     text = [name for name in names if schema[name] == pl.String]
     # Semicolons suggest decimal commas, with which the plain 1.234 has a second reading.

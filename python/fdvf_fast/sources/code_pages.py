@@ -17,7 +17,7 @@ _PAGES = (
 
 
 def texts_in(*given: object) -> Iterator[str]:
-    """The names and labels in expressions, frames, and this package's objects that hold them."""
+    """Yields the texts in expressions, in frames, and in this package's objects that hold them."""
     left = list(given)
     while left:
         match item := left.pop():
@@ -36,7 +36,7 @@ def texts_in(*given: object) -> Iterator[str]:
 
 
 def refuse_misread(tables: Sequence[Table], texts: set[str]) -> None:
-    """A label that no row has may only be rare: it counts if another code page would show it."""
+    """Refuses a guessed code page if one of the texts is absent, but shows under another page."""
     labels = sorted(text for text in texts if not text.isascii())
     for table in tables if labels else ():
         misread: dict[str, tuple[str, str]] = {}

@@ -28,10 +28,10 @@ class Column:
     name: str
     source: str | pl.Expr
     reads: tuple[str, ...] | None
-    """The columns that it reads; None for a selector, which may read any."""
+    """These are the columns that it reads, or None for a selector, which may read any."""
     row_wise: bool
     is_amount: bool = False
-    """Whether a policy reads it as a probability, which a file may write as 25%."""
+    """It is true if a policy reads it as a probability, which a file may write as 25%."""
 
     @staticmethod
     def of(source: str | pl.Expr) -> "Column":
@@ -53,7 +53,7 @@ class Column:
 
     @property
     def is_stored(self) -> bool:
-        """Whether it is a column of the log, under whatever name."""
+        """Tells whether it is a column of the log, under whatever name."""
         return isinstance(self.source, str) or self.source.meta.undo_aliases().meta.is_column()
 
     @property
@@ -64,7 +64,7 @@ class Column:
 
     @property
     def code(self) -> str:
-        """How a remedy writes it. Polars prints no expression as code, so words stand in."""
+        """Writes it for a remedy. Polars prints no expression as code, so words stand in."""
         return (
             f"pl.col({self.reads[0]!r})" if self.reads and self.is_stored else "(your expression)"
         )
@@ -74,7 +74,7 @@ class Column:
         return pl.col(self.source) if isinstance(self.source, str) else self.source
 
     def accepts(self, types: Mapping[str, pl.DataType]) -> bool:
-        """Whether it can be evaluated on columns of these types."""
+        """Tells whether it can be evaluated on columns of these types."""
         try:
             pl.DataFrame(schema=types).select(self.expression)
         except (Exception, *POLARS_ERRORS):
@@ -82,7 +82,7 @@ class Column:
         return True
 
     def evaluate(self, frame: pl.DataFrame, header: Sequence[str] = ()) -> pl.Series:
-        """Its value in each row of whole episodes. A selector sees the log's `header` only."""
+        """Evaluates it on whole episodes. A selector sees only the columns in `header`."""
         if isinstance(self.source, str):
             return frame.get_column(self.source)
         expression = self.source if self.row_wise else self.source.over(pl.lit(frame[EPISODE]))
@@ -102,13 +102,13 @@ class Column:
         return values.get_column(_VALUE).alias(self.name)
 
     def _named_by(self, pattern: str) -> set[str]:
-        """The columns that stand so in the printed expression."""
+        """Finds the column names that the pattern captures in the printed expression."""
         found = {"".join(sides) for sides in re.findall(pattern, str(self.source))}
         return found & set(self.reads or ())
 
 
 def _as_booleans(frame: pl.DataFrame, names: set[str]) -> list[pl.Series]:
-    """Those of the columns that are text, and say nothing but yes and no."""
+    """Converts those of the named columns that are text, and say only yes and no, to booleans."""
     text = [frame[name].cast(pl.String) for name in names if is_text(frame[name].dtype)]
     words = [column.str.strip_chars().str.to_lowercase() for column in text]
     return [
@@ -123,7 +123,7 @@ def is_text(dtype: pl.DataType) -> bool:
 
 
 def unwrapped(frame: pl.DataFrame | pl.LazyFrame, name: str, dtype: pl.DataType) -> pl.Expr | None:
-    """The plain values of a column that has one in each row's list; None for any other column."""
+    """Unwraps a column that has one value in each row's list, and gives None for any other."""
     column = pl.col(name)
     if isinstance(dtype, pl.Array) and set(dtype.shape) == {1}:
         for _ in dtype.shape:
@@ -137,12 +137,12 @@ def unwrapped(frame: pl.DataFrame | pl.LazyFrame, name: str, dtype: pl.DataType)
 
 
 def nan_as_null(labels: pl.Series) -> pl.Series:
-    """NumPy and pandas mark a missing label with NaN."""
+    """Turns NaN into null, since NumPy and pandas mark a missing label with NaN."""
     return labels.fill_nan(None) if labels.dtype.is_float() else labels
 
 
 def is_narrow(dtype: pl.DataType) -> bool:
-    """Whether NumPy holds this physical type as it is."""
+    """Tells whether NumPy holds this physical type as it is."""
     return dtype.is_numeric() and not isinstance(dtype, pl.Int128 | pl.UInt128 | pl.Decimal)
 
 
@@ -152,7 +152,7 @@ def physical(values: pl.Series) -> pl.Series:
 
 
 def chunks(values: pl.Series) -> list[NDArray[Any]]:
-    """Views of the buffers of a column of numbers that has no nulls."""
+    """Gives views of the buffers of a column of numbers that has no nulls."""
     parts = values.get_chunks() if values.n_chunks() <= _MAX_CHUNKS else [values]
     return [part.to_numpy() for part in parts]
 
@@ -176,7 +176,7 @@ def at_sorted_rows(values: pl.Series, rows: NDArray[np.integer[Any]]) -> pl.Seri
 
 
 def as_text(labels: pl.Series) -> pl.Series:
-    """Labels of any type as text or bytes, which are equal where the labels are."""
+    """Turns labels of any type into text or bytes, which are equal where the labels are."""
     if isinstance(labels.dtype, pl.Object):
         raise InputError(f"Column {labels.name!r} holds Python objects, which cannot be labels.")
     if isinstance(labels.dtype, pl.String | pl.Binary):
@@ -188,7 +188,7 @@ def as_text(labels: pl.Series) -> pl.Series:
 
 
 def integer_keys(labels: pl.Series) -> list[NDArray[np.signedinteger[Any]]]:
-    """Integers that are equal where the labels are, within this series. A null may equal 0."""
+    """Gives integers that are equal where this series' labels are. A null may equal 0."""
     keys = labels if isinstance(labels.dtype, pl.String | pl.Object) else physical(labels)
     if isinstance(keys.dtype, pl.Boolean | pl.Null):
         keys = keys.cast(pl.Int8)

@@ -9,7 +9,7 @@ from fdvf_fast.errors import InputError
 
 POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 COPIES = "fdvf_fast-copies-"
-"""How the folder starts that holds unpacked and rewritten files."""
+"""This starts the name of the folder that holds unpacked and rewritten files."""
 RESHAPE = (
     "If a row is a whole episode, with a column for each visit, reshape the log to a row for each "
     'step, with pandas.wide_to_long or as in the manual\'s recipe "A row for each person".'
@@ -17,7 +17,7 @@ RESHAPE = (
 
 
 class LibraryError(InputError):
-    """A failure inside another library, which seldom says which file it was reading."""
+    """Another library failed. Its message seldom says which file it was reading."""
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def explained(
 
 
 def shown(value: object) -> str:
-    """A value from the user's data, as a message quotes it."""
+    """Quotes a value from the user's data for a message."""
     if value is None:
         return "null"
     if isinstance(value, pl.Series):
@@ -52,7 +52,7 @@ def listed(values: Iterable[object], limit: int = 12) -> str:
 
 
 def described(labels: pl.DataFrame, row: int) -> str:
-    """A row of labels, such as `plan='free', usage=3`."""
+    """Writes a row of labels for a message, as in `plan='free', usage=3`."""
     return ", ".join(
         f"{name}={shown(value)}" for name, value in labels.row(row, named=True).items()
     )

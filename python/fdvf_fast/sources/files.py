@@ -38,7 +38,7 @@ class FileSource(Source):
         self._declared = [name for types in given if isinstance(types, Mapping) for name in types]
         # Files may spell a header differently, which is no ambiguity.
         headers = [tuple(table.schema) for table in self._tables]
-        self._headers = list(dict.fromkeys(headers + [tuple(own) for own in self._partitions]))
+        self._headers = list(dict.fromkeys(headers + [tuple(keys) for keys in self._partitions]))
         self.header = list(dict.fromkeys(literal(n) for names in self._headers for n in names))
         self._scanned: list[str] = []
         self.refuse_misread([*request.expected.names, *request.expected.labels])
@@ -55,7 +55,7 @@ class FileSource(Source):
         stored = [
             name
             for name in names
-            if any(isinstance(own[name], str) for own in columns)
+            if any(isinstance(of_file[name], str) for of_file in columns)
             and find_column(name, self._declared, self.owner) is None
         ]
         spellings = [self._spelling(index, columns[index]) for index in firsts]
@@ -72,14 +72,15 @@ class FileSource(Source):
             refuse_misread(guessed, set(texts))
 
     def hint(self, message: str) -> str:
-        """How the files were read, if that may be what a message complains of."""
+        """Says how the files were read, if that may be what an error message complains of."""
         for table in self._tables:
             if table.guess and not message.isascii() and "encoding" not in message:
                 return (
                     f" {table.file} was read as {table.guess}. If letters look wrong, name its "
                     'encoding, as in read_options={"encoding": "cp1250"}.'
                 )
-            if names := [name for name in table.labelled if name in message]:
+            names = [name for name in table.labelled if name in message]
+            if names and "value_labels" not in message:
                 return (
                     f" Column {names[0]!r} of {table.file} has value labels. For its codes, set "
                     'read_options={"value_labels": False}.'
@@ -90,12 +91,14 @@ class FileSource(Source):
         """After a failure, reads each file alone to tell which it was."""
         for index, table in enumerate(self._tables):
             columns = self._columns(index, self._scanned).items()
-            stored = [stored_column(own, name) for name, own in columns if isinstance(own, str)]
+            stored = [
+                stored_column(column, name) for name, column in columns if isinstance(column, str)
+            ]
             for _ in batches(frame_of([table]).select(stored), str(table.file)):
                 pass
 
     def _columns(self, index: int, names: Sequence[str]) -> dict[str, str | pl.Series]:
-        """For each name, the file's own column, or else the value of its partition."""
+        """Maps each name to the column that one file stores, or else to its partition's value."""
         header, values = self._tables[index].schema.names(), self._partitions[index]
         owner = f"The file {self._tables[index].file}"
         columns: dict[str, str | pl.Series] = {}
@@ -109,8 +112,8 @@ class FileSource(Source):
         self, name: str, columns: Sequence[Mapping[str, str | pl.Series]], is_label: bool
     ) -> pl.DataType:
         files: dict[pl.DataType, File] = {}
-        for table, own in zip(self._tables, columns, strict=True):
-            column = own[name]
+        for table, of_file in zip(self._tables, columns, strict=True):
+            column = of_file[name]
             dtype = table.schema[column] if isinstance(column, str) else column.dtype
             files.setdefault(dtype, table.file)
         (first, *others) = files
@@ -136,13 +139,15 @@ class FileSource(Source):
         types: Mapping[str, pl.DataType],
         number_files: bool,
     ) -> Iterator[tuple[int, pl.LazyFrame]]:
-        """A scan for each run of like files, with the index of its first."""
+        """Yields a scan for each run of like files, with the index of the run's first file."""
 
         def likeness(index: int) -> object:
             table = self._tables[index]
             if number_files or not isinstance(table.rows, Scan):
                 return index
-            values = [own.item() for own in columns[index].values() if not isinstance(own, str)]
+            values = [
+                column.item() for column in columns[index].values() if not isinstance(column, str)
+            ]
             return table.schema, table.rows, table.spelling, values
 
         for _, run in groupby(range(self.file_count), likeness):
@@ -150,20 +155,22 @@ class FileSource(Source):
             table = self._tables[first]
             frame = frame_of([self._tables[index] for index in (first, *others)])
             selection = [pl.lit(first, pl.UInt32).alias(FILE)] * number_files
-            for name, own in columns[first].items():
-                if isinstance(own, str):
-                    column, dtype = stored_column(own, name), table.schema[own]
+            for name, found in columns[first].items():
+                if isinstance(found, str):
+                    column, dtype = stored_column(found, name), table.schema[found]
                 else:
-                    column, dtype = pl.lit(own.item(), own.dtype).alias(name), own.dtype
+                    column, dtype = pl.lit(found.item(), found.dtype).alias(name), found.dtype
                 selection.append(column if dtype == types[name] else column.cast(types[name]))
             # Selecting nothing but partition values would give one row.
             yield first, frame.with_columns(selection).select(*types, *[FILE] * number_files)
 
     def _spelling(self, index: int, columns: Mapping[str, str | pl.Series]) -> Spelling | None:
-        """Under the names that were asked for."""
+        """Gives a file's spelling of numbers, under the column names that were asked for."""
         if (spelling := self._tables[index].spelling) is None:
             return None
-        plain = (n for n, own in columns.items() if isinstance(own, str) and own in spelling.plain)
+        plain = (
+            n for n, found in columns.items() if isinstance(found, str) and found in spelling.plain
+        )
         return Spelling(spelling.separator, frozenset(plain), spelling.decimal_comma)
 
     def _typed(self, frame: pl.LazyFrame, stored: Sequence[str], uses: Uses) -> pl.LazyFrame:
@@ -183,12 +190,15 @@ class FileSource(Source):
 
 def _loaded(table: Table, columns: Mapping[str, str | pl.Series], uses: Uses) -> Table:
     def role(name: str) -> Role:
-        is_code = name in uses.steps or name in uses.flags
-        return "code" if is_code else "amount" if name in uses.numbers else "label"
+        if name in uses.steps or name in uses.flags:
+            return "code"
+        return "amount" if name in uses.numbers else "action" if name in uses.actions else "label"
 
     if table.load is None:
         return table
-    rows = table.load({own: role(name) for name, own in columns.items() if isinstance(own, str)})
+    rows = table.load(
+        {column: role(name) for name, column in columns.items() if isinstance(column, str)}
+    )
     return replace(table, rows=rows, schema=pl.Schema({**table.schema, **rows.schema}))
 
 

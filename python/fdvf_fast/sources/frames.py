@@ -37,10 +37,10 @@ class PolarsSource(Source):
 
 
 class ArrowSource(PolarsSource):
-    """A stream is taken into memory, since a log may be read several times."""
+    """It takes an Arrow stream into memory, since a log may be read several times."""
 
     _consumed: ClassVar[WeakKeyDictionary[Any, pl.DataFrame]] = WeakKeyDictionary()
-    """The rows of iterators, which give them only once."""
+    """This keeps the rows of iterators, which give them only once."""
 
     def __init__(self, stream: Any, owner: str) -> None:
         once = isinstance(stream, Iterator) and bool(type(stream).__weakrefoffset__)
@@ -58,7 +58,7 @@ class ArrowSource(PolarsSource):
 
 
 class ArraysSource(Source):
-    """Entries that are not asked for may be anything, as in the datasets of other libraries."""
+    """It reads a dict of arrays. Entries that are not asked for may hold anything."""
 
     def __init__(self, arrays: Any, owner: str) -> None:
         self._arrays, self.owner = arrays, owner
@@ -93,7 +93,7 @@ class ArraysSource(Source):
 
 
 def _plain_array(values: Any, name: str, owner: str) -> Any:
-    """An array that polars reads as it is, or else a list."""
+    """Converts values to an array that polars reads as it is, or else to a list."""
     array = np.asanyarray(values)
     if array.ndim == 0:
         raise InputError(f"{owner} has {values!r:.60} as {name!r}, not a value for every row.")

@@ -13,15 +13,15 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import listed
 
 COPY_MARK = "_duplicated_"
-"""What polars puts between a repeated name and its number."""
+"""Polars puts this between a repeated column name and its number."""
 TITLE_ROWS = 100
-"""How far down a header is looked for."""
+"""A header is looked for in this many rows."""
 _COPY = re.compile(rf"{COPY_MARK}\d+$")
 _NUMBER = re.compile(r"\s*-?[0-9][0-9.,]*\s*")
 
 
 def literal(name: str) -> str:
-    """The name under which a column is handled.
+    """Gives the name under which a column is handled.
 
     Polars takes `*` and `^...$` for patterns, even inside the methods of a series. A space at the
     end stops that, and still finds the column, since names match whatever their spaces.
@@ -30,12 +30,12 @@ def literal(name: str) -> str:
 
 
 def stored_column(column: str, name: str) -> pl.Expr:
-    """A table's own column, whatever it is called, under `name`."""
+    """Selects a stored column, whatever it is called, under `name`."""
     return selectors.by_name(column).as_expr().alias(name)
 
 
 def find_column(name: str, header: Sequence[str], owner: str) -> str | None:
-    """The column called `name`, or else called so but for case and spaces."""
+    """Finds the column called `name`, or else called so but for case and spaces."""
     exact, loose = _index(tuple(header))
     matches = exact.get(name) or loose.get(plain(name), [])
     if len(matches) > 1:
@@ -48,7 +48,7 @@ def find_column(name: str, header: Sequence[str], owner: str) -> str | None:
 
 @lru_cache(maxsize=8)
 def _index(header: tuple[str, ...]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """The columns under each exact name, and under each plain one."""
+    """Indexes the columns by their exact names, and by their names without case and spaces."""
     exact: dict[str, list[str]] = {}
     loose: dict[str, list[str]] = {}
     for column in header:
@@ -68,7 +68,7 @@ def require_column(name: str, header: Sequence[str], owner: str, remedy: str = "
 
 
 def is_unnamed(column: str) -> bool:
-    """Spreadsheets leave such columns, and pandas saves its index as one."""
+    """Tells whether a column has no name, like a spreadsheet's spare one or pandas' index."""
     return re.fullmatch(r"\s*|__UNNAMED__\d+|Unnamed: \d+", _COPY.sub("", column)) is not None
 
 
@@ -92,14 +92,14 @@ def check_title(rows: Sequence[Sequence[str | None]], lines: int, owner: str) ->
 
 @dataclass(frozen=True)
 class Expected:
-    """What a header is likely to hold, by which it is told from a title above it."""
+    """It lists what a header is likely to hold, to tell the header from a title above it."""
 
     names: Collection[str] = ()
     labels: Collection[str] = ()
-    """Names that the rows below may hold too, as those of a policy hold its actions."""
+    """The rows below the header may hold these names too, as a policy's hold its actions."""
 
     def header_row(self, rows: Iterable[Sequence[str | None]]) -> tuple[int, tuple[int, ...]]:
-        """The first of the rows that hold most of it, and its score."""
+        """Finds the first row that holds most of the expected names, and gives its score."""
         names = set(map(plain, self.names))
         wanted = names | set(map(plain, self.labels))
         best, most = 0, (False, 0, False)

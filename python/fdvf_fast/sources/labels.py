@@ -17,7 +17,7 @@ Indices = NDArray[np.uint32]
 
 
 def intern_narrow(columns: Iterable[pl.Series], rows: int) -> tuple[Codes, Indices]:
-    """Each row's code, in order of first appearance, and each code's first row."""
+    """Gives each row's code, in order of first appearance, and each code's first row."""
     keys = []
     for column in columns:
         keys.append(integer_keys(column))
@@ -38,13 +38,13 @@ def intern_arrays(*columns: NDArray[np.generic]) -> tuple[Indices, Indices]:
 
 
 class Registry:
-    """Distinct rows of labels, numbered as they arrive."""
+    """It numbers distinct rows of labels as they arrive."""
 
     def __init__(self) -> None:
         self.labels = pl.DataFrame()
 
     def add(self, labels: pl.DataFrame) -> Indices:
-        """The number of each of these rows."""
+        """Adds rows of labels, and gives the number of each."""
         labels = pl.DataFrame([_without_negative_zero(column) for column in labels])
         known = self.labels.height
         both = _stacked(self.labels, labels) if known else labels
@@ -69,7 +69,7 @@ def _without_negative_zero(column: pl.Series) -> pl.Series:
 
 
 def comparable(logged: pl.Series, given: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The log's labels and a policy's in one type, in which 1, 1.0, true and "001" are equal.
+    """Casts the log's labels and a policy's to one type, where 1, 1.0, true and "001" are equal.
 
     Text is read as a number only against numbers, and only if that merges no labels.
     """
@@ -95,7 +95,7 @@ def comparable(logged: pl.Series, given: pl.Series) -> tuple[pl.Series, pl.Serie
 
 
 def _spelled(labels: pl.Series, owner: str) -> pl.Series:
-    """One spelling for each number."""
+    """Turns labels into text that has one spelling for each number."""
     distinct = labels.unique().drop_nulls()
     if distinct.is_empty():
         return labels.cast(pl.String)
@@ -121,7 +121,7 @@ def _spelled(labels: pl.Series, owner: str) -> pl.Series:
 
 
 def shared_codes(logged: pl.DataFrame, given: pl.DataFrame) -> tuple[Integers, Integers]:
-    """Codes that are equal where rows of labels are; the policy's rows take the lowest."""
+    """Gives codes that are equal where rows of labels are. The policy's rows take the lowest."""
     pairs = [comparable(ours, theirs) for ours, theirs in zip(logged, given, strict=True)]
     columns = [pl.concat([theirs.alias(""), ours.alias("")]) for ours, theirs in pairs]
     codes = intern(columns, given.height + logged.height)[0].astype(np.int64)
@@ -129,18 +129,25 @@ def shared_codes(logged: pl.DataFrame, given: pl.DataFrame) -> tuple[Integers, I
 
 
 def composed(labels: pl.DataFrame) -> pl.DataFrame:
-    """With each accented letter as one character, however the system that saved it spells it."""
+    """Writes each accented letter as one character, however the system that saved it spells it."""
     text = [column for column in labels if is_text(column.dtype)]
     return labels.with_columns(column.cast(pl.String).str.normalize("NFC") for column in text)
 
 
 def action_codes(logged: pl.Series, given: pl.Series, *, whole_log: bool = True) -> Integers:
-    """The log's code for each action of a policy; `len(logged)` if it was never logged."""
+    """Gives the log's code for each action of a policy, or `len(logged)` for one never logged."""
     if is_text(logged.dtype) and is_text(given.dtype):
         logged, given = logged.cast(pl.String), given.cast(pl.String)
         if logged.str.normalize("NFC").n_unique() == len(logged):
             logged, given = logged.str.normalize("NFC"), given.str.normalize("NFC")
         _refuse_near_misses(logged.drop_nulls(), given.unique().drop_nulls(), whole_log)
+    elif whole_log and is_text(logged.dtype) and given.dtype.is_numeric():
+        names = logged.cast(pl.String).drop_nulls()
+        if len(names) and given.count() and not parse_numbers(names).count():
+            raise InputError(
+                f"The actions in column {logged.name!r} are names, such as {names[0]!r}, and the "
+                f"policy's are numbers, such as {given.max()!r}. Spell them alike."
+            )
     ours, theirs = shared_codes(logged.to_frame(), given.to_frame())
     codes = np.full(len(logged) + len(given), len(logged))
     codes[ours] = np.arange(len(logged))
@@ -148,7 +155,7 @@ def action_codes(logged: pl.Series, given: pl.Series, *, whole_log: bool = True)
 
 
 def _refuse_near_misses(logged: pl.Series, given: pl.Series, whole_log: bool) -> None:
-    """An action that a policy does not name gets probability 0, so a slip would pass unseen."""
+    """Refuses actions that are spelled almost alike, which would silently get probability 0."""
 
     def loosely(labels: pl.Series) -> pl.Series:
         text = labels.str.normalize("NFKC").str.strip_chars().str.strip_chars_end(".\0")

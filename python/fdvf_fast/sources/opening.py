@@ -57,7 +57,7 @@ def check_source(source: object, options: Mapping[str, Any]) -> None:
 def open_source(
     source: SourceLike, options: Mapping[str, Any], owner: str, expected: Expected
 ) -> Iterator[Source]:
-    """Its scans can be read until exit."""
+    """Opens a frame or files as a source, whose scans can be read until exit."""
     if (kind := _kind(source)) is not None:
         yield kind(source, owner)
         return

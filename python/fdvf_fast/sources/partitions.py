@@ -13,7 +13,7 @@ _TIME = r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?$"
 
 
 def partition_values(files: Sequence[File]) -> list[dict[str, pl.Series]]:
-    """For each file, its value of each key, in the type that all the key's values have."""
+    """Gives each file's value of each key, in the type that all the key's values have."""
     written = [
         {literal(unquote(key)): unquote(value) for key, sign, value in pairs if key and sign}
         for pairs in ((folder.partition("=") for folder in file.folders) for file in files)

@@ -23,11 +23,11 @@ _TABLE_FORMATS = {
 @dataclass(frozen=True)
 class File:
     name: Path
-    """Where the user has it. It is absolute, so that a worker in another folder finds it too."""
+    """This is where the user has the file. It is absolute, so that any worker finds it."""
     path: Path
-    """Where its bytes are, which for a member of an archive is a copy."""
+    """This is where the file's bytes are, which for a member of an archive is a copy."""
     folders: tuple[str, ...]
-    """Those between the path that was given and the file."""
+    """These folders lie between the path that was given and the file."""
 
     def __str__(self) -> str:
         return str(self.name)
@@ -51,7 +51,7 @@ def find_files(patterns: Sequence[str | os.PathLike[str]]) -> list[File]:
 
 
 def holds_data(name: str) -> bool:
-    """Writers leave markers, checksums, locks, notes and unfinished work beside the data."""
+    """Tells data from the markers, checksums, locks, notes and unfinished work beside it."""
     return _LITTER.fullmatch(name) is None
 
 
@@ -62,7 +62,7 @@ def unpacked(archive: File, member: str, copy: Path) -> File:
 
 
 def _expand(pattern: str) -> tuple[Path, list[Path]]:
-    """The last folder that the pattern spells out, and the files that it names."""
+    """Gives the last folder that the pattern spells out, and the files that it names."""
     whole = Path(pattern).absolute()
     # After a link, `..` leads above the link's target.
     up = next((path for path in (whole, *whole.parents) if path.name == ".."), None)
@@ -77,7 +77,7 @@ def _expand(pattern: str) -> tuple[Path, list[Path]]:
 
 
 def _matches(path: Path, parts: Sequence[str], above: frozenset[Path]) -> Iterator[Path]:
-    """The files at `path / parts`, and in the folders there."""
+    """Yields the files at `path / parts`, and in the folders there."""
     if not path.is_dir():
         if not path.exists() and not parts:
             raise InputError(f"The link {path} leads to no file. Mend it or remove it.")
@@ -109,7 +109,7 @@ def _identity(path: Path) -> object:
 
 
 def _once_each(paths: Sequence[Path], root: Path) -> list[Path]:
-    """Without links such as `latest`, which only lead to another of the files."""
+    """Leaves out links such as `latest`, which only lead to another of the files."""
     if len(set(map(_identity, paths))) == len(paths):
         return list(paths)
     real_root, targets = root.resolve(), {path: path.resolve() for path in paths}
@@ -142,7 +142,7 @@ def _refuse_repeats(files: Sequence[File]) -> None:
 
 
 def _refuse_table_formats(files: Sequence[File]) -> None:
-    """Such tables keep replaced and deleted rows in Parquet files beside the live ones."""
+    """Refuses Delta tables and their like, which keep replaced rows beside the live ones."""
     folders = {file.path.parent for file in files if file.path.suffix == ".parquet"}
     real = {folder.resolve() for folder in folders}
     for folder in sorted(real.union(*(folder.parents for folder in real))):

@@ -20,7 +20,7 @@ _LEAST_BATCH_ROWS = 1 << 10
 def batches(
     frame: Frame, owner: str = "the log", rows: int = _BATCH_ROWS
 ) -> Iterator[pl.DataFrame]:
-    """The rows in order, in batches of any size; polars decodes ahead on its own threads."""
+    """Yields the rows in order, in batches of any size, while polars decodes ahead."""
     rows = max(rows, _LEAST_BATCH_ROWS)
     if isinstance(frame, pl.DataFrame):
         yield from frame.iter_slices(rows)
@@ -53,41 +53,42 @@ def count_rows(frame: Frame) -> int:
 
 @dataclass(frozen=True)
 class Uses:
-    """What columns are wanted for, which decides how a file's text is read."""
+    """It says what columns are wanted for, which decides how a file's text is read."""
 
     labels: Collection[str] = ()
-    """They keep spellings that a number would merge."""
+    """These columns keep spellings that a number would merge."""
     numbers: Collection[str] = ()
-    """They may be written as amounts: 25%, $1,234.50."""
+    """These columns may be written as amounts, such as 25% or $1,234.50."""
     unparsed: Collection[str] = ()
-    """Numbers that may stay text, to be parsed where a fault can name its row."""
+    """These columns of numbers may stay text, to be parsed where a fault can name its row."""
     steps: Collection[str] = ()
     flags: Collection[str] = ()
+    actions: Collection[str] = ()
     identifiers: Collection[str] = ()
-    """Labels that are only compared with each other."""
+    """These columns hold labels that are only compared with each other."""
 
 
 class Source(ABC):
     owner: str
-    """What messages call it, such as "The log"."""
+    """Messages call the source by this name, such as "The log"."""
     header: list[str]
     file_count = 0
     counts_quickly = False
-    """Whether its rows can be counted without decoding them."""
+    """It is true if the source's rows can be counted without decoding them."""
     nests = True
-    """Whether its cells can hold lists."""
+    """It is true if the source's cells can hold lists."""
     is_query = False
-    """Whether its rows may come in another order each time. No engine has a call that tells."""
+    """It is true if the rows may come in another order each time. No engine tells if they do."""
 
     def has(self, name: str) -> bool:
         return find_column(name, self.header, self.owner) is not None
 
     @abstractmethod
     def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
-        """These columns, under these names. `number_files` adds the column `FILE`."""
+        """Gives these columns under these names. `number_files` adds the column `FILE`."""
 
     def refuse_misread(self, texts: Iterable[str]) -> None:  # noqa: B027
-        """Refuses a guessed encoding under which the source has not these texts, but their like."""
+        """Refuses a guessed encoding under which these texts appear only garbled."""
 
     def hold(self) -> None:  # noqa: B027
         """Runs a query once and for all, so that later scans number its rows alike."""

@@ -17,7 +17,7 @@ MISSING = [
     *(f".{letter}" for letter in ["", "_", *ascii_letters]),
 ]
 PLACEHOLDERS = ["-", "--", "–", "—", "?", "na", "n.a.", "NAN", "none", "missing", "unknown"]
-"""Gaps in a measurement, but labels beside a few numbers, as in the doses -, 1 and 2."""
+"""These mark gaps in a measurement, but are labels beside a few numbers, as in -, 1 and 2."""
 MONTH_AND_YEAR = r"^((0?[1-9]|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.(0?[1-9]|1[0-2]))$"
 _INTEGER = r"^[+-]?(0|[1-9][0-9]*)$"
 _DECIMAL = r"^[+-]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?|[iI]nf)$"
@@ -29,13 +29,13 @@ FLAG_WORDS = (
     | dict.fromkeys(["y", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], 1.0)
     | dict.fromkeys(["n", "f", "falsch", "faux", "falso", "onwaar"], 0.0)
 )
-"""Also initials, and Excel's words in other languages, for columns that cannot be labels."""
+"""Columns that cannot be labels also take initials, and Excel's words in other languages."""
 _MAX_SPELLINGS = 1 << 17
 _FEW_NUMBERS = 12
 
 
 def parse_numbers(text: pl.Series, words: Mapping[str, float] = _ANSWERS) -> pl.Series:
-    """The numbers that the texts spell, with true and yes as 1, and null for the rest."""
+    """Gives the numbers that the texts spell, with true and yes as 1, and null for the rest."""
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
         return numbers
@@ -45,7 +45,7 @@ def parse_numbers(text: pl.Series, words: Mapping[str, float] = _ANSWERS) -> pl.
 
 
 def are_months(text: pl.Series) -> bool:
-    """Whether these are months that numbers would put out of order, as 2024.9 and 2024.10."""
+    """Tells whether these are months that numbers would misorder, such as 2024.9 and 2024.10."""
     short, tenth, month_first = (
         text.str.contains(p).any() for p in (r"\.\d$", r"\.10$", r"\d{4}$")
     )
@@ -54,7 +54,7 @@ def are_months(text: pl.Series) -> bool:
 
 @dataclass
 class Survey:
-    """What all the values of a text column have in common."""
+    """It records what all the values of a text column have in common."""
 
     is_label: bool
     is_step: bool = False
@@ -64,7 +64,7 @@ class Survey:
     _fractions: bool = False
     _placeholders: bool = False
     _distinct: int = 0
-    """The most values that one batch has, apart from gaps."""
+    """This is the most distinct values that one batch has, apart from gaps."""
     _boolean: bool = True
     _integer: bool = True
     _decimal: bool = True
@@ -98,7 +98,7 @@ class Survey:
             self._spellings = pl.concat([self._spellings, whole]).unique()
 
     def typed(self, name: str) -> pl.Expr:
-        """The column as booleans, integers, floats or trimmed text."""
+        """Gives the column as booleans, integers, floats or trimmed text."""
         text = pl.col(name)
         if self._padded:
             text = text.str.strip_chars().replace("", None)
@@ -119,7 +119,7 @@ class Survey:
 
 
 def typed_values(text: pl.Series) -> pl.Series:
-    """Labels that are all at hand, such as the names of partitions, in their own type."""
+    """Finds the type of labels that are all at hand, such as partitions' names, and casts them."""
     survey = Survey(is_label=True)
     survey.add(text)
     return text.to_frame().select(survey.typed(text.name)).to_series()

@@ -29,7 +29,7 @@ class _Order:
 
 
 def _execute(shelf: Shelf, order: _Order) -> tuple[Any] | None:
-    """Runs on a worker. None says that it does not hold the share in the right state."""
+    """Runs an order on a worker. It gives None if the share is not there in the right state."""
     store = shelf.take(order.share, order.before)
     if store is None:
         return None

@@ -18,7 +18,7 @@ Field = tuple[str, int | str | None]
 
 
 class Part:
-    """A shard whose arrays are slots of a space."""
+    """It holds one shard, whose arrays are slots of a space."""
 
     def __init__(self, space: Space, shard: Shard) -> None:
         self._space, self._segment = space, shard.segment
@@ -75,15 +75,15 @@ def _never(rows: int) -> None:
 
 
 class LocalStore(Store):
-    """The whole log, or a worker's share of it."""
+    """It holds the whole log, or a worker's share of it, in this process."""
 
     def __init__(self, budget: int, *, folder: str | None = None, threaded: bool = True) -> None:
         self.budget = budget
         self.space = Space(budget if folder is None else 0, folder)
         self.registries: dict[str, Registry] = {}
-        """While the log is read: the labels behind the codes in this store."""
+        """While the log is read, these hold the labels behind the codes in this store."""
         self.report: Callable[[int], None] = _never
-        """Called with the rows read, and with 0 between shards; it may raise to stop the work."""
+        """This is told the rows read, and 0 between shards. It may raise to stop the work."""
         self._threaded = threaded
         self._blocks: list[list[Part]] = []
 
@@ -101,7 +101,7 @@ class LocalStore(Store):
     def on_threads(
         self, task: Callable[[Item], Result], items: Iterable[Item], *, large: bool = False
     ) -> Iterator[Result]:
-        """`large` items are drawn only as fast as the threads take them."""
+        """Maps a task over items on threads. `large` items are drawn only as they are needed."""
         if not self._threaded:
             return map(task, items)
         return ordered_map(task, items, thread_count() if large else None)
@@ -110,7 +110,7 @@ class LocalStore(Store):
         self._blocks.append([part])
 
     def prepare(self, command: Callable[..., object], *args: Any) -> None:
-        """A step of reading: `command(store, *args)`, on the store of every process."""
+        """Runs a step of reading, `command(store, *args)`, on the store of every process."""
         command(self, *args)
 
     def reduce(self, job: Job[Result]) -> Result:

@@ -15,14 +15,14 @@ def row_steps(shard: Shard) -> Integers:
 
 
 def at_rows(table: NDArray[Any], shard: Shard) -> NDArray[Any]:
-    """The table's entry for each row; its last row serves all later steps."""
+    """Gives the table's entry for each row. The table's last row serves all later steps."""
     if len(table) == 1:
         return np.asarray(table[0].take(shard.cell))
     return table.take(np.minimum(row_steps(shard), len(table) - 1) * table.shape[1] + shard.cell)
 
 
 def first_marked(store: Store, marks: Flags) -> tuple[int, int, int] | None:
-    """The step, cell and episode hash of a row whose entry is true, if there is one."""
+    """Finds the step, cell and episode hash of a row whose entry is true, if there is one."""
     if not marks.any():
         return None
     return next(filter(None, store.map(_first_marked, marks)), None)

@@ -15,31 +15,31 @@ _BY_EPISODE = ("episode_hash", "censored", "weight", "cluster_hash")
 
 @dataclass(frozen=True)
 class Shard:
-    """Ragged episodes, step-major and longest first: row `starts[h] + i` is episode i at step h.
+    """It holds episodes by step, longest first: row `starts[h] + i` is episode i at step h.
 
     Every array is contiguous and read-only.
     """
 
     starts: Integers
     cell: Codes
-    """Per row: the (observation, action) pair, as an index into the vocabulary's cells."""
+    """Each row's pair of observation and action is an index into the vocabulary's cells."""
     rewards: tuple[Floats, ...]
-    """Per row, for each metric."""
+    """Each metric has a reward for each row."""
     row_propensity: Floats | None
-    """None if `cell_propensity` holds it."""
+    """Each row has a propensity here, unless `cell_propensity` holds them."""
     episode_hash: NDArray[np.uint64]
-    """Per episode: a well-mixed hash of its label, for folds and pilot samples."""
+    """Each episode has a well-mixed hash of its label, for folds and pilot samples."""
     censored: Flags | None = None
-    """Per episode: whether it was cut off before the horizon. None if none was."""
+    """This marks the episodes that were cut off before the horizon. It is None if none was."""
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """Further per-row columns: float64 numbers, or codes of labels."""
+    """These further columns have a float64 number, or a label's code, for each row."""
     cell_propensity: Floats | None = None
-    """Per cell, where all its rows share one. That halves the shard, and spares a division."""
+    """If all rows of each cell share a propensity, it is kept here. That halves the shard."""
     weight: Floats | None = None
-    """Per episode."""
+    """Each episode has a sample weight here, if the log has them."""
     cluster_hash: NDArray[np.uint64] | None = None
     segment: int = 0
-    """The one that all its episodes are in."""
+    """All the shard's episodes are in this segment."""
 
     @property
     def steps(self) -> int:
@@ -51,11 +51,11 @@ class Shard:
 
     @property
     def unit_hash(self) -> NDArray[np.uint64]:
-        """Per episode: that of its independent unit, by which folds are drawn."""
+        """Gives the hash of each episode's independent unit, by which folds are drawn."""
         return self.episode_hash if self.cluster_hash is None else self.cluster_hash
 
     def rows(self, step: int) -> slice:
-        """The rows of `step`; empty past the longest episode."""
+        """Gives the rows of `step`, which are none past the longest episode."""
         last = len(self.starts) - 1
         return slice(int(self.starts[min(step, last)]), int(self.starts[min(step + 1, last)]))
 
@@ -77,11 +77,11 @@ class Shard:
         return int(rows.stop - rows.start)
 
     def lengths(self, episodes: Integers) -> Integers:
-        """The number of steps of each of these episodes."""
+        """Gives the number of steps of each of these episodes."""
         return np.searchsorted(-np.diff(self.starts), -episodes, side="left").astype(np.int64)
 
     def places(self) -> tuple[Integers, Integers]:
-        """Each row's step and episode."""
+        """Gives each row's step and episode."""
         return ragged_indices(np.diff(self.starts))
 
     def place(self, row: int) -> tuple[int, int, int]:
@@ -95,7 +95,7 @@ class Shard:
         return np.arange(self.starts[-1]) - np.repeat(np.append(0, alive[:-1]), alive)
 
     def first_steps(self, steps: int) -> "Shard":
-        """As if it had been read up to this horizon. Its arrays keep their later rows."""
+        """Cuts the shard at this horizon. Its arrays keep their later rows."""
         if self.steps < steps:
             return self
         censored = self.censored
@@ -104,7 +104,7 @@ class Shard:
         return replace(self, starts=self.starts[: steps + 1], censored=censored)
 
     def take(self, episodes: Integers) -> "Shard":
-        """A copy of some episodes, which must be given longest first."""
+        """Copies some episodes, which must be given longest first."""
         alive = np.searchsorted(-self.lengths(episodes), -np.arange(self.steps))
         alive = alive[alive > 0]
         step, place = ragged_indices(alive)
@@ -124,7 +124,7 @@ class Shard:
 
     @staticmethod
     def joined(shards: Sequence["Shard"]) -> "Shard":
-        """The episodes of all, with those of one length in order of hash."""
+        """Joins shards into one, with the episodes of each length in order of hash."""
         lengths = np.concatenate([shard.lengths(np.arange(shard.episodes)) for shard in shards])
         order = np.lexsort((np.concatenate([shard.episode_hash for shard in shards]), -lengths))
         alive = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
@@ -136,8 +136,8 @@ class Shard:
         def by_row(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
             first, *others = parts
             whole = np.empty((starts[-1], *first.shape[1:]), first.dtype)
-            for own, part in zip(rows, (first, *others), strict=True):
-                whole[own] = part
+            for places, part in zip(rows, (first, *others), strict=True):
+                whole[places] = part
             return whole
 
         def by_episode(name: str) -> Any:
@@ -161,6 +161,6 @@ class Shard:
 
 
 def ragged_indices(sizes: Integers) -> tuple[Integers, Integers]:
-    """For runs of the given sizes, end to end: each entry's run, and its place in the run."""
+    """Lays runs of the given sizes end to end, and gives each entry's run and place in it."""
     run = np.repeat(np.arange(len(sizes)), sizes)
     return run, np.arange(len(run)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

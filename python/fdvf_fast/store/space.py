@@ -25,7 +25,7 @@ _CACHE_LINE = 64
 
 
 def memory_budget(input_bytes: int = 0) -> int:
-    """The bytes of shards kept in memory: by default, at least an input frame's."""
+    """Gives the bytes of shards to keep in memory, by default at least an input frame's."""
     setting = os.environ.get(BUDGET_VARIABLE, "")
     if not setting:
         return max(_DEFAULT_BUDGET, input_bytes)
@@ -70,7 +70,7 @@ class Space:
         self._free_bytes, self._folder = budget, folder
         self._segments: list[tuple[str, int]] = []
         self.keep_on_disk = False
-        """Whether all but the smallest arrays go to disk, whatever the budget."""
+        """If this is true, all but the smallest arrays go to disk, whatever the budget."""
         self._used = 0
         self._open()
 
@@ -92,7 +92,7 @@ class Space:
         self._open()
 
     def empty(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
-        """An array to fill and then `keep`.
+        """Gives an array to fill and then `keep`.
 
         Large ones are cut from slabs, which get huge pages: alone, each would spend longer on the
         small pages at its ends than on being filled.
@@ -109,7 +109,7 @@ class Space:
         return array.view(dtype)
 
     def keep(self, array: NDArray[Any]) -> Slot:
-        """A slot with these values, which will not change."""
+        """Gives a slot with these values, which will not change."""
         array = np.ascontiguousarray(array)
         if not (self.keep_on_disk and array.nbytes >= mmap.PAGESIZE) and self._reserve(
             array.nbytes
@@ -150,7 +150,7 @@ class Space:
                 del self._views[slot]
 
     def close(self) -> None:
-        """A file that an array still maps is removed with that array."""
+        """Frees the space. A file that an array still maps is removed with that array."""
         with self._lock:
             for file, _ in self._files.values():
                 file.close()

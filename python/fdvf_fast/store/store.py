@@ -10,11 +10,11 @@ from fdvf_fast.threads import ordered_map
 
 Result = TypeVar("Result")
 Job = Callable[[Sequence[Shard]], Result]
-"""A function of the shards of one block of the log: one shard, or one for each segment."""
+"""A job takes the shards of one block of the log: one shard, or one for each segment."""
 
 
 class Store(ABC):
-    """Shards that never change once the log is read.
+    """A store holds shards, which never change once the log is read.
 
     A job and its result must pickle, and it must depend on nothing else, so that a worker can run
     it, or run it again.
@@ -22,7 +22,7 @@ class Store(ABC):
 
     @abstractmethod
     def reduce(self, job: Job[Result]) -> Result:
-        """The `merged` results of all blocks. They merge in order, so sums never vary."""
+        """Runs a job on all blocks, and merges the results in order, so that sums never vary."""
 
     def prepare(self, command: Callable[..., object], *args: Any) -> None:
         """Changes the shards before the passes that read them: `command(store, *args)` on the store
@@ -34,12 +34,12 @@ class Store(ABC):
         self.prepare(_rewrite, function, *args)
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        """`function(shard, *args)` for each shard."""
+        """Gives `function(shard, *args)` for each shard."""
         return self.reduce(partial(_each, function, args))
 
 
 class HeldStore(Store):
-    """A few small shards, in memory."""
+    """It holds a few small shards in memory."""
 
     def __init__(self, *shards: Shard) -> None:
         self._blocks = [[shard] for shard in shards]
@@ -49,7 +49,7 @@ class HeldStore(Store):
 
 
 class Projected(Store):
-    """Another store's shards, each as a function shows it."""
+    """It shows another store's shards, each through a function."""
 
     def __init__(self, store: Store, projection: Callable[[Shard], Shard]) -> None:
         self._store, self._projection = store, projection
@@ -76,7 +76,7 @@ def _each(function: Callable[..., Result], args: Any, shards: Sequence[Shard]) -
 
 
 def merged(results: Iterable[Any]) -> Any:
-    """Tuples merge entry by entry, None is nothing, and all else merges by `+=`."""
+    """Merges results: tuples entry by entry, None as nothing, and all else by `+=`."""
     total = None
     for result in results:
         total = _merged(total, result)

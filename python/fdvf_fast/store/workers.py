@@ -36,7 +36,7 @@ class Shelf(ABC):
 
     @abstractmethod
     def take(self, share: int, state: int | None) -> LocalStore | None:
-        """The share's store if it is in this state; an empty one for the state None."""
+        """Gives the share's store if it is in this state, or an empty one for the state None."""
 
     @abstractmethod
     def put(self, share: int, state: int, store: LocalStore) -> None: ...
@@ -82,7 +82,7 @@ class Workers(ABC):
 
 
 class _Call:
-    """A task as one opaque object, in which Dask does not search for futures."""
+    """It wraps a task as one opaque object, in which Dask does not search for futures."""
 
     def __init__(self, function: Callable[..., Any], *args: object) -> None:
         self._function, self._args = function, args
@@ -105,7 +105,7 @@ def open_workers(executor: object) -> Workers:
 
 
 _held: dict[str, dict[int, tuple[int, LocalStore]]] = {}
-"""On a Dask worker: for each run, the state and store of each share."""
+"""A Dask worker keeps here the state and the store of each share of each run."""
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class _DaskWorkers(Workers):
 
 
 _forked_from: list[int] = []
-"""The processes that this one is a fork of, made after they had imported the library."""
+"""This process is a fork of these ones, made after they had imported the library."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _forked_from.append(os.getppid()))
 

@@ -27,7 +27,7 @@ _FINITE = (-sys.float_info.max, sys.float_info.max)
 @dataclass(frozen=True)
 class Coded:
     codes: Codes
-    """In the block's order."""
+    """The codes are in the order of the block's rows."""
     first_rows: Indices
     labels: pl.DataFrame
 
@@ -39,13 +39,13 @@ class Coded:
 
 
 class Rows:
-    """Those up to the horizon. Expressions see the rows past it too."""
+    """It holds a block's rows up to the horizon. Expressions see the rows past it too."""
 
     def __init__(self, block: Block, plan: Plan, allocate: Allocate) -> None:
         self.plan, self.allocate = plan, allocate
         self._frame, self._whole = block.frame, block.bounds
         self.lengths = np.diff(block.bounds)
-        """Before the horizon cuts them."""
+        """These are the episodes' lengths before the horizon cuts them."""
         self.bounds, self._kept = block.bounds, None
         if plan.horizon is not None and self.lengths.max() > plan.horizon:
             self._kept = pl.Series(self._positions() < plan.horizon)
@@ -55,7 +55,7 @@ class Rows:
         seen = self._observed()
         self._add_readable(seen)
         self.seen = {name: self._cut(values).alias(name) for name, values in seen.items()}
-        """The observation's columns, and the action."""
+        """It holds the observation's columns and the action, by name."""
         self.action = self.seen[plan.action.name]
         self.available = None
         if plan.available is not None:
@@ -69,8 +69,8 @@ class Rows:
         seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
         labels = {plan.action.name, *(name for seen in plan.observations for name in seen.coded)}
         seen = {
-            name: nan_as_null(own) if name in labels or plan.memory else own
-            for name, own in seen.items()
+            name: nan_as_null(values) if name in labels or plan.memory else values
+            for name, values in seen.items()
         }
         positions = pl.Series(self._positions()) if plan.memory else pl.Series()
         for name, (remembered, lag) in plan.lags.items():
@@ -140,7 +140,7 @@ class Rows:
         return numbers == 1
 
     def moved(self, numbers: pl.Series, valid: tuple[float, float]) -> Floats | None:
-        """The numbers in the shard's order; None if one lies outside `valid`."""
+        """Gives the numbers in the shard's order, or None if one lies outside `valid`."""
         if numbers.has_nulls():
             return None
         out = self.allocate(self.count, np.float64)

@@ -37,14 +37,14 @@ class ScatteredError(Exception):
 
 @dataclass(frozen=True)
 class Block:
-    """The rows of one shard: episode i has the rows `bounds[i]:bounds[i + 1]`."""
+    """A block has the rows of one shard: episode i has the rows `bounds[i]:bounds[i + 1]`."""
 
     frame: pl.DataFrame
     bounds: Integers
 
 
 def episode_hashes(labels: pl.Series, seed: int = 0) -> Hashes:
-    """The same for a label whatever its width or encoding, and in every process."""
+    """Hashes each label, alike whatever its width or encoding, and in every process."""
     if isinstance(labels.dtype, pl.Struct):
         hashes = np.full(len(labels), seed, np.uint64)
         for field in labels.struct.unnest():
@@ -61,7 +61,7 @@ def episode_hashes(labels: pl.Series, seed: int = 0) -> Hashes:
 
 
 def label_changes(labels: pl.Series) -> Integers:
-    """The rows whose label differs from that of the row before."""
+    """Finds the rows whose label differs from that of the row before."""
     if isinstance(labels.dtype, pl.String):
         return _native.data.text_changes(labels)
     if isinstance(labels.dtype, pl.Struct):
@@ -70,7 +70,7 @@ def label_changes(labels: pl.Series) -> Integers:
 
 
 def checked_batches(frame: Frame, plan: Plan, first_row: int = 0) -> Iterator[pl.DataFrame]:
-    """Batches in which every row names its episode."""
+    """Yields the log's batches, and refuses a row that does not name its episode."""
     for batch in batches(frame, rows=plan.shard_rows // 4):
         labels = batch.get_column(EPISODE)
         parts = labels.struct.unnest().get_columns() if len(plan.episode) > 1 else [labels]
@@ -99,7 +99,7 @@ def _refuse_inexact(labels: pl.Series, column: Column) -> None:
 
 
 def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -> Iterator[Block]:
-    """Blocks of rows that come episode by episode.
+    """Cuts rows that come episode by episode into blocks.
 
     The log is cut where the first episode starts after each multiple of `shard_rows`. That depends
     neither on the batches nor on where reading began, so workers cut it as one process does.
@@ -133,7 +133,7 @@ def next_cut(row: int, plan: Plan) -> int:
 
 
 def even_blocks(frame: pl.DataFrame, bounds: Integers, plan: Plan) -> Iterator[Block]:
-    """As few blocks as the limit on episodes allows, of equal numbers of episodes."""
+    """Cuts whole episodes into as few blocks as the limit allows, with equally many in each."""
     episodes = len(bounds) - 1
     count = -(-episodes // plan.shard_episodes)
     for index in range(count):
@@ -142,7 +142,7 @@ def even_blocks(frame: pl.DataFrame, bounds: Integers, plan: Plan) -> Iterator[B
 
 
 def episode_start(frame: Frame, row: int, rows: int) -> int:
-    """The first row from `row` on that starts an episode; `rows` if there is none."""
+    """Finds the first row from `row` on that starts an episode, or gives `rows` if none does."""
     window = 1 << 12
     while row < rows:
         with explained("read the log"):
@@ -193,7 +193,7 @@ def episode_name(label: object, plan: Plan) -> str:
 
 
 def find_episode(frame: Frame, plan: Plan, episode_hash: int) -> str:
-    """The name of the episode with this hash. Shards keep no labels, so it reads the log again."""
+    """Names the episode with this hash. Shards keep no labels, so it reads the log again."""
     for batch in batches(frame.select(EPISODE)):
         labels = batch.to_series()
         rows = np.flatnonzero(episode_hashes(labels) == np.uint64(episode_hash))

@@ -33,7 +33,7 @@ _HASHES_AT_ONCE = 1 << 22
 def ingest(
     frame: Frame, plan: Plan, executor: Executor | None, progress: Callable[[int], None]
 ) -> Iterator[tuple[LocalStore | ClusterStore, Summary]]:
-    """The shards come with codes of their own, which `apply_codes` makes final."""
+    """Reads the log into a store. Each shard has provisional codes until `apply_codes` runs."""
     with ExitStack() as stack:
         workers = None if executor is None else stack.enter_context(closing(open_workers(executor)))
         cluster = None if workers is None else ClusterStore(workers)
@@ -69,7 +69,7 @@ def ingest(
 
 
 def _comes_twice(store: Store, episodes: int) -> bool:
-    """A false alarm from two labels with one hash costs time only: regrouping tells them apart."""
+    """Tells whether an episode comes twice. A collision of hashes only costs a regrouping."""
     parts = -(-episodes // _HASHES_AT_ONCE)
     return any(
         has_repeats(np.concatenate(store.map(hashes_in_part, part, parts))) for part in range(parts)

@@ -36,12 +36,12 @@ _WATCHED = np.uint64(1 << 54)
 
 @dataclass(frozen=True)
 class Share:
-    """Rows in episode order from `first_row` on; or, of rows in any order, some buckets."""
+    """One process reads a share: ordered rows from `first_row` on, or some buckets of any rows."""
 
     frame: Frame
     plan: Plan
     rows: int = 0
-    """About how many it has; 0 if that is unknown."""
+    """This is roughly how many rows the share has, or 0 if that is unknown."""
     first_row: int = 0
     buckets: int | None = None
     owned: range = range(0)
@@ -49,14 +49,14 @@ class Share:
 
 @dataclass
 class Summary:
-    """What has been read, apart from the shards."""
+    """It records what has been read, apart from the shards."""
 
     rows_read: int = 0
     alive: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     censored: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     origins: Origins | None = None
     counted_steps: bool = True
-    """Whether all steps are integers, not times."""
+    """It is true if all steps are integers, and not times."""
     spans: list[tuple[int, int] | None] = field(default_factory=list)
     calendar: list[pl.DataFrame] = field(default_factory=list)
     labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Summary:
 
     @property
     def increasing(self) -> bool:
-        """Whether the labels themselves show that no episode comes twice."""
+        """Tells whether the labels themselves show that no episode comes twice."""
         spans = [span for span in self.spans if span is not None]
         ordered = all(before[1] < after[0] for before, after in pairwise(sorted(spans)))
         return ordered and len(spans) == len(self.spans)
@@ -119,7 +119,7 @@ def scattered_shares(frame: Frame, plan: Plan, workers: int) -> list[Share]:
 
 @dataclass(frozen=True)
 class _Placed:
-    """A draft whose shard has been handed to the store's space."""
+    """It describes a shard that has been built and handed to the store's space."""
 
     part: Part
     labels: dict[str, pl.DataFrame]
@@ -220,10 +220,10 @@ def _read_regrouped(store: LocalStore, share: Share) -> Generator[_Placed, None,
 def apply_codes(store: LocalStore, final: Mapping[str, tuple[pl.DataFrame, Codes]]) -> None:
     """Recodes the shards, given every row of labels in the log and the code that it gets."""
     tables = {}
-    for key, own in store.registries.items():
+    for key, provisional in store.registries.items():
         registry = Registry()
         registry.add(final[key][0])
-        tables[key] = final[key][1][registry.add(own.labels)]
+        tables[key] = final[key][1][registry.add(provisional.labels)]
     store.registries = {}
     store.rewrite(_recoded, tables, final[CELL][0].height)
 

@@ -42,7 +42,7 @@ def buckets_of(frame: pl.DataFrame, count: int) -> NDArray[np.uint32]:
 
 
 def sorted_blocks(frame: pl.DataFrame, plan: Plan) -> Iterator[Block]:
-    """Blocks from all the rows of some episodes. Without steps, rows keep their order."""
+    """Sorts all the rows of some episodes into blocks. Without steps, rows keep their order."""
     # A second hash: labels that collide in the first share a bucket, and must not share a group.
     groups, first_rows = intern_arrays(episode_hashes(frame.get_column(EPISODE), seed=1))
     steps = None
@@ -59,7 +59,7 @@ def sorted_blocks(frame: pl.DataFrame, plan: Plan) -> Iterator[Block]:
 
 @dataclass(frozen=True)
 class _Run:
-    """Where a run's buckets lie in the file: fixed-width records, and Arrow data for the rest."""
+    """It says where a run's buckets lie in the file, as fixed-width records and Arrow data."""
 
     record: np.dtype[np.void]
     records: Integers
@@ -67,7 +67,7 @@ class _Run:
 
 
 class Buckets:
-    """The rows of the buckets `owned`, out of `count`."""
+    """It collects the rows that fall into the buckets `owned`, out of `count` buckets in all."""
 
     def __init__(self, schema: pl.Schema, count: int, owned: range, *, on_disk: bool) -> None:
         self._schema, self._count, self._owned = schema, count, owned
@@ -92,7 +92,7 @@ class Buckets:
             self._file.close()
 
     def pack(self, frame: pl.DataFrame) -> tuple[NDArray[np.void], Integers, list[bytes]]:
-        """A run sorted by bucket: its records, each bucket's bounds, and each one's Arrow data."""
+        """Sorts rows by bucket, and gives their records, the buckets' bounds and Arrow data."""
         order, bounds = _native.data.group_rows(buckets_of(frame, self._count), self._count, None)
         bounds = bounds[self._owned.start : self._owned.stop + 1]
         rows = order[bounds[0] : bounds[-1]].astype(np.intp)
@@ -126,7 +126,7 @@ class Buckets:
         self._runs.append(_Run(records.dtype, start + bounds * records.itemsize, sizes))
 
     def read(self, bucket: int) -> pl.DataFrame:
-        """A bucket's rows, in the order in which they came."""
+        """Gives a bucket's rows, in the order in which they came."""
         index = bucket - self._owned.start
         pieces = [np.frombuffer(self._bytes(run.records, index), run.record) for run in self._runs]
         if not sum(map(len, pieces)):

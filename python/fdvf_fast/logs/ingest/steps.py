@@ -26,14 +26,14 @@ _SIGNED = pl.Int8 | pl.Int16 | pl.Int32 | pl.Int64
 
 @dataclass(frozen=True)
 class Origins:
-    """The integer steps at which episodes start."""
+    """It sums up the integer steps at which episodes start."""
 
     lowest: int
     at_lowest: int
     example: str
-    """An episode that starts at `lowest`."""
+    """This names an episode that starts at `lowest`."""
     later: tuple[str, int] | None
-    """An episode that starts later, and its first step."""
+    """This names an episode that starts later, and gives its first step."""
 
     def merged(self, other: "Origins") -> "Origins":
         low, high = (self, other) if self.lowest <= other.lowest else (other, self)
@@ -45,7 +45,7 @@ class Origins:
 
 
 def date_format_of(frame: Frame, step: Column | None) -> DateFormat | None:
-    """How the log writes its steps, if they are dates in text."""
+    """Finds how the log writes its steps, if they are dates in text."""
     step = step and (_ranked_column(step) or step)
     if step is None or not step.row_wise:
         return None
@@ -57,7 +57,7 @@ def date_format_of(frame: Frame, step: Column | None) -> DateFormat | None:
 
 
 def _ranked_column(step: Column) -> Column | None:
-    """The column that the step only ranks."""
+    """Gives the column that the step ranks, if ranking is all that it does."""
     for name in step.reads or ():
         ranks = pl.col(name).rank("dense"), pl.col(name).rank("ordinal")
         if any(map(step.expression.meta.eq, ranks)):
@@ -66,14 +66,14 @@ def _ranked_column(step: Column) -> Column | None:
 
 
 def given_steps(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
-    """A column that is only ranked is parsed first: as text, "12" would come before "4"."""
+    """Evaluates the step. Ranked text is parsed first, or "12" would come before "4"."""
     if (ranked := _ranked_column(step)) and is_text(frame[ranked.name].dtype):
         frame = frame.with_columns(step_keys(frame, ranked, plan).alias(ranked.name))
     return step.evaluate(frame, plan.header)
 
 
 def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
-    """The steps as numbers or times, with no gaps."""
+    """Gives the steps as numbers or times, and refuses a gap among them."""
     given = frame.get_column(STEP) if STEP in frame else given_steps(frame, step, plan)
     steps, remedy = given, ""
     if _is_spelled(given.dtype) and not given.has_nulls():
@@ -102,7 +102,7 @@ def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
 
 
 def _is_spelled(dtype: pl.DataType) -> bool:
-    """An Enum declares its own order, unless its categories are numbers."""
+    """Tells whether steps must be parsed. An Enum has an order, unless it spells numbers."""
     if isinstance(dtype, pl.Enum):
         return not parse_numbers(dtype.categories, {}).has_nulls()
     return is_text(dtype)
@@ -116,7 +116,7 @@ def _parsed(text: pl.Series, date_format: DateFormat | None) -> pl.Series:
 
 
 def sortable(steps: pl.Series) -> Integers:
-    """Integers in the order of the steps."""
+    """Gives integers that sort as the steps do."""
     if steps.dtype.is_float():
         bits = (steps.to_numpy() + 0.0).view(np.int64)
         return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
@@ -179,7 +179,7 @@ def check_steps(
 
 
 def _counts_steps(steps: np.ndarray, bounds: Integers) -> bool:
-    """Whether floats are step numbers, as after a trip through pandas, rather than times."""
+    """Tells whether floats are step numbers, as after a trip through pandas, and not times."""
     if np.any(steps != np.floor(steps)) or np.abs(steps).max() >= 2.0**53:
         return False
     gaps = np.delete(np.diff(steps), bounds[1:-1] - 1)

@@ -13,7 +13,7 @@ from fdvf_fast.sources.source import Frame, batches
 from fdvf_fast.sources.text import MONTH_AND_YEAR, are_months, parse_numbers
 
 DateFormat: TypeAlias = str
-"""A date's fields, with one space in place of any separator. Empty for a time of day alone."""
+"""A format lists a date's fields, with spaces between. It is empty for a time of day alone."""
 
 _RECENT_YEAR, _RIVAL_YEARS = 2024, 8
 _DAY = {"ms": 864e5, "us": 864e8, "ns": 864e11}
@@ -26,12 +26,12 @@ _FORMATS = (
 
 
 def parse_times(text: pl.Series, form: DateFormat) -> pl.Series:
-    """In UTC; null where the text is no time in this format."""
+    """Parses text as times in UTC, with null where it does not fit the format."""
     return pl.Series(text.name, _native.text.parse_times(text, form).view("datetime64[ns]"))
 
 
 def period_of(steps: pl.Series) -> float | None:
-    """In their own units, a day for times without a date, and a year for dates without a year."""
+    """Gives a day for times without a date, or a year for yearless dates, in the steps' unit."""
     if steps.dtype == pl.Time:
         return _DAY["ns"]
     if not isinstance(steps.dtype, pl.Date | pl.Datetime):
@@ -42,7 +42,7 @@ def period_of(steps: pl.Series) -> float | None:
 
 
 def find_date_format(frame: Frame, step: Column) -> DateFormat | None:
-    """The one that fits the whole column; None if the steps are not dates.
+    """Finds the format that fits the whole step column, or None if the steps are not dates.
 
     Where several fit, any will do if they put the dates in the same order.
     """
@@ -87,7 +87,7 @@ def find_date_format(frame: Frame, step: Column) -> DateFormat | None:
 
 
 def _spelled(form: DateFormat, example: str) -> str:
-    """The format as polars takes it, with the example's own separators and time of day."""
+    """Writes the format as polars takes it, with the example's separators and time of day."""
     cut = len(_native.text.written_dates(pl.Series([example]))[0])
     fields = iter(form.split())
     date = re.sub(r"\d+|[A-Za-z]+", lambda word: next(fields, word[0]), example[:cut])

@@ -14,7 +14,7 @@ from fdvf_fast.sources.headers import is_unnamed, require_column
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 
 Readers = Mapping[str, Sequence[tuple[str, Column]]]
-"""For each column of the log, what reads it, and as which part."""
+"""It maps each column of the log to the expressions that read it, and the parts they play."""
 
 _NUMBERS = ("reward", "denominator", "propensity", "sample_weight", "probability")
 _LABELS = ("observation", "action", "cluster", "by")
@@ -34,7 +34,7 @@ _REMEDIES = {
 
 
 def scan_log(source: Source, plan: Plan) -> Frame:
-    """The columns that the plan reads, and the episode's label as `EPISODE`."""
+    """Scans the columns that the plan reads, and adds the episode's label as `EPISODE`."""
     readers = _readers(source, plan)
     if source.is_query and plan.episode:
         _refuse_row_order(plan)
@@ -42,12 +42,12 @@ def scan_log(source: Source, plan: Plan) -> Frame:
     frame = source.scan(list(readers), _uses(readers), number_files=by_file)
     frame = _without_wrapping(frame, readers)
     _refuse_nesting(frame, readers)
-    only_episode = (n for n, own in readers.items() if {part for part, _ in own} == {"episode"})
+    only_episode = (n for n, uses in readers.items() if {part for part, _ in uses} == {"episode"})
     return _with_episode(frame, plan).drop(set(only_episode) - {FILE})
 
 
 def whole_log(source: Source, plan: Plan) -> pl.DataFrame:
-    """All its columns, and `EPISODE`."""
+    """Reads all the log's columns into memory, and adds the episode's label as `EPISODE`."""
     readers = _readers(source, replace(plan, propensity=None))
     if not plan.episode:
         source.hold()
@@ -75,7 +75,7 @@ def _readers(source: Source, plan: Plan) -> Readers:
         for name in source.header if column.reads is None else column.reads:
             if not plan.is_added(name) or part in ("episode", "step", "observation", "action"):
                 readers.setdefault(name, []).append((part, column))
-    present = {name: own for name, own in readers.items() if source.has(name)}
+    present = {name: uses for name, uses in readers.items() if source.has(name)}
     for name in (name for name in readers if name not in present):
         if present and source.nests:
             # A row for each episode has no step column, and that is the lesser fault.
@@ -107,7 +107,7 @@ def _uses(readers: Readers) -> Uses:
         return part == "episode" or (part in _LABELS and column.is_stored)
 
     def is_number(part: str, column: Column) -> bool:
-        """An expression that takes the text apart itself must get it as it is written."""
+        """Tells whether to parse amounts. An expression that parses text gets it as written."""
         floats = dict.fromkeys(column.reads or (), pl.Float64())
         parses = re.search(r"\.str\.|String", str(column.source)) or not column.row_wise
         return part in _NUMBERS and (column.is_stored or (not parses and column.accepts(floats)))
@@ -120,6 +120,7 @@ def _uses(readers: Readers) -> Uses:
         unparsed=only(*_NUMBERS[:-1]) - computed,
         steps=serving(lambda part, _: part == "step"),
         flags=serving(lambda part, column: part in ("available", "truncated") and column.is_stored),
+        actions=serving(lambda part, column: part == "action" and column.is_stored),
         identifiers=only("episode", "cluster") - computed,
     )
 
@@ -139,14 +140,14 @@ def _refuse_row_order(plan: Plan) -> None:
 
 
 def _without_wrapping(frame: Frame, readers: Readers) -> Frame:
-    """Columns of shape [N, 1] as plain ones, unless an expression takes them apart itself."""
+    """Flattens columns of shape [N, 1], unless an expression takes them apart itself."""
     schema = frame.collect_schema()
-    for name, own in readers.items():
+    for name, uses in readers.items():
         if (plain := unwrapped(frame, name, schema[name])) is None:
             continue
         bare = frame.with_columns(plain)
         after = bare.collect_schema()
-        if all(column.accepts(after) or not column.accepts(schema) for _, column in own):
+        if all(column.accepts(after) or not column.accepts(schema) for _, column in uses):
             frame = bare
     return frame
 
@@ -154,8 +155,8 @@ def _without_wrapping(frame: Frame, readers: Readers) -> Frame:
 def _refuse_nesting(frame: Frame, readers: Readers) -> None:
     schema = frame.collect_schema()
     lists = [name for name in readers if isinstance(schema[name], pl.List | pl.Array)]
-    for name, own in readers.items():
-        for part, column in own:
+    for name, uses in readers.items():
+        for part, column in uses:
             if part == "reward" and column.is_stored and isinstance(schema[name], pl.Struct):
                 raise InputError(
                     f"The reward, {column.title}, holds objects, and must be a number in each "

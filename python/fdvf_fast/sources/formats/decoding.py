@@ -24,17 +24,17 @@ def guess_encoding(lines: bytes) -> str:
 
 
 class Text:
-    """A file as pieces of UTF-8. Its first piece that is not ASCII decides the encoding."""
+    """It yields a file as pieces of UTF-8. The first that is not ASCII decides the encoding."""
 
     def __init__(self, file: File, encoding: str | None) -> None:
         self._file, self._encoding, self._errors = file, encoding, "strict"
         if encoding == "utf8-lossy":
             self._encoding, self._errors = "utf-8", "replace"
         self.recoded = False
-        """Whether the pieces so far differ from the file's bytes by more than a byte-order mark."""
+        """It is true if the pieces so far differ from the file by more than a byte-order mark."""
         self.marked = False
         self.guess: str | None = None
-        """The code page that the detector took it to be in, if that is no Unicode."""
+        """This is the code page that the detector guessed, or None if the file is Unicode."""
         try:
             "".encode(self._encoding or "ascii")
         except LookupError as error:

@@ -40,7 +40,7 @@ _FAULTS = {
 
 @dataclass
 class _Layout:
-    """As the kernel takes it."""
+    """It tells the kernel where the cells of a delimited file are."""
 
     separator: str
     quote: str | None
@@ -54,7 +54,7 @@ class _Layout:
 
 
 class _Lines:
-    """The text below the title, with whatever ends its lines."""
+    """It yields the text below a file's title, whatever ends its lines."""
 
     def __init__(self, file: File, options: dict[str, Any]) -> None:
         self.text = Text(file, take_option(options, "encoding", str))
@@ -118,7 +118,7 @@ def open_delimited(file: File, request: Request) -> Table | None:
 def _checked(
     file: File, lines: _Lines, layout: _Layout, copy: IO[bytes] | None
 ) -> "_native.text.Checker":
-    """Without a `copy` to write, it stops as soon as one turns out to be needed."""
+    """Checks every line. With no `copy` to write, it stops as soon as one is needed."""
     checker = _native.text.Checker(layout, copy is not None)
     for piece in chain(lines.below(layout.title_lines), [b""]):
         try:
@@ -138,7 +138,7 @@ def _checked(
 
 
 def _layout(file: File, lines: _Lines, options: dict[str, Any], request: Request) -> _Layout:
-    """Takes from `options` those that say where the cells are."""
+    """Works out where the cells are, and removes the `options` that say so."""
     skip_lines = take_option(options, "skip_lines", int)
     skip_rows = take_option(options, "skip_rows", int)
     head = next(lines.below(skip_lines or 0), b"")[:_HEADER_SAMPLE].decode(errors="ignore")
@@ -184,7 +184,7 @@ def _lines_above(
 
 
 def _separator(head: str, layout: _Layout, expected: Expected) -> str:
-    """The one under which a row names most of the columns asked for, and then has most cells."""
+    """Picks the separator under which a row names most wanted columns, then has most cells."""
 
     def merit(separator: str) -> tuple[tuple[int, ...], int]:
         rows = islice(_rows(head, replace(layout, separator=separator)), TITLE_ROWS)
@@ -196,7 +196,7 @@ def _separator(head: str, layout: _Layout, expected: Expected) -> str:
 
 
 def _rows(head: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are no comments, each with the number of lines above it."""
+    """Yields the rows that are no comments, each with the number of lines above it."""
     reader = csv.reader(
         io.StringIO(head, newline=""),
         delimiter=layout.separator,

@@ -21,14 +21,14 @@ else:
 
 CHUNK_BYTES = 1 << 22
 MAX_EXPANSION = 500
-"""How many times its own size a file may expand to, once that passes `FREE_BYTES`."""
+"""A file may expand to this many times its size, once it passes `FREE_BYTES`."""
 FREE_BYTES = 1 << 28
 _LINE_REST = 1 << 16
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, zstd.ZstdError, zipfile.BadZipFile)
 
 
 def chunks(file: File) -> Iterator[bytes]:
-    """The file's bytes, decompressed, in pieces that end with a line where they can."""
+    """Yields the file's bytes, decompressed, in pieces that end with a line where they can."""
     with explained(f"read {file}", _DAMAGE), ExitStack() as stack:
         packed = stack.enter_context(open(file.path, "rb"))
         stream: Any = packed
@@ -52,7 +52,7 @@ def _check_expansion(file: File, packed: int, size: int) -> None:
 
 
 def opened_zip(file: File) -> zipfile.ZipFile:
-    """The sizes that it declares can be trusted, since `zipfile` reads no further."""
+    """Opens an archive and checks its declared sizes, past which `zipfile` never reads."""
     with explained(f"read {file}", _DAMAGE), ExitStack() as on_error:
         archive = on_error.enter_context(zipfile.ZipFile(file.path))
         size = sum(member.file_size for member in archive.infolist())
@@ -62,7 +62,7 @@ def opened_zip(file: File) -> zipfile.ZipFile:
 
 
 def unzip(file: File, request: Request) -> list[File]:
-    """An archive stands for a folder. Its members' names never become paths on disk."""
+    """Unpacks an archive as if it were a folder. Its members' names never become paths."""
     files = []
     with opened_zip(file) as archive:
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
@@ -80,7 +80,7 @@ def unzip(file: File, request: Request) -> list[File]:
 
 
 def member_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: File) -> Iterator[bytes]:
-    """Apart from the writing, so that a full disk is not blamed on the archive."""
+    """Yields a member's bytes. The caller writes them, so a full disk is not taken for damage."""
     with explained(f"read {file}", _DAMAGE), archive.open(member) as stream:
         while chunk := stream.read(CHUNK_BYTES):
             yield chunk

@@ -16,7 +16,7 @@ from fdvf_fast.sources.formats.workbook import open_workbook
 from fdvf_fast.sources.paths import COMPRESSED, File
 
 Reader = Callable[[File, Request], Table | None]
-"""It gives None for a file with nothing in it."""
+"""A reader opens one file, and gives None if there is nothing in it."""
 
 
 def open_tables(files: Sequence[File], request: Request) -> list[Table]:
@@ -44,7 +44,7 @@ def open_tables(files: Sequence[File], request: Request) -> list[Table]:
 
 
 def _is_complete(file: File) -> bool:
-    """Spark writes empty parts, and then marks the folder as finished."""
+    """Tells whether the file's folder is marked as finished, as Spark's with empty parts are."""
     folders = file.name.parents[: len(file.folders) + 1]
     return any((folder / "_SUCCESS").exists() for folder in folders)
 
@@ -59,7 +59,7 @@ def _open_parquet(file: File, request: Request) -> Table:
 
 
 def _open_arrow(file: File, request: Request) -> Table:
-    """The two Arrow formats share their suffixes. A stream has no index, so it is read whole."""
+    """Opens an Arrow file or stream. A stream has no index, so it is read whole."""
     with explained(f"read {file}"), open(file.path, "rb") as stream:
         indexed = stream.read(6) == b"ARROW1"
     if indexed:

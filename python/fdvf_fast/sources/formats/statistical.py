@@ -10,9 +10,11 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.formats.table import Request, Role, Table, narrowed, take_options
 from fdvf_fast.sources.paths import File
+from fdvf_fast.sources.text import parse_numbers
 
 READERS = {".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport", ".sav": "sav", ".zsav": "sav"}
 _XPORT_RECORD_BYTES = 80
+_LABELLED = ("action", "label")
 
 
 def open_statistical(file: File, request: Request) -> Table:
@@ -40,17 +42,32 @@ def open_statistical(file: File, request: Request) -> Table:
     stored = cache(lambda *names: read(usecols=list(names), extra_date_formats=days)[0])
 
     def load(roles: Mapping[str, Role]) -> pl.DataFrame:
+        for name, role in roles.items():
+            if role == "action" and named is None and labels.get(name):
+                _refuse_crossed(name, labels[name], file)
         return pl.DataFrame(
             _typed(
                 column,
                 facts.readstat_variable_types[column.name],
-                labels.get(column.name, {}) if roles.get(column.name) == "label" else {},
+                labels.get(column.name, {}) if roles.get(column.name) in _LABELLED else {},
             )
             for column in stored(*roles or facts.column_names[:1])
         )
 
     empty = pl.DataFrame(schema=facts.column_names)
     return Table(file, empty.schema, empty, labelled=tuple(labels), load=load)
+
+
+def _refuse_crossed(name: str, labels: Mapping[Any, str], file: File) -> None:
+    """Refuses codes such as 1 for No and 2 for Yes, since a policy's 1 also stands for Yes."""
+    numbers = parse_numbers(pl.Series(list(labels.values())))
+    for (code, label), number in zip(labels.items(), numbers, strict=True):
+        if number != code and number in labels:
+            raise InputError(
+                f"In column {name!r} of {file}, the action {number:g} could mean {label!r} or "
+                f'{labels[number]!r}. Set read_options={{"value_labels": True}} if the policies '
+                'name labels, or read_options={"value_labels": False} if they name codes.'
+            )
 
 
 def _typed(column: pl.Series, stored_as: str, labels: Mapping[Any, str]) -> pl.Series:

@@ -14,10 +14,10 @@ from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.headers import Expected
 from fdvf_fast.sources.paths import File
 
-Role = Literal["amount", "code", "label"]
+Role = Literal["action", "amount", "code", "label"]
 """An amount is a reward or a probability, and a code is a step or a flag."""
 _EXACT = {pl.Float32: 2.0**24, pl.Float64: 1e15}
-"""Whole numbers up to these were not rounded. Excel keeps 15 digits."""
+"""Whole numbers up to these limits were not rounded. Excel keeps 15 digits."""
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,22 @@ class Request:
     options: Mapping[str, Any]
     expected: Expected
     new_path: Callable[[], Path]
-    """A place for a copy, which lasts as long as the source is open."""
+    """This gives a place for a copy, which lasts as long as the source is open."""
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """What is known of a table whose numbers may be text."""
+    """It says how a table writes numbers that may be text."""
 
     separator: str
     plain: frozenset[str] = frozenset()
-    """The columns with nothing but digits, points, signs and exponents."""
+    """These columns hold nothing but digits, points, signs and exponents."""
     decimal_comma: bool | None = None
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A call of one of polars' lazy readers. Files with equal ones are read as one."""
+    """It is a call of one of polars' lazy readers. Files with equal scans are read as one."""
 
     reader: Callable[..., pl.LazyFrame]
     options: Mapping[str, Any]
@@ -52,14 +52,14 @@ class Table:
     schema: pl.Schema
     rows: pl.DataFrame | Scan
     path: str = ""
-    """What the scan reads."""
+    """This is the path that the scan reads."""
     spelling: Spelling | None = None
     guess: str | None = None
-    """The code page of its text, if that was guessed."""
+    """This is the code page of the table's text, if that was guessed."""
     labelled: tuple[str, ...] = ()
-    """The columns whose codes have value labels."""
+    """These columns have value labels for their codes."""
     load: Callable[[Mapping[str, Role]], pl.DataFrame] | None = None
-    """Gives some of its columns, if what they hold depends on what they are wanted for."""
+    """This reads some columns, in formats where what they hold depends on their roles."""
 
 
 def scanned(file: File, path: str, scan: Scan) -> Table:
@@ -69,7 +69,7 @@ def scanned(file: File, path: str, scan: Scan) -> Table:
 
 
 def frame_of(tables: Sequence[Table]) -> pl.LazyFrame:
-    """One table, or several with the same scan, which then decodes across their boundaries."""
+    """Scans one table, or several with the same scan, which then decodes them as one."""
     rows, paths = tables[0].rows, [table.path for table in tables]
     if isinstance(rows, pl.DataFrame):
         return rows.lazy()
@@ -78,7 +78,7 @@ def frame_of(tables: Sequence[Table]) -> pl.LazyFrame:
 
 
 def narrowed(column: pl.Series) -> pl.Series:
-    """Workbooks and statistical packages store integers as floats, and dates as times."""
+    """Restores the integers and dates that a format has stored as floats and times."""
     exact = next((limit for dtype, limit in _EXACT.items() if column.dtype == dtype), None)
     if exact and ((column == column.floor()) & (column.abs() < exact)).all():
         return column.cast(pl.Int64)
@@ -95,7 +95,7 @@ def _keywords(reader: Callable[..., Any]) -> set[str]:
 def call_reader(
     reader: Callable[..., Any], source: Any, options: Mapping[str, Any], file: File
 ) -> Any:
-    """One of polars' readers, with the user's keywords."""
+    """Calls one of polars' readers with the user's keywords."""
     unknown = sorted(set(options) - _keywords(reader))
     if unknown:
         raise InputError(f"pl.{reader.__name__} has no option {unknown[0]!r}.")
@@ -120,7 +120,7 @@ def take_option(options: dict[str, Any], key: str, kind: type, default: Any = No
 
 
 def take_options(options: Mapping[str, Any], file: File, **kinds: type) -> list[Any]:
-    """The values of the only options that a format has."""
+    """Gives the values of the options that a format has, and refuses any other option."""
     if unknown := options.keys() - kinds:
         raise InputError(f"{file} has no option {min(unknown)!r}, only {', '.join(kinds)}.")
     return [take_option(dict(options), key, kind) for key, kind in kinds.items()]

@@ -16,9 +16,9 @@ from fdvf_fast.sources.headers import COPY_MARK, TITLE_ROWS, check_title, litera
 from fdvf_fast.sources.paths import File
 
 MAX_BYTES = 1 << 31
-"""Unpacked."""
+"""A workbook may unpack to this many bytes."""
 MAX_CELLS = 50_000_000
-"""From A1 to a sheet's last row and column: each takes memory, even if it is empty."""
+"""A sheet may span this many cells from A1. Each takes memory, even if it is empty."""
 
 
 def open_workbook(file: File, request: Request) -> Table | None:
@@ -57,7 +57,7 @@ def _columns(
     file: File,
     roles: Mapping[str, Role],
 ) -> pl.DataFrame:
-    """These columns, without blank rows, and with a merged cell's value in each of its rows."""
+    """Gives the columns without blank rows, and with a merged cell's value in each of its rows."""
     filled = (
         pl.col(name).str.strip_chars() != "" if dtype == pl.String else pl.col(name).is_not_null()
         for name, dtype in frame.schema.items()
@@ -85,7 +85,7 @@ def _columns(
 def _find_table(
     book: fastexcel.ExcelReader, sheets: list[str], request: Request, file: File
 ) -> tuple[str, list[tuple[Any, ...]]] | None:
-    """The sheet that names most of the expected columns, and its rows down to the header.
+    """Finds the sheet that names most of the expected columns, and its rows down to the header.
 
     A hidden sheet, such as an old copy, gives way to a visible one that names as many.
     """
@@ -111,7 +111,7 @@ def _find_table(
 def _read(
     book: fastexcel.ExcelReader, sheet: str, header: int
 ) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The rows below the header, and each column's place in the sheet."""
+    """Reads the rows below the header, and gives each column's place in the sheet."""
     load = partial(
         book.load_sheet,
         sheet,
