@@ -218,3 +218,17 @@ def test_sums_come_back_fit_for_the_kernels(executor, request):
 def test_shards_come_back_whole_from_a_worker(processes):
     with load(LOG, executor=processes) as (dataset,):
         assert sum(len(shard.cell) for shard in shards_of(dataset)) == LOG.height
+
+
+def test_dask_s_executor_serves_like_any_other(client):
+    assert read(LOG, executor=client.get_executor()) == read(LOG)
+
+
+def test_a_function_reaches_the_workers_unless_it_holds_what_cannot_travel(processes):
+    lock = threading.Lock()
+    plain = ff.Policy.from_model(lambda rows: rows["observation"] % 2)
+    locked = pl.col("reward").map_batches(lambda x: lock and x, pl.Float64, is_elementwise=True)
+    assert read(LOG, plain, executor=processes) == read(LOG, plain)
+    with pytest.raises(ff.InputError, match="leave out executor="):
+        read(ff.Logs(LOG, reward=locked), executor=processes)
+    assert read(ff.Logs(LOG, reward=locked)) == read(LOG)

@@ -119,6 +119,27 @@ def test_steps_that_start_again_are_not_sorted(kind, step):
     assert read(ff.Logs(log, step=None)) == plain_episodes(LONG)
 
 
+@pytest.mark.parametrize(
+    "steps", [(2330, 2345, 0, 15), (20, 22, 2, 4), (98, 99, 0, 1), (112023, 122023, 12024, 22024)]
+)
+def test_a_clock_in_whole_numbers_is_not_sorted_as_a_time(steps):
+    log = in_order(steps)
+    with pytest.raises(ff.InputError, match="rank"):
+        read(log)
+    for logs in (ff.Logs(log, step=pl.col("step").rank("dense")), log.cast({"step": pl.Float64})):
+        with pytest.raises(ff.InputError, match="may start again"):
+            read(logs)
+
+
+@pytest.mark.parametrize(
+    ("steps", "stored"),
+    [((2, 4, 10, 12), [2, 3, 0, 1]), ((20240130, 20240131, 20240201, 20240202), [2, 3, 0, 1])],
+)
+def test_partitions_in_the_order_of_their_names_are_no_wrap(steps, stored):
+    log = pl.concat(in_order(steps).filter(step=steps[place]) for place in stored)
+    assert read(ff.Logs(log, step=pl.col("step").rank("dense"))) == plain_episodes(LONG)
+
+
 def test_whole_dates_and_a_sorted_log_settle_a_wrap():
     dated = in_order([f"{day} {2023 + day.startswith('Jan')}" for day in WRAPPING["New Year"]])
     assert read(dated) == plain_episodes(LONG)

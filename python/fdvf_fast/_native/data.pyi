@@ -21,7 +21,7 @@ class Arrangement:
 
 def changes(keys: _Signed) -> Integers: ...
 def find_wrap(
-    episodes: _Rows, count: int, steps: Floats, period: float | None
+    episodes: _Rows, count: int, steps: Floats, period: float | None, counted: bool = True
 ) -> tuple[int, int] | None: ...
 def first_steps(
     steps: _Signed, bounds: Integers, consecutive: bool

@@ -133,7 +133,8 @@ def refuse_wrapping(
     if not (period := period_of(steps)) and not steps.dtype.is_numeric():
         return
     numbers = physical(steps).cast(pl.Float64).to_numpy()
-    if rows := _native.data.find_wrap(episodes, int(episodes.max()) + 1, numbers, period):
+    counted = not ranked and (steps.dtype.is_integer() or steps.n_unique() == np.ptp(numbers) + 1)
+    if rows := _native.data.find_wrap(episodes, int(episodes.max()) + 1, numbers, period, counted):
         before, after = frame.get_column(step.name, default=steps).gather(list(rows))
         raise InputError(
             f"The step, {step.title}, goes from {shown(before)} to {shown(after)} in "

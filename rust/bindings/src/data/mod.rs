@@ -134,15 +134,17 @@ fn first_steps<'py>(
 }
 
 #[pyfunction]
+#[pyo3(signature = (episodes, count, steps, period, counted = true))]
 fn find_wrap(
     py: Python<'_>,
     episodes: PyReadonlyArray1<'_, u32>,
     count: usize,
     steps: PyReadonlyArray1<'_, f64>,
     period: Option<f64>,
+    counted: bool,
 ) -> PyResult<Option<(usize, usize)>> {
     let (episodes, steps) = (episodes.as_slice()?, steps.as_slice()?);
-    run_kernel(py, || wraps::find(episodes, count, steps, period))
+    run_kernel(py, || wraps::find(episodes, count, steps, period, counted))
 }
 
 #[pyfunction]

@@ -30,17 +30,27 @@ struct Pair {
 }
 
 /// Whether a fall from `high` to `low` may be a step forward, as from 12 to 1 or 1.9 to 1.10.
-fn may_wrap(high: f64, low: f64) -> bool {
+fn may_wrap(high: f64, low: f64, counted: bool) -> bool {
+    // Partitions and sorted text put 10.5 before 2.5.
+    let against_text = || high.to_string() > low.to_string();
     if high.fract() != 0. {
-        // Partitions and sorted text put 10.5 before 2.5.
-        return high.to_string() > low.to_string();
+        return against_text();
     }
-    (low == 0. || low == 1.) && LAST_COUNTS[low as usize].contains(&high)
+    // A clock such as 2345 falls by most of its value, and a timestamp never does.
+    (!counted && low < high / 2. && against_text())
+        || ((low == 0. || low == 1.) && LAST_COUNTS[low as usize].contains(&high))
 }
 
 /// Two rows between which the steps seem to start again. The rows come in the log's own order, each
 /// with the number of its episode. Times without a date and dates without a year have a `period`.
-pub fn find(episodes: &[u32], count: usize, steps: &[f64], period: Option<f64>) -> Option<Rows> {
+/// Steps are `counted` if they number the rows, and are no times.
+pub fn find(
+    episodes: &[u32],
+    count: usize,
+    steps: &[f64],
+    period: Option<f64>,
+    counted: bool,
+) -> Option<Rows> {
     let watched = period.map_or(SAMPLED_EPISODES as usize, |_| count);
     let mut last_rows = vec![None; watched];
     let mut pairs: FxHashMap<[u64; 2], Pair> = FxHashMap::default();
@@ -79,7 +89,8 @@ pub fn find(episodes: &[u32], count: usize, steps: &[f64], period: Option<f64>) 
         let rising: usize = (pairs.values().map(|pair| pair.rises.saturating_sub(1))).sum();
         pairs.retain(|&[high, low], pair| {
             pair.falls > 1
-                && (period.is_some() || may_wrap(f64::from_bits(high), f64::from_bits(low)))
+                && (period.is_some()
+                    || may_wrap(f64::from_bits(high), f64::from_bits(low), counted))
         });
         let falling: usize = pairs.values().map(|pair| pair.falls - 1).sum();
         let first = pairs.values().map(|pair| pair.first_fall).min();
