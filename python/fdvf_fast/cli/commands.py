@@ -100,14 +100,11 @@ def _learn(flags: Namespace) -> None:
         raise UsageError("learn takes one method.")
     _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
     _check_output(flags.output, flags.logs, flags, (".json", ".txt"))
+    _check_output(flags.sql, flags.logs, flags, (".sql", ".txt"))
     _check_output(flags.plot, flags.logs, flags, _PICTURES)
-    own = {"max_depth": flags.max_depth, "folds": flags.folds, "method": method}
-    fit = learn(inputs.logs_of(flags), flags.features, **own, **_settings(flags))
-    fit = Learned(
-        fit._rules,
-        [_reworded(group, flags) for group in fit._comparison._groups],
-        fit.keeps_logging,
-    )
+    settings = {"max_depth": flags.max_depth, "folds": flags.folds, **_settings(flags)}
+    fit = learn(inputs.logs_of(flags), flags.features, method=method, **settings)
+    fit = Learned(fit._rules, [_reworded(group, flags) for group in fit._comparison._groups])
     if flags.output is not None:
         print(f"Wrote {printable(str(fit.save(flags.output)))}", file=sys.stderr)
     _deliver(fit.to_dict() if flags.json else fit._summary(whole=True).text(), flags, fit.report)
@@ -115,6 +112,9 @@ def _learn(flags: Namespace) -> None:
         from fdvf_fast.results.pages.policy_chart import PolicyChart
 
         _draw(flags.plot, lambda _: PolicyChart.of(fit._rules))
+    if flags.sql is not None:
+        with replacing(flags.sql) as file:
+            file.write(f"{fit.to_sql()}\n".encode())
 
 
 def _draw(path: str | None, chart: Callable[[Any], Any]) -> None:

@@ -114,6 +114,7 @@ def _learning(command: argparse.ArgumentParser) -> None:
     add("--max-depth", type=int, metavar="N", help="of a tree (default: a table, for labels)")
     add("--folds", type=int, default=5, metavar="N", help="default: 5")
     add("-o", "--output", metavar="FILE", help="save the policy as .json, which --target reads")
+    add("--sql", metavar="FILE", help="also write it as a CASE expression: .sql")
     add("--plot", metavar="FILE", help="also draw it: .svg, .png or .pdf")
     _on_logs(command, True, "Learned policy")
 

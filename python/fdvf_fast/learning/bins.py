@@ -1,7 +1,7 @@
 """The columns that a tree may ask about, each cut into a few bins."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from fdvf_fast.arrays import Floats, Integers, Singles
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.encode.wide import WIDE, Field
+from fdvf_fast.policies.matching import lookalikes
 from fdvf_fast.policies.trees import Question
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.store.shard import Shard
@@ -35,8 +36,11 @@ class Values:
         seen = study.vocabulary.observations
         if seen.width == 1 and seen.dtypes[0].is_integer() and seen.n_unique() < GAP:
             # Integers that are the whole observation are codes, whose order means nothing.
-            seen = seen.cast(pl.String)
-        fields = [Field.of(column) for column in seen]
+            text = Field.of(seen[:, 0].cast(pl.String))
+            codes = {key: int(label) for key, label in text.levels.items()}
+            fields = [replace(text, levels=codes)]
+        else:
+            fields = [Field.of(column) for column in seen]
         stored = np.hstack([field.stored(seen[field.name]) for field in fields])
         return Values(stored[study.vocabulary.cell_observation]), fields
 
@@ -67,7 +71,7 @@ class Binned:
             common = distinct[np.argsort(-counts, kind="stable")].tolist()
             marks = sorted([key for key in common if key in field.levels][: GAP - 1])
         else:
-            marks = _limits(field.in_own_units(distinct.astype(float)), counts)
+            marks = _limits(field, distinct[np.isfinite(distinct)], counts[np.isfinite(distinct)])
         return Binned(field, index, place, tuple(marks), bool(np.isnan(values).any()))
 
     def bins(self, values: Singles) -> NDArray[np.uint8]:
@@ -76,43 +80,42 @@ class Binned:
             place = np.minimum(keys.searchsorted(values), len(self.marks))
             found = np.where(keys[place] == values, place, GAP - 1)
         else:
-            found = self.field.as_stored(np.array(self.marks)).searchsorted(values)
+            found = np.searchsorted(self.marks, self.field.in_own_units(values.astype(float)))
         return np.where(np.isnan(values), GAP, found).astype(np.uint8)
 
-    def question(self, mask: int) -> tuple[Question, int, bool]:
-        """For the bins in `mask`. Also the bins that answer it with yes, which may take in empty
-        ones, and whether those are the others."""
-        index = self.index if self.field.is_array else None
-        flipped = self.field.is_label and bool(mask >> (GAP - 1) & 1)
-        mask = ~mask % 2**BINS if flipped else mask
-        if_missing, known = bool(mask >> GAP & 1), mask % 2**GAP
+    def sides(self, mask: int) -> tuple[int, bool]:
+        """Gives the bins that answer yes to the question that splits off the bins in `mask`.
+
+        They may take in empty bins. It also tells whether yes is the side outside the mask.
+        """
         if self.field.is_label:
-            labels = sorted(
-                self.field.levels[key] for bin, key in enumerate(self.marks) if known >> bin & 1
-            )
-            return (
-                Question(self.field.name, None, None, tuple(labels), if_missing, self.has_gaps),
-                mask,
-                flipped,
-            )
-        last = known.bit_length() - 1
-        if last < 0 or last >= len(self.marks):
-            # It only tells gaps from values.
-            return Question(self.field.name, index, None, (), True, True), 1 << GAP, last >= 0
-        sides = ("false", "true") if self.field.dtype == pl.Boolean else ()
-        return (
-            Question(self.field.name, index, self.marks[last], sides, if_missing, self.has_gaps),
-            mask | (2 << last) - 1,
-            False,
-        )
+            flipped = bool(mask >> (GAP - 1) & 1)
+            return ~mask % 2**BINS if flipped else mask, flipped
+        last = (mask % 2**GAP).bit_length() - 1
+        if 0 <= last < len(self.marks):
+            return mask | (2 << last) - 1, False
+        # It only tells gaps from values.
+        return 1 << GAP, last >= 0
+
+    def question(self, yes: int) -> Question:
+        """Puts the question that the bins in `yes` answer with yes."""
+        field, marks = self.field, [mark for bin, mark in enumerate(self.marks) if yes >> bin & 1]
+        index = self.index if field.is_array else None
+        asked = Question(field.name, index, None, (), bool(yes >> GAP & 1), self.has_gaps)
+        if field.is_label:
+            labels = tuple(sorted(field.levels[key] for key in marks))
+            others = [str(label) for label in field.levels.values() if label not in labels]
+            return replace(asked, labels=labels, unlike=lookalikes(others, labels))
+        sides = ("false", "true") if field.dtype == pl.Boolean else ()
+        return replace(asked, limit=marks[-1], labels=sides) if marks else asked
 
 
 def binned(
     study: Study, shard: Shard, features: Sequence[str] | None
 ) -> tuple[Values, list[Binned]]:
     values, fields = Values.of(study)
-    allowed = [own for own in fields if features is None or own.name in features]
-    odd = [own for own in allowed if not _can_be_asked(own)]
+    allowed = [field for field in fields if features is None or field.name in features]
+    odd = [field for field in allowed if not _can_be_asked(field)]
     if odd and (features is not None or odd == allowed):
         raise InputError(
             f"A tree asks about numbers, flags and text, and {odd[0].name!r} is of type "
@@ -128,23 +131,36 @@ def binned(
 
 
 def _can_be_asked(field: Field) -> bool:
-    """A rule on the time would not carry over to a later one."""
+    """Tells whether a tree may split on it. A rule on the time would not carry over."""
     return is_text(field.dtype) if field.is_label else not field.dtype.is_temporal()
 
 
-def _limits(points: Floats, counts: Integers) -> list[float]:
-    """Round numbers between these distinct values, at about even shares of their counts."""
+def _limits(field: Field, stored: Singles, counts: Integers) -> list[float]:
+    """Finds round numbers between these distinct values, at about even shares of their counts."""
+    points = field.in_own_units(stored.astype(float))
     places = np.arange(len(points) - 1)
     if len(points) > QUANTILES:
         shares = np.arange(1, QUANTILES) / QUANTILES
         places = np.intersect1d(places, np.cumsum(counts).searchsorted(shares * counts.sum()))
     reach = max(len(points) // (8 * QUANTILES), 1)
     lows, highs = (points.take(places + shift, mode="clip") for shift in (1 - reach, reach))
-    return sorted(set(map(_shortest, lows.tolist(), highs.tolist())))
+    limits = set(map(_shortest, lows.tolist(), highs.tolist()))
+    return sorted({_kept_clear(limit, points, field) for limit in limits})
+
+
+def _kept_clear(limit: float, points: Floats, field: Field) -> float:
+    """Moves a limit off a logged value, which rounding to 32 bits or to text could take across."""
+    above = points.searchsorted(limit, "right")
+    low, high = points[above - 1 : above + 1].tolist()
+    rounding = max(abs(limit), abs(limit - field.offset)) * 2.0**-22
+    is_whole = field.dtype.is_integer() or field.dtype == pl.Boolean
+    if min(limit - low, high - limit) > rounding or (is_whole and rounding < 1):
+        return limit
+    return _shortest(0.6 * low + 0.4 * high, 0.4 * low + 0.6 * high)
 
 
 def _shortest(low: float, high: float) -> float:
-    """The number with the fewest digits that is at least `low`, and less than `high`."""
+    """Finds the number with the fewest digits that is at least `low`, and less than `high`."""
     for digits in range(-int(np.log10(max(abs(low), abs(high), 1e-300))) - 1, 320):
         if low <= (found := round((low + high) / 2, digits)) < high:
             return float(found) + 0.0

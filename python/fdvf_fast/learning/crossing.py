@@ -15,7 +15,7 @@ from fdvf_fast.threads import ordered_map
 Candidate = TypeVar("Candidate")
 
 
-class Learner(Protocol[Candidate]):
+class PathLearner(Protocol[Candidate]):
     def path(self, folds: Sequence[int]) -> list[Candidate]:
         """Policies ever further from the logging one, learned on these folds. There are always as
         many."""
@@ -26,17 +26,17 @@ class Learner(Protocol[Candidate]):
 
 @dataclass(frozen=True)
 class Crossed(Generic[Candidate]):
-    """None stands for the logging policy."""
+    """The policies that were learned. Where there is none, the logging policy is kept."""
 
     whole: Candidate | None
-    by_fold: dict[int, Candidate | None]
+    by_fold: dict[int, Candidate]
     """Each was learned, and chosen, without its fold."""
     variation: Floats
     """For each metric, how far the policies' gains lie apart."""
 
 
 def crossed(
-    learner: Learner[Candidate], goal: Goal, folds: Sequence[int], progress: Progress
+    learner: PathLearner[Candidate], goal: Goal, folds: Sequence[int], progress: Progress
 ) -> Crossed[Candidate]:
     """A fold's stopping point comes from paths that leave out one more fold each. With fewer than
     four folds, too few are left for that, so `folds` should have at least so many."""
@@ -58,11 +58,9 @@ def crossed(
         place = goal.choose(np.nan_to_num(np.array(held_out), nan=-np.inf))
         return None if place is None else paths[out][0][place]
 
-    whole, by_fold = chosen(()), {fold: chosen((fold,)) for fold in folds}
-    moved = [own for own in (whole, *by_fold.values()) if own is not None]
-    gains = np.zeros((len(goal.signs), 1 + len(folds)))
-    if moved:
-        gains[:, [own is not None for own in (whole, *by_fold.values())]] = learner.gains(
-            folds, moved
-        )
-    return Crossed(whole, by_fold, np.sqrt(np.mean((gains[:, 1:] - gains[:, :1]) ** 2, axis=1)))
+    picks = [chosen(()), *(chosen((fold,)) for fold in folds)]
+    gains = np.zeros((len(goal.signs), len(picks)))
+    if moved := [pick for pick in picks if pick is not None]:
+        gains[:, [pick is not None for pick in picks]] = learner.gains(folds, moved)
+    by_fold = {fold: pick for fold, pick in zip(folds, picks[1:], strict=True) if pick is not None}
+    return Crossed(picks[0], by_fold, np.sqrt(np.mean((gains[:, 1:] - gains[:, :1]) ** 2, axis=1)))

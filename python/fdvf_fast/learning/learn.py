@@ -24,7 +24,9 @@ from fdvf_fast.logs.metrics import RewardsLike
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import resolve
 from fdvf_fast.policies.folds import Folds
+from fdvf_fast.policies.formulas import Formula, formulas_of
 from fdvf_fast.policies.models.model import checked_features
+from fdvf_fast.policies.targets import is_logging_policy
 from fdvf_fast.progress import progress_line
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.learned import Learned
@@ -59,7 +61,7 @@ def learn(
     Args:
         logs: A `Logs`, or a path or frame with the default columns.
         features: The columns that the policy may choose by. By default, the observation.
-        max_depth: That of a tree. By default, it learns a table if the observation is a set of
+        max_depth: The depth of a tree. By default, it learns a table if the observation is a set of
             labels, and otherwise a tree of depth 2.
         folds: Each fold's episodes judge a policy that was learned without them.
         seed: It draws the folds.
@@ -113,9 +115,7 @@ def learn(
             learner = TreeLearner(studies, goal, parts, names, int(max_depth or DEFAULT_DEPTH))
         found = crossed(learner, goal, learner.folds, line)
         line.start("Estimating the gain")
-        chances = {
-            fold: learner.chances(own) for fold, own in found.by_fold.items() if own is not None
-        }
+        chances = {fold: learner.chances(candidate) for fold, candidate in found.by_fold.items()}
         dataset.store.rewrite(_with_column, parts, chances)
         target = Target(
             NAME,
@@ -168,7 +168,7 @@ def _with_column(
 def _result(
     dataset: Dataset, goal: Goal, learner: Any, found: Crossed[Any], groups: list[Group]
 ) -> Learned:
-    """The folds' policies stand for the final one only as nearly as they agree with it."""
+    """Gives the policy of the whole log, with errors widened by how far the folds' differ."""
     first = groups[0]
     # A move that held-out episodes hardly favour is more likely noise than gain.
     keeps = found.whole is None or not first.sign * first.gaps[0, 1] > first.stderrs[0, 1] / 2
@@ -183,4 +183,14 @@ def _result(
         replace(group, stderrs=np.hypot(group.stderrs, variation.get(group.first.reward, 0.0)))
         for group in groups
     ]
-    return Learned(learner.policy(None if keeps else found.whole), widened, keeps)
+    returned = learner.start() if keeps else found.whole
+    policy, plan = learner.policy(returned), dataset.plan
+    described = Target(NAME, column=learner.chances(returned))
+    policy = replace(
+        policy,
+        formulas=tuple(pair for pair in formulas_of(plan).items() if pair[0] in policy.names),
+        available=plan.available and Formula.of(plan.available),
+        keeps_logging=keeps,
+        is_stand_in=keeps and not is_logging_policy(described, dataset),
+    )
+    return Learned(policy, widened)

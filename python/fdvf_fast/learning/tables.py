@@ -187,9 +187,12 @@ class TableLearner:
     def chances(self, table: Floats) -> Callable[[Shard], Floats]:
         return _ByCell(self._entries.by_cell(table))
 
-    def policy(self, table: Floats | None) -> TablePolicy:
+    def start(self) -> Floats:
+        """Gives the table that is nearest to the logging policy."""
+        return self._entries.start
+
+    def policy(self, table: Floats) -> TablePolicy:
         entries = self._entries
-        table = entries.start if table is None else table
         rows = entries.rows[np.flatnonzero(np.diff(entries.group, prepend=-1))]
         frame = entries.labels.with_columns(probability=table)
         return TablePolicy(frame, tuple((rows / rows.sum()).tolist()))

@@ -56,7 +56,7 @@ class Grown:
             if (node := next(nodes)) is None:
                 found[rows], count = count, count + 1
                 return
-            column, (_, yes, flipped) = node[0], node[0].question(node[1])
+            column, (yes, flipped) = node[0], node[0].sides(node[1])
             first = (
                 np.uint32(yes) >> column.bins(self.values.column(shard, column.place)[rows]) & 1
             ) != flipped
@@ -84,7 +84,7 @@ class Grown:
             if (node := next(nodes)) is None:
                 chances, share = next(leaves)
                 return Leaf(tuple(chances), share)
-            (question, _, flipped), sides = node[0].question(node[1]), (built(), built())
+            (yes, flipped), sides = node[0].sides(node[1]), (built(), built())
             first, second = sides
             if (
                 isinstance(first, Leaf)
@@ -92,7 +92,7 @@ class Grown:
                 and first.probabilities == second.probabilities
             ):
                 return Leaf(first.probabilities, first.share + second.share)
-            return Split(question, *(sides[::-1] if flipped else sides))
+            return Split(node[0].question(yes), *(sides[::-1] if flipped else sides))
 
         return built()
 
@@ -249,11 +249,13 @@ class TreeLearner:
     def chances(self, tree: Grown) -> Callable[[Shard], Floats]:
         return tree
 
-    def policy(self, tree: Grown | None) -> TreePolicy:
-        if tree is None:
-            free = np.flatnonzero(self._cell_action[self._sample.cell] >= 0)
-            tree = self._leaves(self._sample, free, [None], np.zeros(len(free)))[0]
-        return TreePolicy(tuple(self._actions), tree.root())
+    def start(self) -> Grown:
+        """Gives the single leaf that is nearest to the logging policy."""
+        free = np.flatnonzero(self._cell_action[self._sample.cell] >= 0)
+        return self._leaves(self._sample, free, [None], np.zeros(len(free)))[0]
+
+    def policy(self, tree: Grown) -> TreePolicy:
+        return TreePolicy(self._actions, tree.root())
 
 
 def _given(chances: Floats, shard: Shard) -> Floats:

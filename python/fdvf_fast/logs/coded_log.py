@@ -71,6 +71,7 @@ class CodedLog:
                 projection = partial(_projected, cell_key(index), places)
             return Dataset(
                 store=self.store if projection is None else Projected(self.store, projection),
+                plan=plan,
                 vocabulary=Vocabulary.of(self.labels[cell_key(index)], plan.action.name),
                 alive=self.alive,
                 censored=self.censored,

@@ -12,6 +12,7 @@ from fdvf_fast.findings import Finding
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.logs.encode.wide import Field
 from fdvf_fast.logs.metrics import Metric
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.store.lookup import at_rows
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
@@ -83,6 +84,7 @@ class Dataset:
     """A coded log, seen through one observation, with the targets that choose by it."""
 
     store: Store
+    plan: Plan
     vocabulary: Vocabulary
     alive: Integers
     """For each step up to the horizon, this counts the episodes that have a row there."""

@@ -1,91 +1,275 @@
-"""A learned policy: a tree, or a table."""
+"""The policies that `learn` returns: a tree, or a table."""
 
-from dataclasses import dataclass
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
-from fdvf_fast.policies.trees import Node, expression, leaves
-from fdvf_fast.sources.headers import literal
+from fdvf_fast.arrays import Floats, Hashes, Integers
+from fdvf_fast.errors import InputError
+from fdvf_fast.policies import matching, trees
+from fdvf_fast.policies.form import Choices, Form, OpenLog, Origin
+from fdvf_fast.policies.formulas import Formula, column_in
+from fdvf_fast.policies.rules import LoggedProbabilityRule
+from fdvf_fast.sources.columns import Column, is_text
+from fdvf_fast.sources.faults import explained, listed
+from fdvf_fast.sources.labels import action_codes, intern
+from fdvf_fast.stored import Stored
+from fdvf_fast.wording import counted
 
 
-@dataclass(frozen=True)
-class TreePolicy:
-    actions: tuple[Any, ...]
-    root: Node
+class Rule(NamedTuple):
+    """A condition in words, each action's probability under it, and its share of the log."""
 
-    def probability(self, action: Any) -> pl.Expr:
-        place = self.actions.index(action)
-        return expression(self.root, [leaf.probabilities[place] for _, leaf in leaves(self.root)])
+    condition: str
+    chances: dict[Any, float]
+    share: float
 
-    def likeliest(self) -> pl.Expr:
-        return expression(self.root, self.to_polars()["action"].to_list())
 
-    def to_polars(self) -> pl.DataFrame:
-        """A row for each leaf, with its likeliest action."""
-        rows = [
-            (rule, _likeliest(own), max(own.values()), share) for rule, own, share in self.rules()
-        ]
-        return pl.DataFrame(rows, schema=["rule", "action", "probability", "share"], orient="row")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LearnedPolicy(Form, Stored):
+    """Numbered rules. One expression finds a row's rule, both for `choose` and for `to_expr`."""
 
-    def rules(self) -> list[tuple[str, dict[Any, float], float]]:
-        """Each one's condition, probabilities and share of the logged decisions."""
+    formulas: tuple[tuple[str, Formula], ...] = ()
+    """These of its `names` were not stored in the log, but worked out."""
+    available: Formula | None = None
+    """It was learned, and judged, only where this is true."""
+    keeps_logging: bool = False
+    is_stand_in: bool = False
+    """Whether it keeps a logging policy that its rules only approximate."""
+    bound: tuple[Column, ...] | None = None
+    """These are its `names` in the log that it is being evaluated on."""
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The names of the columns that its rules ask about."""
+
+    @abstractmethod
+    def chances(self) -> tuple[pl.Series, Floats]:
+        """Gives its actions, and their probabilities as [rules, actions]."""
+
+    @abstractmethod
+    def rule_number(self, values: Mapping[str, pl.Expr]) -> pl.Expr:
+        """Finds each row's rule from an expression for each name. It is null if none applies."""
+
+    @abstractmethod
+    def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
+        """Writes `rule_number` in SQL, with each rule's answer in place of its number."""
+
+    @abstractmethod
+    def rules(self) -> list[Rule]: ...
+
+    @abstractmethod
+    def to_polars(self) -> pl.DataFrame: ...
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self.bound or [Column.of(name) for name in self.names]
+
+    @property
+    def breadth(self) -> int:
+        return len(self.chances()[0])
+
+    @property
+    def origin(self) -> Origin:
+        return Origin.LEARNED
+
+    def for_log(self, log: OpenLog, title: str) -> Form:
+        plan, flag = log.plan, self.available
+        if self.is_stand_in:
+            if plan.propensity is None or log.whole is None:
+                raise InputError(
+                    f"{title} keeps the logging policy, which its rules only approximate, and "
+                    "there are no logged propensities to stand for it. Pass that policy itself."
+                )
+            given = plan.propensity
+            return LoggedProbabilityRule(
+                given.expression if isinstance(given, Column) else pl.lit(given)
+            )
+        if flag and flag.reads and plan.available is None and set(flag.reads) <= set(plan.header):
+            raise InputError(
+                f"{title} was learned only for the rows that had a choice, by {flag.text:.120}. "
+                "Mark them in this log too, with available=."
+            )
+        formulas = dict(self.formulas)
+        bound = (column_in(plan, name, formulas.get(name), title) for name in self.names)
+        return replace(self, bound=tuple(bound))
+
+    def choose(self, values: Sequence[pl.Series], units: Hashes) -> Choices:
+        given = {
+            name: pl.lit(column.cast(pl.String) if is_text(column.dtype) else column)
+            for name, column in zip(self.names, values, strict=True)
+        }
+        with explained(f"read {listed(self.names)} as when the policy was learned"):
+            numbers = pl.select(self.rule_number(given).fill_null(-1)).to_series()
+        actions, chances = self.chances()
+        row = np.broadcast_to(numbers.to_numpy(), len(units)).astype(np.int64)
+        return Choices(actions, csr_array(chances), row, lambda at: "does not cover")
+
+    def to_expr(self, action: Any) -> pl.Expr:
+        values = {name: Column.of(self._source(name)).expression for name in self.names}
+        answers = self._answers(action)
+        answer = self.rule_number(values).replace_strict(range(len(answers)), answers, default=None)
+        if self.available is None:
+            return answer
+        flag = Column.of(self.available.required_source()).expression
+        return pl.when(matching.is_true(flag)).then(answer)
+
+    def to_sql(self, action: Any) -> str:
+        columns = {name: _sql_column(self._source(name)) for name in self.names}
+        lines = self.sql_lines(columns, list(map(matching.sql_value, self._answers(action))))
+        if self.available is not None:
+            flag = matching.sql_is_true(_sql_column(self.available.required_source()))
+            lines = [f"CASE WHEN {flag} THEN", *trees.indented(lines), "END"]
+        return "\n".join(lines if lines[1:] else [f"CASE WHEN 1 = 1 THEN {lines[0]} END"])
+
+    def _source(self, name: str) -> str | pl.Expr:
+        """Gives what to evaluate for a name, on rows that are laid out like the log's."""
+        formula = dict(self.formulas).get(name)
+        if formula is None or (formula.source is None and not formula.shadows):
+            return name
+        return formula.required_source()
+
+    def _answers(self, action: Any) -> pl.Series:
+        """Gives each rule's likeliest action or, given an action, its probability of that."""
+        actions, chances = self.chances()
+        if action is None:
+            return actions.clear(len(chances)) if self.keeps_logging else actions[chances.argmax(1)]
+        narrow = isinstance(action, float) and actions.dtype == pl.Float32
+        given = pl.Series([action], dtype=pl.Float32 if narrow else None)
+        if (place := action_codes(actions, given)[0]) == len(actions):
+            raise InputError(f"The action {action!r} is not among {actions.to_list()}.")
+        answers = pl.Series(chances[:, place])
+        return answers.clear(len(answers)) if self.is_stand_in else answers
+
+    def __repr__(self) -> str:
+        kept = " for the logging policy" * self.keeps_logging
+        return f"Policy(learned, with {counted(len(self.chances()[1]), 'rule')}{kept})"
+
+
+def _sql_column(source: str | pl.Expr) -> str:
+    if isinstance(source, str):
+        return matching.sql_quoted(source, '"')
+    raise InputError(
+        f"The policy reads the polars expression {source!s:.120}, which cannot be written in SQL. "
+        "Add it to the log as a column, and learn on that."
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreePolicy(LearnedPolicy):
+    """A decision tree, whose rules are its leaves."""
+
+    actions: pl.Series
+    root: trees.Node
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(trees.names(self.root))
+
+    def chances(self) -> tuple[pl.Series, Floats]:
+        return self.actions, np.array([leaf.probabilities for _, leaf in trees.leaves(self.root)])
+
+    def rule_number(self, values: Mapping[str, pl.Expr]) -> pl.Expr:
+        return trees.leaf_number(self.root, values, count())
+
+    def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
+        return trees.sql_lines(self.root, columns, iter(answers))
+
+    def rules(self) -> list[Rule]:
         return [
-            (
+            Rule(
                 " and ".join(path) or "always",
                 dict(zip(self.actions, leaf.probabilities, strict=True)),
                 leaf.share,
             )
-            for path, leaf in leaves(self.root)
+            for path, leaf in trees.leaves(self.root)
         ]
 
+    def to_polars(self) -> pl.DataFrame:
+        """Gives a row for each leaf, with its likeliest action."""
+        (conditions, _, shares), chances = zip(*self.rules(), strict=True), self.chances()[1]
+        return pl.DataFrame({"rule": conditions}).with_columns(
+            action=self.actions[chances.argmax(1)],
+            probability=chances.max(1),
+            share=pl.Series(shares),
+        )
 
-@dataclass(frozen=True)
-class TablePolicy:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TablePolicy(LearnedPolicy):
+    """A table, with a rule for each distinct observation."""
+
     table: pl.DataFrame
-    """The observation columns, `action` and `probability`."""
+    """This has the observation's columns, `action` and `probability`."""
     shares: tuple[float, ...]
-    """For each distinct observation, in order."""
+    """These are the rules' shares of the logged decisions, in order."""
 
     @property
     def names(self) -> list[str]:
         return self.table.columns[:-2]
 
-    @property
-    def actions(self) -> tuple[Any, ...]:
-        return tuple(self.table["action"].unique().sort())
+    def _observations(self) -> tuple[pl.DataFrame, Integers]:
+        """Gives each rule's observation, and the rule of each row of the table."""
+        rule, first_rows = intern(self.table[self.names], self.table.height)
+        return self.table[first_rows][self.names], rule.astype(np.int64)
 
-    def probability(self, action: Any) -> pl.Expr:
-        chances = [own.get(action, 0.0) for _, own, _ in self.rules()]
-        return self._looked_up(pl.Series(chances))
+    def chances(self) -> tuple[pl.Series, Floats]:
+        actions = self.table["action"].unique().sort()
+        chances = np.zeros((len(self.shares), len(actions)))
+        places = self._observations()[1], action_codes(actions, self.table["action"])
+        chances[places] = self.table["probability"]
+        return actions, chances
 
-    def likeliest(self) -> pl.Expr:
-        return self._looked_up(pl.Series([_likeliest(own) for _, own, _ in self.rules()]))
-
-    def _looked_up(self, values: pl.Series) -> pl.Expr:
-        """Null for an observation that the table lacks."""
+    def rule_number(self, values: Mapping[str, pl.Expr]) -> pl.Expr:
         if not self.names:
-            return pl.lit(values[0])
-        seen = self.table.select(self.names).unique(maintain_order=True)
-        own = pl.struct(pl.col(literal(name)).cast(dtype) for name, dtype in seen.schema.items())
-        return own.replace_strict(seen.to_struct(), values, default=None)
+            return pl.lit(0)
+        seen = self._observations()[0]
+
+        def places(value_of: Callable[[str], pl.Expr]) -> pl.Expr:
+            return pl.struct(
+                matching.place_among(
+                    value_of(labels.name), labels.drop_nulls().unique(maintain_order=True)
+                ).alias(labels.name)
+                for labels in seen
+            )
+
+        known = seen.select(places(pl.col)).to_series()
+        return places(values.__getitem__).replace_strict(known, range(len(known)), default=None)
+
+    def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
+        def tests(labels: pl.Series) -> list[str]:
+            column = columns[labels.name]
+            missing = matching.sql_is_missing(column, labels.to_list())
+            return [
+                missing if label is None else matching.sql_is_among(column, labels[at : at + 1])
+                for at, label in enumerate(labels)
+            ]
+
+        if not self.names:
+            return [answers[0]]
+        rules = zip(answers, *map(tests, self._observations()[0]), strict=True)
+        cases = [f"WHEN {' AND '.join(parts)} THEN {answer}" for answer, *parts in rules]
+        return ["CASE", *trees.indented(cases), "END"]
+
+    def rules(self) -> list[Rule]:
+        rules: dict[int, Rule] = {}
+        for at, (*seen, action, chance) in zip(
+            self._observations()[1], self.table.rows(), strict=True
+        ):
+            words = map("{} is {}".format, self.names, map(_words, seen))
+            rule = Rule(" and ".join(words) or "always", {}, self.shares[at])
+            rules.setdefault(at, rule).chances[action] = chance
+        return list(rules.values())
 
     def to_polars(self) -> pl.DataFrame:
         return self.table.filter(pl.col("probability") > 0)
-
-    def rules(self) -> list[tuple[str, dict[Any, float], float]]:
-        found: dict[str, dict[Any, float]] = {}
-        for *seen, action, chance in self.table.iter_rows():
-            words = (f"{name} is {_words(own)}" for name, own in zip(self.names, seen, strict=True))
-            found.setdefault(" and ".join(words) or "always", {})[action] = chance
-        return [
-            (rule, own, share)
-            for (rule, own), share in zip(found.items(), self.shares, strict=True)
-        ]
-
-
-def _likeliest(chances: dict[Any, float]) -> Any:
-    return max(chances, key=chances.__getitem__)
 
 
 def _words(label: object) -> str:

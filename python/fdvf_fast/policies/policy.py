@@ -7,7 +7,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.fitted import LearnedForm
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import Form
 from fdvf_fast.policies.learners import Learner
@@ -143,7 +142,7 @@ def _form(
     read_options: Mapping[str, Any],
 ) -> Form:
     if (learned := read_learned(table)) is not None:
-        return LearnedForm.of(learned)
+        return learned
     if is_source(table):
         check_source(table, read_options)
         return FrameTable(table, read_options)

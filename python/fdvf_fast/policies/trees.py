@@ -1,45 +1,65 @@
-"""A decision tree as a policy."""
+"""The nodes of a decision tree: in words, as a polars expression, and in SQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import polars as pl
 
+from fdvf_fast.errors import InputError
+from fdvf_fast.policies import matching
 from fdvf_fast.sources.faults import shown
-from fdvf_fast.sources.headers import literal
+from fdvf_fast.stored import Stored
 
 
 @dataclass(frozen=True)
-class Leaf:
+class Leaf(Stored):
+    """The probability of each action, for a `share` of the logged decisions."""
+
     probabilities: tuple[float, ...]
-    """Of each action."""
     share: float
-    """Of the logged decisions."""
 
 
 @dataclass(frozen=True)
-class Question:
-    """Whether a column is at most a `limit`, or else among some `labels`."""
+class Question(Stored):
+    """It asks whether a column is at most a `limit` or, without one, among some `labels`."""
 
     column: str
     index: int | None
-    """The place in an array."""
+    """If the column holds arrays, it asks about this place in them."""
     limit: float | None
-    labels: tuple[str, ...]
-    """Beside a limit, they are what to call the values on its two sides, if anything."""
+    labels: tuple[str, ...] | tuple[int, ...]
+    """Beside a limit, they are "false" and "true" if the column is a flag."""
     if_missing: bool
     has_gaps: bool
-    """Whether the log had any, so that `if_missing` is worth a mention."""
+    """Whether the log had missing values, so that `if_missing` is worth a mention."""
+    unlike: tuple[str, ...] = ()
+    """The log had these labels too, which must not pass for `labels` or gaps, as "01" for "1"."""
 
-    @property
-    def expression(self) -> pl.Expr:
-        value = pl.col(literal(self.column))
+    def expression(self, value: pl.Expr) -> pl.Expr:
         if self.index is not None:
             value = value.cast(pl.List(pl.Float64)).list.get(self.index, null_on_oob=True)
         if self.limit is None:
-            return value.cast(pl.String).is_in(list(self.labels)).fill_null(self.if_missing)
-        return (value.cast(pl.Float64).fill_nan(None) <= self.limit).fill_null(self.if_missing)
+            known = pl.Series([*map(str, self.labels), *self.unlike], dtype=pl.String)
+            first = matching.GAP if self.if_missing else 0
+            place = matching.place_among(value, known)
+            return place.is_between(first, len(self.labels) - 1).fill_null(False)
+        number = matching.as_number(value, strict=True) if self.labels else value.cast(pl.Float64)
+        return (number.fill_nan(None) <= self.limit).fill_null(self.if_missing)
+
+    def sql(self, column: str) -> str:
+        if self.index is not None:
+            raise InputError(
+                f"SQL has no standard way to read inside the array {self.column!r}. Give its "
+                "values columns of their own, and learn on those."
+            )
+        tests = [matching.sql_is_missing(column, self.labels + self.unlike)] * self.if_missing
+        if self.limit is not None:
+            limit = matching.sql_value(self.limit)
+            tests.insert(0, f"CAST({column} AS DOUBLE PRECISION) <= {limit}")
+        elif self.labels:
+            tests.insert(0, matching.sql_is_among(column, pl.Series(self.labels)))
+        return " OR ".join(tests)
 
     def words(self, answer: bool) -> str:
         name = self.column + ("" if self.index is None else f"[{self.index}]")
@@ -47,19 +67,16 @@ class Question:
             return f"{name} is {'' if answer == self.if_missing else 'not '}missing"
         if self.limit is None:
             verb = "is " + "not " * (not answer) + "one of " * (len(self.labels) > 1)
-            labels = (
-                own if own.removeprefix("-").isdecimal() else shown(own) for own in self.labels
-            )
-            text = f"{name} {verb}{', '.join(labels)}"
+            text = f"{name} {verb}{', '.join(map(shown, self.labels))}"
         elif self.labels:
             text = f"{name} is {self.labels[0 if answer else -1]}"
         else:
-            text = f"{name} {'≤' if answer else '>'} {self.limit:.12g}"
+            text = f"{name} {'≤' if answer else '>'} {str(self.limit).removesuffix('.0')}"
         return f"{text} (or missing)" if self.has_gaps and answer == self.if_missing else text
 
 
 @dataclass(frozen=True)
-class Split:
+class Split(Stored):
     question: Question
     yes: "Node"
     no: "Node"
@@ -69,7 +86,7 @@ Node: TypeAlias = Split | Leaf
 
 
 def leaves(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Leaf]]:
-    """Each with its conditions, in words."""
+    """Gives each leaf in order, with the conditions that lead to it in words."""
     if isinstance(node, Leaf):
         yield path, node
     else:
@@ -77,13 +94,29 @@ def leaves(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
         yield from leaves(node.no, (*path, node.question.words(False)))
 
 
-def expression(node: Node, values: Sequence[Any]) -> pl.Expr:
-    """One of `values` for each leaf, in order."""
-    remaining = iter(values)
+def names(node: Node) -> set[str]:
+    """Names the columns that a tree asks about."""
+    if isinstance(node, Leaf):
+        return set()
+    return {node.question.column} | names(node.yes) | names(node.no)
 
-    def written(node: Node) -> pl.Expr:
-        if isinstance(node, Leaf):
-            return pl.lit(next(remaining))
-        return pl.when(node.question.expression).then(written(node.yes)).otherwise(written(node.no))
 
-    return written(node)
+def leaf_number(node: Node, values: Mapping[str, pl.Expr], numbers: Iterator[int]) -> pl.Expr:
+    """Finds each row's leaf. The leaves take their `numbers` in order."""
+    if isinstance(node, Leaf):
+        return pl.lit(next(numbers))
+    yes, no = (leaf_number(side, values, numbers) for side in (node.yes, node.no))
+    return pl.when(node.question.expression(values[node.question.column])).then(yes).otherwise(no)
+
+
+def sql_lines(node: Node, columns: Mapping[str, str], answers: Iterator[str]) -> list[str]:
+    """Writes a tree as nested CASE expressions. The leaves take their `answers` in order."""
+    if isinstance(node, Leaf):
+        return [next(answers)]
+    yes, no = (indented(sql_lines(side, columns, answers)) for side in (node.yes, node.no))
+    test = node.question.sql(columns[node.question.column])
+    return [f"CASE WHEN {test} THEN", *yes, "ELSE", *no, "END"]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

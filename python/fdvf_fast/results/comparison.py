@@ -20,6 +20,7 @@ from fdvf_fast.results.plain import plain
 from fdvf_fast.results.words import text
 from fdvf_fast.results.words.overview import Overview
 from fdvf_fast.results.words.summary import Summarised, Summary
+from fdvf_fast.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ _TYPES: dict[str, Any] = dict.fromkeys(_FIGURES, pl.Float64) | {"episodes": pl.I
 _TYPES |= dict.fromkeys(["reliable", "could_be_best", "passes"], pl.Boolean)
 
 
-class Comparison(Summarised):
+class Comparison(Summarised, Stored):
     """What `compare` returns. It prints as a summary, and iterates over its estimates.
 
     Wherever a `baseline` is taken, it names one of the policies; None is the logging policy. With

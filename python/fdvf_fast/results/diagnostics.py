@@ -9,6 +9,7 @@ import polars as pl
 
 from fdvf_fast.results.words.summary import Heading, Summarised, Summary
 from fdvf_fast.results.words.table import Column, Table
+from fdvf_fast.stored import Stored
 from fdvf_fast.wording import counted, number
 
 _LADDER = {
@@ -30,7 +31,7 @@ MOST_COLUMNS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diagnostics(Summarised):
+class Diagnostics(Summarised, Stored):
     steps: pl.DataFrame
     """A row per step, with the readings that the method has."""
     details: Mapping[str, Any]

@@ -8,6 +8,7 @@ from fdvf_fast.results.diagnostics import Diagnostics
 from fdvf_fast.results.record import LogSummary, Record
 from fdvf_fast.results.words import text
 from fdvf_fast.results.words.summary import Summarised, Summary
+from fdvf_fast.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Diagnostics", "Estimate", "LogSummary"]
 
 
-class Estimate(Record, Summarised):
+class Estimate(Record, Summarised, Stored):
     """What `evaluate` returns. It prints as a summary."""
 
     def plot(

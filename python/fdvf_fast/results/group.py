@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,10 +11,11 @@ from fdvf_fast.errors import Notice
 from fdvf_fast.results.decision import Difference
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.intervals import confidence_interval, joint_level
+from fdvf_fast.stored import Stored
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(Stored):
     """Each target, then the logging policy. Entry (i, j) of an array is about i's value less
     j's."""
 
@@ -35,9 +35,6 @@ class Group:
     margin: float | None = None
     _levels: dict[tuple[int, bool], float] = field(default_factory=dict, init=False, repr=False)
     """The joint levels found so far: each takes many draws."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "gaps" in state else _from_first_format(**state))
 
     @property
     def first(self) -> Estimate:
@@ -112,29 +109,3 @@ class Group:
             return np.asarray(
                 whole[np.ix_(others, others)] - shared - shared[:, None] + whole[base, base]
             )
-
-
-def _from_first_format(
-    estimates: tuple[Estimate, ...], covariance: Floats, bias: Floats, freedom: Floats
-) -> dict[str, Any]:
-    """Release 0.1.0 stored only the values, and subtracted them when asked."""
-    values, own = np.array([estimate.value for estimate in estimates]), covariance.diagonal()
-    with np.errstate(invalid="ignore", over="ignore"):
-        variance = np.maximum(np.add.outer(own, own) - 2 * covariance, 0)
-        gaps, stderrs = (
-            np.subtract.outer(values, values),
-            np.sqrt(variance + np.add.outer(bias**2, bias**2)),
-        )
-    pairs = ((i, j) for j in range(len(values)) for i in range(j))
-    notices = {
-        (i, j): tuple(dict.fromkeys(estimates[i].warnings + estimates[j].warnings))
-        for i, j in pairs
-    }
-    arrays = (
-        gaps,
-        stderrs,
-        np.sqrt(variance),
-        stderrs,
-        np.minimum.outer(freedom, freedom),
-    )
-    return vars(Group(estimates, *arrays, notices, covariance))

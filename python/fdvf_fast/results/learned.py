@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from fdvf_fast.errors import InputError, Notice
-from fdvf_fast.policies.fitted import LearnedForm
-from fdvf_fast.policies.learned import TablePolicy, TreePolicy
+from fdvf_fast.policies.learned import LearnedPolicy, Rule
 from fdvf_fast.policies.policy import Policy
 from fdvf_fast.policies.saved import as_text
 from fdvf_fast.results.comparison import Comparison
@@ -22,6 +21,7 @@ from fdvf_fast.results.plain import plain
 from fdvf_fast.results.words import text
 from fdvf_fast.results.words.summary import Heading, Summarised, Summary, warning
 from fdvf_fast.results.words.table import Column, Table
+from fdvf_fast.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,8 +32,8 @@ _HELD_OUT = "Every episode was judged under a policy that was learned without it
 
 
 @dataclass(frozen=True)
-class Gain:
-    """Of learning, over the logging policy, in the first metric's own units and sign."""
+class Gain(Stored):
+    """What learning gains over the logging policy, in the first metric's own units and sign."""
 
     value: float
     stderr: float
@@ -42,18 +42,21 @@ class Gain:
     warnings: tuple[Notice, ...]
 
 
-class Learned(Summarised):
+class Learned(Summarised, Stored):
     """It prints as rules, with what learning gains."""
 
-    def __init__(
-        self, rules: TablePolicy | TreePolicy, groups: list[Group], keeps_logging: bool
-    ) -> None:
-        self._rules, self._comparison, self.keeps_logging = rules, Comparison(groups), keeps_logging
+    def __init__(self, rules: LearnedPolicy, groups: list[Group]) -> None:
+        self._rules, self._comparison = rules, Comparison(groups)
 
     @property
     def policy(self) -> Policy:
-        """Fitted on the whole log, so evaluating it there would overstate its gain."""
-        return Policy(LearnedForm.of(self._rules))
+        """It was fitted on the whole log, so evaluating it there would overstate its gain."""
+        return Policy(self._rules)
+
+    @property
+    def keeps_logging(self) -> bool:
+        """Whether nothing better than the logging policy was found."""
+        return self._rules.keeps_logging
 
     @property
     def gain(self) -> Gain:
@@ -61,23 +64,27 @@ class Learned(Summarised):
         return Gain(gap.value, gap.stderr, gap.interval, gap.usable, gap.warnings)
 
     def verdicts(self) -> pl.DataFrame:
-        """The cross-fitted change in each metric."""
+        """Gives the cross-fitted change in each metric."""
         return self._comparison.verdicts()
 
     def to_polars(self) -> pl.DataFrame:
-        """The policy's table, or a row for each leaf."""
+        """Gives the policy's table, or a row for each leaf."""
         return self._rules.to_polars()
 
     def to_expr(self, action: Any = None) -> pl.Expr:
-        """A polars expression for the likeliest action or, given an action, for its probability."""
-        if action is None:
-            return self._rules.likeliest().alias("action")
-        if action not in self._rules.actions:
-            raise InputError(f"The action {action!r} is not among {list(self._rules.actions)}.")
-        return self._rules.probability(action).alias("probability")
+        """Gives a polars expression for the likeliest action, or for one action's probability.
+
+        It is null where the policy has nothing to say: in a row with no choice, for an observation
+        that a table lacks, and where the logging policy is kept.
+        """
+        return self._rules.to_expr(action).alias("action" if action is None else "probability")
+
+    def to_sql(self, action: Any = None) -> str:
+        """Gives `to_expr(action)` as a standard SQL `CASE` expression over the log's columns."""
+        return self._rules.to_sql(action)
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`."""
+        """Gives the gain, the rules and the verdicts, ready for `json.dumps`."""
         found = {"gain": self.gain, "keeps_logging": self.keeps_logging, "policy": self.to_polars()}
         return plain(found | {"decisions": self._comparison.to_dict()["decisions"]})
 
@@ -99,7 +106,11 @@ class Learned(Summarised):
         from fdvf_fast.results.pages import policy_chart, report
 
         chart, overview = policy_chart.PolicyChart.of(self._rules), self._comparison._overview(None)
-        rules = report.rules(chart, _rule_table(self._rules.rules()), _HELD_OUT)
+        try:
+            sql = _KEPT if self.keeps_logging else self.to_sql()
+        except InputError as error:
+            sql = str(error)
+        rules = report.rules(chart, _rule_table(self._rules.rules()), _HELD_OUT, sql)
         with replacing(path) as file:
             file.write(
                 report.page(
@@ -118,7 +129,7 @@ class Learned(Summarised):
         shown = (
             rules
             if whole or len(rules) <= MOST_RULES
-            else sorted(rules, key=lambda rule: -rule[2])[:MOST_RULES]
+            else sorted(rules, key=lambda rule: -rule.share)[:MOST_RULES]
         )
         rest = [f"... and {len(rules) - len(shown):,} rarer ones, in .to_polars()."] * (
             len(shown) < len(rules)
@@ -153,7 +164,7 @@ class Learned(Summarised):
         )
 
 
-def _rule_table(rules: Sequence[tuple[str, Mapping[Any, float], float]]) -> Table:
+def _rule_table(rules: Sequence[Rule]) -> Table:
     return Table(
         [
             Column("if", [rule for rule, _, _ in rules]),

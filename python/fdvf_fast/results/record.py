@@ -7,6 +7,7 @@ from typing import Any
 from fdvf_fast.errors import Notice
 from fdvf_fast.results.diagnostics import Diagnostics
 from fdvf_fast.results.plain import plain
+from fdvf_fast.stored import Stored
 from fdvf_fast.wording import counted
 
 _MOST_NAMES = 8
@@ -18,7 +19,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
-class LogSummary:
+class LogSummary(Stored):
     """Episodes that stop before the horizon were taken to have ended, unless `censored`."""
 
     episodes: int

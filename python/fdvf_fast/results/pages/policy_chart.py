@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from fdvf_fast.policies.learned import TablePolicy, TreePolicy
+from fdvf_fast.policies.learned import LearnedPolicy, TreePolicy
 from fdvf_fast.policies.trees import Leaf, Node, leaves
 from fdvf_fast.results.pages.charts import (
     BLUE,
@@ -27,7 +27,7 @@ class _Line(NamedTuple):
     depth: int
     condition: str
     action: str
-    """Empty where the lines below it go on."""
+    """This is empty where the lines below it go on."""
     share: float
 
 
@@ -37,9 +37,9 @@ class PolicyChart:
     lines: Sequence[_Line]
 
     @staticmethod
-    def of(policy: TablePolicy | TreePolicy) -> "PolicyChart":
-        if isinstance(policy, TablePolicy) or isinstance(policy.root, Leaf):
-            rules = sorted(policy.rules(), key=lambda rule: -rule[2])
+    def of(policy: LearnedPolicy) -> "PolicyChart":
+        if not isinstance(policy, TreePolicy) or isinstance(policy.root, Leaf):
+            rules = sorted(policy.rules(), key=lambda rule: -rule.share)
             lines = [
                 _Line(0, rule, choice(chances), share) for rule, chances, share in rules[:MOST_ROWS]
             ]

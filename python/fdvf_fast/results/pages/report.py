@@ -70,13 +70,14 @@ def of_comparison(overview: Overview, rules: Content = "", headline: str = "") -
     ]
 
 
-def rules(chart: Chart, table: Table, note: str) -> Html:
+def rules(chart: Chart, table: Table, note: str, sql: str) -> Html:
     figure = tag("div.figures", inline_figure(chart, note))
     return tag(
         "section",
         tag("h2", "The policy"),
         figure,
         _folded("All rules", table.html(), shown=table.height <= MOST_OPEN_ROWS),
+        _folded("As SQL", tag("pre", [[line, Html("\n")] for line in sql.split("\n")])),
     )
 
 
