@@ -88,6 +88,8 @@ def _migrated(kind: str, version: int, state: dict[str, Any]) -> dict[str, Any]:
         kept = state["keeps_logging"]
         vars(state["_rules"]).update(keeps_logging=kept, is_stand_in=kept)
         return {"_rules": state["_rules"], "_comparison": state["_comparison"]}
+    if version == 0 and kind == "Policy" and state.get("_learned"):
+        return {"_form": state["_learned"]}
     return state
 
 

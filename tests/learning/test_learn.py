@@ -93,9 +93,9 @@ def test_it_keeps_to_actions_that_were_tried(form):
     fit = ff.learn(described(rows, FORMS[form]))
     assert not fit.keeps_logging
     assert rows.filter(plan="team").select(fit.to_expr("sell").mean()).item() < 0.02
-    # Without the plan it cannot tell where selling was tried, so it may sell no more than before.
+    # Without the plan it cannot tell where selling was tried, so it may not sell at all.
     blind = ff.learn(described(rows, FORMS[form]), FORMS[form][:1])
-    assert rows.filter(plan="team").select(blind.to_expr("sell").mean()).item() < 0.4
+    assert rows.filter(plan="team").select(blind.to_expr("sell").sum()).item() == 0
 
 
 def test_only_the_allowed_features_and_steps_with_a_choice_are_used():
@@ -122,7 +122,7 @@ def test_a_saved_policy_is_the_same_policy(form, tmp_path):
     np.testing.assert_allclose(values, values[0])
     stored = path.read_text()
     for text, cause in (
-        (json.dumps(json.loads(stored) | {"version": 2}), "version 2"),
+        (json.dumps(json.loads(stored) | {"version": 3}), "version 3"),
         (stored[:-40], "policy.json"),
     ):
         path.write_text(text)
@@ -131,15 +131,18 @@ def test_a_saved_policy_is_the_same_policy(form, tmp_path):
 
 
 def test_the_command_learns_what_python_does(tmp_path, capsys):
-    log, saved, page, plot = (
-        str(tmp_path / name) for name in ("l.csv", "p.json", "r.html", "t.svg")
+    log, saved, page, plot, sql = (
+        str(tmp_path / name) for name in ("l.csv", "p.json", "r.html", "t.svg", "p.sql")
     )
     shop.log(600).with_columns(pl.col("plan").replace("team", "<b>team")).write_csv(log)
     flags = [log, "--observation", "plan"]
-    outputs = ["--output", saved, "--report", page, "--plot", plot, "--json"]
+    outputs = ["--output", saved, "--report", page, "--plot", plot, "--sql", sql, "--json"]
     assert main(["learn", *flags, "--max-depth", "1", *outputs]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert found["gain"]["value"] == ff.learn(described(log, "plan"), max_depth=1).gain.value
+    fit = ff.learn(described(log, "plan"), max_depth=1)
+    assert found["gain"]["value"] == fit.gain.value
+    assert (tmp_path / "p.sql").read_text("utf-8") == fit.to_sql() + "\n"
+    assert "CASE WHEN" in (tmp_path / "r.html").read_text("utf-8")
     assert "<svg" in (tmp_path / "t.svg").read_text("utf-8")
     assert "<b>team" not in (tmp_path / "r.html").read_text("utf-8")
     assert main(["evaluate", *flags, "--target", saved, "--method", "wpdis"]) == 0
@@ -150,3 +153,17 @@ def test_the_command_learns_what_python_does(tmp_path, capsys):
 def test_bad_settings_are_refused(wrong):
     with pytest.raises(ff.InputError, match=r"max_depth|folds|absent"):
         ff.learn(logs_of("table"), **wrong)
+
+
+@pytest.mark.parametrize("edge", [0.0, 0.5, 0.62])
+def test_a_tree_stops_at_the_edge_of_a_region_where_an_action_was_never_taken(edge):
+    random = np.random.default_rng(0)
+    x, other = random.normal(size=(2, 6000))
+    action = np.where(x > edge, random.integers(2, size=6000), random.integers(3, size=6000))
+    rows = pl.DataFrame({"x": x, "other": other, "action": action}).with_columns(
+        reward=(action == 2) + random.normal(size=6000), propensity=np.where(x > edge, 1 / 2, 1 / 3)
+    )
+    fit = ff.learn(ff.Logs(rows, observation=["x", "other"], episode=None))
+    taken = rows.select(fit.to_expr(2)).to_series()
+    assert taken.filter(x <= edge).mean() > 0.85
+    assert taken.filter(x > edge).mean() < 0.01

@@ -18,14 +18,14 @@ from fdvf_fast.store.shard import Shard
 
 BINS = 32
 GAP = BINS - 1
-"""The bin of a missing value. For labels, the one before it holds all that are not named."""
+"""This bin holds missing values. For labels, the one before it holds all the rare ones."""
 QUANTILES = 20
 _SURVEYED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Values:
-    """How to get a shard's observations as [rows, values]."""
+    """It reads a shard's observations as [rows, values], whether they are wide or coded."""
 
     by_cell: Singles | None
 
@@ -54,13 +54,14 @@ class Values:
 
 @dataclass(frozen=True)
 class Binned:
+    """One value of the observation, cut into bins."""
+
     field: Field
     index: int
     place: int
-    """Among a row's values."""
+    """This is its place among a row's values."""
     marks: tuple[float, ...]
-    """The upper limit of each bin but the last, in the column's own units; or each one's label
-    key."""
+    """These are the bins' upper limits, in the column's own units, or their labels' keys."""
     has_gaps: bool
 
     @staticmethod

@@ -17,11 +17,10 @@ Candidate = TypeVar("Candidate")
 
 class PathLearner(Protocol[Candidate]):
     def path(self, folds: Sequence[int]) -> list[Candidate]:
-        """Policies ever further from the logging one, learned on these folds. There are always as
-        many."""
+        """Learns on these folds a fixed number of policies, ever further from the logging one."""
 
     def gains(self, folds: Sequence[int], candidates: Sequence[Candidate]) -> Floats:
-        """[metrics, candidates], over the logging policy, on these folds."""
+        """Gives the gains [metrics, candidates] over the logging policy, on these folds."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,16 @@ class Crossed(Generic[Candidate]):
     by_fold: dict[int, Candidate]
     """Each was learned, and chosen, without its fold."""
     variation: Floats
-    """For each metric, how far the policies' gains lie apart."""
+    """For each metric, this is how far the policies' gains lie apart."""
 
 
 def crossed(
     learner: PathLearner[Candidate], goal: Goal, folds: Sequence[int], progress: Progress
 ) -> Crossed[Candidate]:
-    """A fold's stopping point comes from paths that leave out one more fold each. With fewer than
-    four folds, too few are left for that, so `folds` should have at least so many."""
+    """Learns a policy on all the folds, and one without each fold.
+
+    Where to stop is chosen on paths that leave out one more fold, so it needs four folds or more.
+    """
     outs = [out for size in range(3) for out in combinations(folds, size)]
     progress.start("Learning", len(outs))
 

@@ -37,7 +37,7 @@ _BY_CELL = Layout(True, False)
 
 
 def design_for(study: Study) -> Task[Design]:
-    """Beliefs with the rewards to come, which fall back on the logged returns where they fail."""
+    """Describes the state by beliefs and the rewards to come, or else by the observation."""
     beliefs = (
         None if study.steps == 1 else (yield from unless_refused(Beliefs().design(study, False)))
     )
@@ -55,26 +55,27 @@ class _Sloped(NamedTuple):
 
     @staticmethod
     def of(solution: Solution) -> "_Sloped":
-        """For a solution with one target."""
-        own, seen = solution.functions, solution.aims[0].observation
-        by_cell = own.controls.reshape(len(own.controls), -1, 4)[..., :2]
+        """Takes what the gradient needs from a solution with one target."""
+        functions, seen = solution.functions, solution.aims[0].observation
+        by_cell = functions.controls.reshape(len(functions.controls), -1, 4)[..., :2]
         total, mass = np.add.reduceat(by_cell, np.flatnonzero(np.diff(seen, prepend=-1)), axis=1).T
         overall = ratio_or(total.sum(0), mass.sum(0), 0.0)
         levels = np.ascontiguousarray(((total + overall) / (mass + 1)).T[:, seen])
-        return _Sloped(own.values, own.weights, own.imputed, own.removed, levels)
+        return _Sloped(
+            functions.values, functions.weights, functions.imputed, functions.removed, levels
+        )
 
 
 @dataclass(frozen=True)
 class Summed:
-    """Sums by cell of some episodes, in which no policy enters, so a table is judged without
-    rows."""
+    """Sums by cell of some episodes, by which any table is judged without reading rows."""
 
     study: Study
     design: Design
     sums: Floats
     counts: Floats
     inverse: Floats
-    """The tally of one over the propensity."""
+    """This is the tally of one over the propensity."""
 
     @staticmethod
     def fits(study: Study, design: Design) -> bool:
@@ -90,7 +91,7 @@ class Summed:
         found = yield from study.sum_blocks(
             _fold_sums, design, folds, study.vocabulary.cell_observation
         )
-        return [None if own is None else Summed(study, design, *own) for own in found]
+        return [None if sums is None else Summed(study, design, *sums) for sums in found]
 
     def __add__(self, other: "Summed") -> "Summed":
         return replace(
@@ -110,8 +111,8 @@ class Summed:
         )
         targets, design = [Target("", table[None]) for table in tables], self.design
         aims = [
-            tally.aim_from(self.inverse[:steps], own, study.vocabulary.cell_observation)
-            for own in targets
+            tally.aim_from(self.inverse[:steps], target, study.vocabulary.cell_observation)
+            for target in targets
         ]
         found = engine.solve_steps(
             question,
@@ -127,8 +128,7 @@ class Summed:
         return self._solved(tables)[0].value
 
     def slopes(self, table: Floats) -> tuple[float, Floats, Floats]:
-        """The value and, for each cell, its derivative and the target's visits to its logged
-        rows."""
+        """Gives the value and, for each cell, its derivative and the target's visits."""
         solution, question = self._solved([table])
         slopes, visits = (
             engine.table_gradient(question.scope, self.design, self.sums, _Sloped.of(solution)).T
@@ -144,11 +144,11 @@ def _fold_sums(
         members = np.flatnonzero(folds.of(view.shard.unit_hash) == fold)
         if not len(members):
             return None
-        own = [View(view.shard.take(members), view.scope)]
+        taken = [View(view.shard.take(members), view.scope)]
         counts, inverse = (
-            tally.summed(own, target, observation, 0)[0] for target in (LOGGING_POLICY, None)
+            tally.summed(taken, target, observation, 0)[0] for target in (LOGGING_POLICY, None)
         )
-        return add_sums(own, design, _BY_CELL, [], [], None), counts[..., 0].copy(), inverse
+        return add_sums(taken, design, _BY_CELL, [], [], None), counts[..., 0].copy(), inverse
 
     return merged(tuple(of_fold(view, fold) for fold in range(folds.count)) for view in views)
 
@@ -164,11 +164,15 @@ class Sampled:
     def of_each(
         studies: Sequence[Study], designs: Sequence[Design], sample: Sample, chosen: Flags
     ) -> "list[Sampled]":
-        """One for each study, on the same chosen episodes."""
+        """Makes one for each study, on the same chosen episodes."""
         shard = sample.shard.take(np.flatnonzero(chosen))
-        fitting = (own if own.cells <= MOST_ROW_CELLS else replace(own, cells=1) for own in designs)
+        fitting = (
+            design if design.cells <= MOST_ROW_CELLS else replace(design, cells=1)
+            for design in designs
+        )
         return [
-            Sampled(Sample(study, shard), own) for study, own in zip(studies, fitting, strict=True)
+            Sampled(Sample(study, shard), design)
+            for study, design in zip(studies, fitting, strict=True)
         ]
 
     def _solved(self, targets: Sequence[Target]) -> Solution:
@@ -181,7 +185,7 @@ class Sampled:
         return self._solved(targets).value
 
     def scores(self, target: Target) -> tuple[float, Floats, Floats]:
-        """The value and, for each row, its weight and how much better it went than expected."""
+        """Gives the value, and each row's weight and how much better it went than expected."""
         solution, sample = self._solved([target]), self.sample
         weights, outcomes = engine.row_scores(
             sample.view, self.design.on(sample.shard), _Sloped.of(solution)

@@ -13,13 +13,13 @@ from fdvf_fast.logs.metrics import denominator_key
 Candidate = TypeVar("Candidate")
 
 SPENT_MARGIN = 0.6
-"""The share of a margin that learning aims to use, which leaves the rest for its own error."""
+"""Learning aims to use this share of a margin, which leaves the rest for its own error."""
 RAIL_NOISE = 2.0
-"""In standard errors: how surely held-out episodes must show that a guard-rail holds."""
+"""Held-out episodes must show that a guard-rail holds by this many standard errors."""
 EVIDENT = 1.5
-"""And that there is any gain."""
+"""They must show a gain of this many standard errors."""
 CAUTION = 0.5
-"""So many count against each candidate's gain, which favours the nearer ones."""
+"""This many standard errors count against each candidate's gain, which favours the nearer ones."""
 _PRICES = 0.1 * 1.5 ** np.arange(14)
 
 
@@ -28,12 +28,12 @@ class Goal:
     """Its arrays have an entry for the aim, then for each guard-rail; more is better in all."""
 
     columns: list[int]
-    """The log's summed columns that it needs."""
+    """It needs these of the log's summed columns."""
     signs: Floats
     margins: Floats
     above: list[int]
     below: list[int | None]
-    """Places among `columns`."""
+    """These give each metric's numerator and denominator, as places among `columns`."""
 
     @staticmethod
     def of(dataset: Dataset) -> "Goal":
@@ -43,21 +43,21 @@ class Goal:
             if not place or pair[1].margin is not None
         ]
         keys = [name for name, _ in metrics] + [
-            denominator_key(name) for name, own in metrics if own.per is not None
+            denominator_key(name) for name, metric in metrics if metric.per is not None
         ]
         return Goal(
             [dataset.reward_names.index(key) for key in keys],
-            np.array([1.0 if own.greater_is_better else -1.0 for _, own in metrics]),
-            np.array([np.inf, *(own.margin for _, own in metrics[1:])], float),
+            np.array([1.0 if metric.greater_is_better else -1.0 for _, metric in metrics]),
+            np.array([np.inf, *(metric.margin for _, metric in metrics[1:])], float),
             list(range(len(metrics))),
             [
-                None if own.per is None else keys.index(denominator_key(name))
-                for name, own in metrics
+                None if metric.per is None else keys.index(denominator_key(name))
+                for name, metric in metrics
             ],
         )
 
     def worth(self, sums: Floats) -> Floats:
-        """From the values of the columns, along the first axis."""
+        """Gives the metrics from the values of the columns, which run along the first axis."""
         pairs = zip(self.signs, self.above, self.below, strict=True)
         return np.array(
             [
@@ -67,7 +67,7 @@ class Goal:
         )
 
     def slopes(self, sums: Floats, slopes: Floats) -> Floats:
-        """From the values of the columns, and their slopes."""
+        """Gives the metrics' slopes from the values of the columns and their slopes."""
         return np.array(
             [
                 sign
@@ -83,7 +83,7 @@ class Goal:
     def priced_steps(
         self, step: Callable[[Floats], tuple[Candidate, Floats]], sizes: Floats
     ) -> list[tuple[Candidate, Floats]]:
-        """What `step` gives as each guard-rail's price is raised, until it keeps to them all.
+        """Calls `step` with rising prices on the guard-rails, until it keeps to them all.
 
         It takes a weight for each metric, and gives a candidate with its expected gains. `sizes`
         are those of the metrics' slopes.
@@ -98,12 +98,11 @@ class Goal:
         return steps
 
     def affordable(self, gains: Floats) -> float:
-        """The share of a move with these gains that the guard-rails allow."""
+        """Gives the share of a move with these gains that the guard-rails allow."""
         return 1 / max(1.0, float(np.nan_to_num(-gains / (SPENT_MARGIN * self.margins)).max()))
 
     def choose(self, gains: Floats) -> int | None:
-        """From held-out gains [folds, metrics, candidates]; None if none is shown to be worth a
-        move."""
+        """Picks by held-out gains [folds, metrics, candidates], if any is worth a move."""
         if len(gains) < 2:
             return None
         mean, noise = gains.mean(0), gains.std(0, ddof=1) / np.sqrt(len(gains))

@@ -35,7 +35,7 @@ from fdvf_fast.store.shard import Shard
 DEFAULT_DEPTH = 2
 FEWEST_UNITS = 20
 INNER_FOLDS = 4
-"""The fewest that leave enough to learn on, and to hold out, without any one of them."""
+"""With fewer folds, leaving one out would leave too few to learn on and to hold out."""
 NAME = "the learned policy"
 _COLUMN = "learned"
 

@@ -9,51 +9,49 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or
-from fdvf_fast.checks.review import review
+from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or, sums_by
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run, together
 from fdvf_fast.errors import InputError
 from fdvf_fast.learning.evidence import Sampled, Summed, design_for
 from fdvf_fast.learning.goal import Goal
-from fdvf_fast.learning.support import is_steady, is_tried
+from fdvf_fast.learning.support import Barred, is_steady, is_tried
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.learned import TablePolicy
 from fdvf_fast.sources.labels import intern
 from fdvf_fast.store.shard import Shard
 
 STEPS = (1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 29)
-"""The steps of the ascent after which it may stop."""
+"""The ascent may stop after these steps."""
 RATE = 0.4
-"""The change in a log-probability for a typical advantage at the start."""
+"""At the start, a typical advantage changes a log-probability by this much."""
 LEAST_PROBABILITY = 0.02
-"""Less is rounded to 0 in what is handed over."""
+"""A smaller probability is rounded to 0 before a table is judged."""
 KEPT_ALIVE = 0.002
-"""The logging policy's share during the ascent, so that an action can come back."""
+"""The logging policy keeps this share during the ascent, so that an action can come back."""
 PRIOR = 20
-"""In rows: an observation with no more takes steps half as long."""
+"""An observation with this many rows takes steps half as long."""
 FLOOR = 0.2
-"""The least share of its logged visits at which an observation counts."""
+"""An observation counts for at least this share of its logged visits."""
 SAMPLE_ROWS = 500_000
 
 
 @dataclass(frozen=True)
 class Entries:
-    """A table's entries: the pairs of a group of observations and an action that occur with a
-    choice."""
+    """A table has an entry for each group of observations and each action chosen in it."""
 
     of_cell: Integers
-    """−1 where there is no choice."""
+    """This gives each cell's entry, or −1 where there is no choice."""
     group: Integers
     labels: pl.DataFrame
     start: Floats
-    """The logging policy, or as near as the groups allow."""
+    """This is the logging policy, as nearly as the groups allow."""
     tried: Flags
     barred: Flags
     """Whether the action could not be taken in some of its group's rows."""
     rows: Floats
-    """Those of each entry's group."""
+    """This counts the rows of each entry's group."""
 
     @staticmethod
     def of(study: Study, features: Sequence[str]) -> "Entries":
@@ -72,19 +70,16 @@ class Entries:
             run(tally.tally(study, tally.ANY_TABLE)).sums.sum(0).T[:2],
         )
         counts, inverse, squares = (
-            np.bincount(entry, own[free]).astype(float) for own in (counts, inverse, squares)
+            sums_by(entry, part[free]) for part in (counts, inverse, squares)
         )
         rows = np.bincount(group, counts).astype(float)[group]
         start = np.where(is_steady(counts, inverse, squares), counts / inverse, counts / rows)
         start /= np.bincount(group, start)[group]
 
-        log = run(review(study))
-        gap_rows, gap_actions = log.barred()
-        action = np.zeros(len(group), np.int64)
-        action[entry] = vocabulary.cell_action[free]
-        gap_groups = group[of_cell[log.decisions.shard.cell[gap_rows]]]
-        width = len(vocabulary.actions)
-        barred = np.isin(group * width + action, gap_groups * width + gap_actions)
+        gaps, entry_of = Barred.of(study), np.full((group[-1] + 1, len(vocabulary.actions)), -1)
+        entry_of[group[entry], vocabulary.cell_action[free]] = entry
+        gap_groups = group[of_cell[gaps.shard.cell[gaps.rows]]]
+        barred = gaps.rules_out(entry_of[gap_groups, gaps.actions], start)
         tried = is_tried(rows, inverse, squares) & ~barred
         return Entries(of_cell, group, distinct, start, tried, barred, rows)
 
@@ -92,7 +87,7 @@ class Entries:
         return np.bincount(self.group, values).astype(float)[self.group]
 
     def supported(self, weights: Floats) -> Floats:
-        """As probabilities, with no more than the log has on an action that was hardly tried."""
+        """Turns weights into probabilities, with at most the logged share on untried actions."""
         table = weights / self.total(weights)
         others = np.minimum(table, self.start) * ~(self.tried | self.barred)
         tried = self.total(table * self.tried)
@@ -107,6 +102,8 @@ class Entries:
 
 
 class TableLearner:
+    """It learns a table by mirror ascent, and judges tables on any of the folds."""
+
     def __init__(
         self, studies: Sequence[Study], goal: Goal, folds: Folds, features: Sequence[str]
     ) -> None:
@@ -122,9 +119,9 @@ class TableLearner:
         pairs = list(zip(studies, designs, strict=True))
         if all(Summed.fits(*pair) for pair in pairs):
             parts: Any = run(together(Summed.by_fold(*pair, folds) for pair in pairs))
-            self.folds = [fold for fold, own in enumerate(parts[0]) if own is not None]
+            self.folds = [fold for fold, summed in enumerate(parts[0]) if summed is not None]
             self._evidence = lambda some: [
-                reduce(add, (own[fold] for fold in some)) for own in parts
+                reduce(add, (by_fold[fold] for fold in some)) for by_fold in parts
             ]
         else:
             sample = run(studies[0].sample(SAMPLE_ROWS))
@@ -142,21 +139,21 @@ class TableLearner:
 
         def moved(prices: Floats) -> tuple[Floats, Floats]:
             change = rates * (prices @ advantages) / (np.linalg.norm(prices * sizes) + 1e-300)
-            own = entries.supported(table * np.exp(np.clip(change, -1, 1)))
-            own = (1 - KEPT_ALIVE) * own + KEPT_ALIVE * entries.start
-            return own, worths[-1] - worths[0] + slopes @ (own - table)
+            stepped = entries.supported(table * np.exp(np.clip(change, -1, 1)))
+            stepped = (1 - KEPT_ALIVE) * stepped + KEPT_ALIVE * entries.start
+            return stepped, worths[-1] - worths[0] + slopes @ (stepped - table)
 
         for step in range(1, STEPS[-1] + 1):
             sums, slopes, visits = map(
                 np.array,
-                zip(*(own.slopes(entries.by_cell(table)) for own in evidence), strict=True),
+                zip(*(part.slopes(entries.by_cell(table)) for part in evidence), strict=True),
             )
             worths.append(goal.worth(sums))
             slopes = np.nan_to_num(
-                goal.slopes(sums, np.array([entries.from_cells(own) for own in slopes]))
+                goal.slopes(sums, np.array([entries.from_cells(row) for row in slopes]))
             )
             advantages = np.array(
-                [own - entries.total(own * table) for own in slopes]
+                [row - entries.total(row * table) for row in slopes]
             ) * self._per_visit(visits[0], table)
             if step == 1:
                 sizes = np.sqrt(np.average(advantages**2, 1, table * entries.rows))
@@ -167,8 +164,7 @@ class TableLearner:
         return path
 
     def _per_visit(self, visits: Floats, table: Floats) -> Floats:
-        """Weights are noisy, so an observation that the policy has left counts as seldom
-        visited."""
+        """Scales slopes to one visit. An observation that the policy left counts as rare."""
         entries = self._entries
         visited = np.abs(np.nan_to_num(entries.total(entries.from_cells(visits))))
         logged = entries.rows * (visited @ table) / (entries.rows @ table)
@@ -180,8 +176,8 @@ class TableLearner:
         return kept / entries.total(kept)
 
     def gains(self, folds: Sequence[int], candidates: Sequence[Floats]) -> Floats:
-        tables = [self._entries.by_cell(own) for own in (self._entries.start, *candidates)]
-        worth = self._goal.worth(np.array([own.values(tables) for own in self._evidence(folds)]))
+        tables = [self._entries.by_cell(table) for table in (self._entries.start, *candidates)]
+        worth = self._goal.worth(np.array([part.values(tables) for part in self._evidence(folds)]))
         return worth[:, 1:] - worth[:, :1]
 
     def chances(self, table: Floats) -> Callable[[Shard], Floats]:

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Floats, Integers, ratio_or, sums_by
-from fdvf_fast.checks.review import review
+from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or, sums_by
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import run, together
 from fdvf_fast.learning.bins import Binned, Values, binned
 from fdvf_fast.learning.evidence import Sampled, design_for
 from fdvf_fast.learning.goal import Goal
-from fdvf_fast.learning.support import is_steady, is_tried
+from fdvf_fast.learning.support import Barred, is_steady, is_tried
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.learned import TreePolicy
@@ -24,31 +23,33 @@ from fdvf_fast.store.shard import Shard
 
 ROUNDS = 4
 MOVE = 0.4
-"""The share of the way to each round's tree at which the next scores are taken."""
+"""The next scores are taken at this share of the way to each round's tree."""
 PENALTY = 1.0
-"""What a split must gain, in standard errors of its node's scores."""
+"""A split must gain this many standard errors of its node's scores."""
 PESSIMISM = 0.1
-"""In typical outcomes: what an action loses where it was not tried."""
+"""An action loses this share of a typical outcome where it was not tried."""
 SAMPLE_ROWS = 500_000
 BARRED_NOISE = 10.0
 FEWEST_BARRED = 50
+MOST_SEARCHES = 3
 MOST_DEPTH = 6
 
 
 @dataclass(frozen=True)
 class Grown:
-    """A tree on bins."""
+    """A tree whose questions are about bins, which can be asked of any shard."""
 
     values: Values
     nodes: list[tuple[Binned, int] | None]
-    """As the kernel gives them."""
+    """Each split has a column and a mask of bins, and comes before its sides. A leaf is None."""
     table: Floats
-    """[leaves, actions]"""
+    """This has the probabilities as [leaves, actions]."""
     shares: Floats
     cell_action: Integers
-    """−1 where there is no choice."""
+    """This gives each cell's action, or −1 where there is no choice."""
 
-    def leaf_of(self, shard: Shard) -> Integers:
+    def leaf_of(self, shard: Shard, asked: Integers) -> Integers:
+        """Finds the leaf of each of the shard's rows that are `asked`."""
         nodes, found, count = iter(self.nodes), np.zeros(len(shard.cell), np.int64), 0
 
         def walk(rows: Integers) -> None:
@@ -63,13 +64,14 @@ class Grown:
             walk(rows[first])
             walk(rows[~first])
 
-        walk(np.arange(len(found)))
-        return found
+        walk(asked)
+        return found[asked]
 
     def __call__(self, shard: Shard) -> Floats:
-        """Its probability of each row's action."""
+        """Gives its probability of each row's action."""
         action = self.cell_action[shard.cell]
-        return np.where(action < 0, 1.0, self.table[self.leaf_of(shard), action])
+        leaf = self.leaf_of(shard, np.arange(len(action)))
+        return np.where(action < 0, 1.0, self.table[leaf, action])
 
     def toward(self, other: "Grown", share: float) -> "Grown":
         return replace(self, table=(1 - share) * self.table + share * other.table)
@@ -98,6 +100,8 @@ class Grown:
 
 
 class TreeLearner:
+    """It grows trees on a sample of the log, and judges them on any of the folds."""
+
     def __init__(
         self,
         studies: Sequence[Study],
@@ -117,11 +121,9 @@ class TreeLearner:
         chosen, codes = np.unique(vocabulary.cell_action[free], return_inverse=True)
         self._actions, self._cell_action = vocabulary.actions[chosen], np.full(vocabulary.cells, -1)
         self._cell_action[free] = codes
-        log = run(review(studies[0]))
-        self._checked, (rows, actions) = log.decisions.shard, log.barred()
-        choosable = np.isin(actions, chosen)
-        self._barred = rows[choosable], chosen.searchsorted(actions[choosable])
-        """These rows of the checked sample could not take these actions."""
+        gaps = Barred.of(studies[0])
+        kept = np.isin(gaps.actions, chosen)
+        self._barred = Barred(gaps.shard, gaps.rows[kept], chosen.searchsorted(gaps.actions[kept]))
 
     def _evidence(self, folds: Sequence[int]) -> list[Sampled]:
         chosen = np.isin(self._fold, folds)
@@ -131,7 +133,9 @@ class TreeLearner:
         evidence, goal = self._evidence(folds), self._goal
         sample = evidence[0].sample
         shard, free = sample.shard, np.flatnonzero(self._cell_action[sample.cell] >= 0)
-        bins = np.vstack([self._bins(shard, free), self._bins(self._checked, self._barred[0])])
+        bins = np.vstack(
+            [self._bins(shard, free), self._bins(self._barred.shard, self._barred.rows)]
+        )
         action, propensity = self._cell_action[shard.cell[free]], shard.propensity()
         chances, scores = propensity, np.zeros((len(goal.signs), len(free)))
         path: list[Grown] = []
@@ -144,7 +148,7 @@ class TreeLearner:
         for turn in range(ROUNDS):
             target = Target("", column=partial(_given, chances))
             sums, weights, outcomes = map(
-                np.array, zip(*(own.scores(target) for own in evidence), strict=True)
+                np.array, zip(*(part.scores(target) for part in evidence), strict=True)
             )
             worths.append(goal.worth(sums))
             outcomes += PESSIMISM * outcomes.std(1, keepdims=True)
@@ -156,9 +160,10 @@ class TreeLearner:
             # As a price rises, trees leap from well outside a guard-rail to well inside it, so part
             # of the way to one outside can be the best.
             steps = [
-                (*own, goal.affordable(own[1])) for own in goal.priced_steps(step, scores.std(1))
+                (trees, gains, goal.affordable(gains))
+                for trees, gains in goal.priced_steps(step, scores.std(1))
             ]
-            (logged, best), _, share = max(steps, key=lambda own: own[1][0] * own[2])
+            (logged, best), _, share = max(steps, key=lambda step: step[1][0] * step[2])
             path += [logged.toward(best, share / 2), logged.toward(best, share)]
             chances = chances + MOVE * (path[-1](shard) - chances)
         return path
@@ -179,32 +184,36 @@ class TreeLearner:
         action: Integers,
         scores: Floats,
     ) -> tuple[Grown, Grown]:
-        """The tree with the logged actions in its leaves, and with the best ones."""
-        ordered, count = [not own.field.is_label for own in self._columns], len(self._actions)
+        """Grows a tree, and gives it with the logged actions in its leaves, and with the best."""
+        ordered, count = [not column.field.is_label for column in self._columns], len(self._actions)
         # Rows that bar an action cost it, together, as much as it could gain in all the others.
         stake = np.abs(np.bincount(action, scores)).max() + BARRED_NOISE * np.linalg.norm(scores)
-        barred = self._barred[1]
-        costs = np.full(len(barred), -stake / max(len(barred), FEWEST_BARRED))
-        rows = bins, np.append(action, barred).astype(np.uint32), np.append(scores, costs)
-        found = engine.grow_tree(rows, ordered, count, self._depth, PENALTY)
-        logged, sums = self._leaves(
-            sample, free, [node and (self._columns[node[0]], node[1]) for node in found], scores
-        )
-        best = np.where(
-            np.isfinite(sums).any(1, keepdims=True),
-            sums.argmax(1)[:, None] == np.arange(count),
-            logged.table,
-        )
+        barred = self._barred.actions
+        costs, ignored = np.zeros(len(barred)), np.ones(len(barred), bool)
+        for _ in range(MOST_SEARCHES):
+            costs[ignored] -= stake / max(np.count_nonzero(ignored), FEWEST_BARRED)
+            rows = bins, np.append(action, barred).astype(np.uint32), np.append(scores, costs)
+            found = engine.grow_tree(rows, ordered, count, self._depth, PENALTY)
+            nodes = [node and (self._columns[node[0]], node[1]) for node in found]
+            logged, sums, allowed = self._leaves(sample, free, nodes, scores)
+            # The search may have paid for a few such rows, so those cost more in the next one.
+            leaf = logged.leaf_of(self._barred.shard, self._barred.rows)
+            paid = sums + sums_by(leaf * count + barred, costs, sums.size).reshape(sums.shape)
+            ignored = (paid.argmax(1)[leaf] == barred) & ~allowed[leaf, barred]
+            if not ignored.any():
+                break
+        sums[~allowed] = -np.inf
+        is_best = sums.argmax(1)[:, None] == np.arange(count)
+        best = np.where(np.isfinite(sums).any(1, keepdims=True), is_best, logged.table)
         return logged, replace(logged, table=best)
 
     def _leaves(
         self, sample: Sample, free: Integers, nodes: list[tuple[Binned, int] | None], scores: Floats
-    ) -> tuple[Grown, Floats]:
-        """The tree of the logged actions' shares, and each leaf's score for the actions that were
-        tried."""
+    ) -> tuple[Grown, Floats, Flags]:
+        """Gives the tree of logged shares, and each leaf's scores and the actions it may take."""
         shape, shard = (nodes.count(None), len(self._actions)), sample.shard
         tree = Grown(self._values, nodes, np.zeros(shape), np.zeros(shape[0]), self._cell_action)
-        entry = (tree.leaf_of(shard) * shape[1] + self._cell_action[shard.cell])[free]
+        entry = tree.leaf_of(shard, free) * shape[1] + self._cell_action[shard.cell[free]]
         inverse = 1 / shard.propensity(free)
         weight = (
             np.ones(len(free)) if shard.weight is None else shard.weight[shard.places()[1][free]]
@@ -219,10 +228,9 @@ class TreeLearner:
                 scores,
             )
         )
-        rows, allowed = mass.sum(1, keepdims=True), np.ones(shape, bool)
-        if len(self._barred[0]):
-            allowed[tree.leaf_of(self._checked)[self._barred[0]], self._barred[1]] = False
-        tried = is_tried(rows, totals, noise) & allowed
+        rows, barred = mass.sum(1, keepdims=True), self._barred
+        barred_entry = tree.leaf_of(barred.shard, barred.rows) * shape[1] + barred.actions
+        allowed = ~barred.rules_out(barred_entry, ratio_or(mass, rows, 0.0).ravel()).reshape(shape)
         table = np.where(
             is_steady(mass, totals, squares).all(1, keepdims=True),
             ratio_or(mass, totals, 0.0),
@@ -230,20 +238,19 @@ class TreeLearner:
         )
         table *= allowed | ~(allowed * table).any(1, keepdims=True)
         table = ratio_or(table, table.sum(1, keepdims=True), 1 / shape[1])
-        return replace(tree, table=table, shares=rows.ravel() / rows.sum()), np.where(
-            tried, sums, -np.inf
-        )
+        tree = replace(tree, table=table, shares=rows.ravel() / rows.sum())
+        return tree, sums, is_tried(rows, totals, noise) & allowed
 
     def gains(self, folds: Sequence[int], candidates: Sequence[Grown]) -> Floats:
         evidence = self._evidence(folds)
         targets = [
             LOGGING_POLICY,
             *(
-                Target("", column=partial(_given, own(evidence[0].sample.shard)))
-                for own in candidates
+                Target("", column=partial(_given, tree(evidence[0].sample.shard)))
+                for tree in candidates
             ),
         ]
-        worth = self._goal.worth(np.array([own.values_of(targets) for own in evidence]))
+        worth = self._goal.worth(np.array([part.values_of(targets) for part in evidence]))
         return worth[:, 1:] - worth[:, :1]
 
     def chances(self, tree: Grown) -> Callable[[Shard], Floats]:

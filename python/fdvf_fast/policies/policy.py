@@ -16,11 +16,12 @@ from fdvf_fast.policies.saved import read_learned
 from fdvf_fast.policies.tables.arrays import ArrayTable
 from fdvf_fast.policies.tables.frames import FrameTable
 from fdvf_fast.sources.opening import SourceLike, check_source, is_source
+from fdvf_fast.stored import Stored
 
 TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike
 
 
-class Policy:
+class Policy(Stored):
     """A policy, from exactly one of a table and three kinds of rule.
 
     Args:

@@ -58,9 +58,6 @@ class Field:
     def in_own_units(self, stored: Floats) -> Floats:
         return stored * self.unit + self.offset
 
-    def as_stored(self, numbers: Floats) -> Singles:
-        return ((numbers - self.offset) / self.unit).astype(np.float32)
-
     def words(self, stored: float) -> str:
         """A stored value, as the log has it."""
         if stored in self.levels:
