@@ -7,7 +7,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.policies.fitted import LearnedForm
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import Form
 from fdvf_fast.policies.learners import Learner
@@ -17,11 +16,12 @@ from fdvf_fast.policies.saved import read_learned
 from fdvf_fast.policies.tables.arrays import ArrayTable
 from fdvf_fast.policies.tables.frames import FrameTable
 from fdvf_fast.sources.opening import SourceLike, check_source, is_source
+from fdvf_fast.stored import Stored
 
 TableLike: TypeAlias = NDArray[Any] | Sequence[Sequence[Any]] | SourceLike
 
 
-class Policy:
+class Policy(Stored):
     """A policy, from exactly one of a table and three kinds of rule.
 
     Args:
@@ -143,7 +143,7 @@ def _form(
     read_options: Mapping[str, Any],
 ) -> Form:
     if (learned := read_learned(table)) is not None:
-        return LearnedForm.of(learned)
+        return learned
     if is_source(table):
         check_source(table, read_options)
         return FrameTable(table, read_options)
