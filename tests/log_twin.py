@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.checks.review import review, target_findings
-from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.loading import load
@@ -106,7 +106,7 @@ def numbers_of(episodes):
 def codes_of(logs, target=None, **keywords):
     """The codes of all that the checks of the log find."""
     with load(logs, {} if target is None else {"target": target}, **keywords) as (dataset,):
-        study = Study(dataset, Census.of_dataset(dataset)[0], 0, 1.0, 0)
+        study = Study(dataset, StepCounts.of_dataset(dataset)[0], 0, 1.0, 0)
         log = run(review(study))
         findings = [*log.of_log, *log.of_propensities]
         for target in dataset.targets:

@@ -11,10 +11,11 @@ import pytest
 from plain_estimators import ratios, summary
 from ragged import KINDS, Case, Log, Policy, random_log, random_policy
 
-from fdvf_fast.engine import gains, spread, tally
-from fdvf_fast.engine.census import Census
-from fdvf_fast.engine.gains import Gains, Term
-from fdvf_fast.engine.sampled import Rows
+from fdvf_fast.engine import covariance as spread
+from fdvf_fast.engine import gains, tally
+from fdvf_fast.engine.gains import Gains, GainTerm
+from fdvf_fast.engine.sampled import SampleRows
+from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.features.advantages import DECAYS, WINDOWS, Advantages, _Scores, _Traces
@@ -34,8 +35,8 @@ LOGS = {
 @contextmanager
 def studied(case):
     with load(case.logs(), case.targets()) as (dataset,):
-        (census,) = Census.of_dataset(dataset)
-        yield Study(dataset, census, 0, case.discount, 0)
+        (step_counts,) = StepCounts.of_dataset(dataset)
+        yield Study(dataset, step_counts, 0, case.discount, 0)
 
 
 @cache
@@ -63,7 +64,7 @@ def generated(name):
 def test_traces_and_advantages_match_their_twins(name):
     case, maker, traces, advantages = generated(name)
     with studied(case) as study:
-        rows = Rows(run(study.sample(study.rows)))
+        rows = SampleRows(run(study.sample(study.rows)))
     # Each episode's first reward is its own.
     order = np.argsort(case.log.reward[0])
     episode = order[case.log.reward[0][order].searchsorted(rows.sample.reward[: len(order)])]
@@ -80,12 +81,12 @@ def test_the_terms_of_the_gain_match_their_twins(name, monkeypatch):
     log, alive = case.log, case.log.alive.sum(1)
     with studied(case) as study:
         own = Gains.of(study, study.targets, maker, SCALE, run(tally.rewards(study)))
-        found = run(spread.spread_of(study, [own.influence]))
+        found = run(spread.joint_covariance(study, [own.influence]))
     worth = SCALE * plain.worths(log, case.discount) * alive / np.maximum(alive - 1, 0.5)
     for lane, policy in enumerate(case.policies):
         *terms, distance = plain.terms(log, policy, advantages, worth, gains.FADING)
         np.testing.assert_allclose(
-            [(found.mean_of(mix), found.stderr(mix)) for mix in own.mixes(found, lane)],
+            [(found.mean_of(mix), found.stderr(mix)) for mix in own.contrasts(found, lane)],
             [summary(term.mean(), term) for term in terms],
             **SINGLE,
         )
@@ -96,7 +97,7 @@ def test_the_trend_is_the_slope_of_the_later_rewards():
     case, maker, _, _ = generated("endings and censoring")
     with studied(case) as study:
         own = Gains.of(study, study.targets, maker, SCALE, run(tally.rewards(study)))
-        trend = own.trend(run(spread.spread_of(study, [own.influence])))
+        trend = own.trend(run(spread.joint_covariance(study, [own.influence])))
     late = case.log.frame().filter(pl.col("step") >= case.log.steps // 3)
     assert trend.gap == pytest.approx(np.polyfit(late["step"], late["reward"], 1)[0])
     away = pl.col("step") - pl.col("step").mean()
@@ -118,8 +119,10 @@ def test_the_second_order_is_exact_where_rewards_follow_two_decisions():
     with studied(Case(log, [policy], discount)) as study:
         maker, rewards = run(Advantages.of(study)), run(tally.rewards(study))
         own = Gains.of(study, study.targets, maker, maker.traces.scale, rewards)
-        found = run(spread.spread_of(study, [own.influence]))
-    first, second = map(found.mean_of, own.mixes(found, 0)[[Term.WHOLE, Term.SECOND_WHOLE]])
+        found = run(spread.joint_covariance(study, [own.influence]))
+    first, second = map(
+        found.mean_of, own.contrasts(found, 0)[[GainTerm.WHOLE, GainTerm.SECOND_WHOLE]]
+    )
     gain = (discount ** np.arange(steps) @ reward) @ (ratios(log, policy).prod(0) - 1) / episodes
     assert abs(second) > 0.3 * abs(gain)
     assert (first + second) * (1 - 1 / episodes) == pytest.approx(gain, rel=1e-5)

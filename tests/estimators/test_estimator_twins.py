@@ -15,7 +15,7 @@ from ragged import KINDS, Case, cases, random_log, random_policy
 import fdvf_fast as ff
 from auto import learning_twin
 from estimates import codes
-from fdvf_fast.engine import spread
+from fdvf_fast.engine import covariance as spread
 from minimax.plain_minimax import features_at
 
 pytestmark = pytest.mark.usefixtures("unaudited")

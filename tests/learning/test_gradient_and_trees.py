@@ -7,7 +7,7 @@ import pytest
 
 import fdvf_fast as ff
 from fdvf_fast._native import engine
-from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.learning.evidence import Sampled, Summed, design_for
@@ -31,7 +31,7 @@ def test_the_gradient_is_that_of_the_exact_value(ending):
     model = ff.POMDP([0.5, 0.5, 0], moves, seen, state_reward=paid, terminal=[2])
     behavior, table = (examples.random_policy(model, seed, exploration=0.7) for seed in (1, 2))
     with load(model.simulate(behavior, 60_000, STEPS)) as (dataset,):
-        study = Study(dataset, Census.of_dataset(dataset)[0], 0, DISCOUNT, 0)
+        study = Study(dataset, StepCounts.of_dataset(dataset)[0], 0, DISCOUNT, 0)
         design, cells = run(design_for(study)), dataset.vocabulary
         first, second = run(Summed.by_fold(study, design, Folds(2, 0)))
         sample = run(study.sample(study.rows))

@@ -9,8 +9,8 @@ import pytest
 
 import shop
 from fdvf_fast._native import engine
-from fdvf_fast.engine.census import Census
-from fdvf_fast.engine.sampled import Rows
+from fdvf_fast.engine.sampled import SampleRows
+from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import run
 from fdvf_fast.hidden_states.predictive import STATE, fitted_state
@@ -26,7 +26,7 @@ def state(request):
     rows = shop.log(request.param, leaving=0.1)
     rows = rows.with_columns(pl.when(pl.col("age") > 25).then(pl.col("visits", "plan")).name.keep())
     with load(shop.described(rows)) as (dataset,):
-        return run(fitted_state(Study(dataset, Census.of_dataset(dataset)[0], 0, 1.0, 0)))
+        return run(fitted_state(Study(dataset, StepCounts.of_dataset(dataset)[0], 0, 1.0, 0)))
 
 
 def scrambled(table, seed):
@@ -49,7 +49,11 @@ def expanded(states, part):
 
 
 def test_the_directions_are_linear_in_the_coded_columns(state):
-    rows, coding, fitted = Rows(state.sample), state.reduction.coding, state.reduction.directions
+    rows, coding, fitted = (
+        SampleRows(state.sample),
+        state.reduction.coding,
+        state.reduction.directions,
+    )
     table = np.vstack([scrambled(fitted.map, 0), scrambled(fitted.additions, 1)])
     table[:-1][~coding.used] = 0
     maker = replace(fitted, map=table[: len(fitted.map)], additions=table[len(fitted.map) :])
@@ -62,7 +66,7 @@ def test_the_directions_are_linear_in_the_coded_columns(state):
 
 @pytest.mark.parametrize("decay", [0.0, 0.6, 1.0])
 def test_fading_sums(state, decay):
-    rows = Rows(state.sample)
+    rows = SampleRows(state.sample)
     numbers = scrambled(np.empty((rows.count, 3)), 0)
     for made, ahead in (rows.before, False), (rows.ahead, True):
         np.testing.assert_allclose(
@@ -71,7 +75,7 @@ def test_fading_sums(state, decay):
 
 
 def test_the_predictive_state_is_a_map_of_fading_sums(state):
-    rows, sample, own = Rows(state.sample), state.sample, state.maker
+    rows, sample, own = SampleRows(state.sample), state.sample, state.maker
     past, future, known = (
         part._replace(map=scrambled(part.map, seed), kept=5, crossed=3)
         for seed, part in enumerate([own.past, own.future, own.known])

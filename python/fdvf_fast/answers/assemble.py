@@ -8,7 +8,7 @@ import polars as pl
 from fdvf_fast.answers.checked import Checked
 from fdvf_fast.arrays import Floats, ratio_or
 from fdvf_fast.checks.columns import column_readings
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import Notice
 from fdvf_fast.findings import Finding, Kind
@@ -35,7 +35,7 @@ def assemble(
     study_of = {target: study for study in studies for target in study.targets}
     by_name = {target.name: target for target in study_of}
     targets = [by_name[name] for name in names] + [LOGGING_POLICY] * bool(found.gains)
-    dataset, spread, segment = studies[0].dataset, found.spread, studies[0].census.segment
+    dataset, joint, segment = studies[0].dataset, found.joint, studies[0].step_counts.segment
     name = dataset.reward_names[studies[0].scope.metric]
     metric = dataset.metrics[name]
 
@@ -45,7 +45,7 @@ def assemble(
     def estimate(target: Target) -> Estimate:
         fit, study = found.values[target], study_of.get(target, studies[0])
         stderr, state = (
-            fit.stderr(spread),
+            fit.stderr(joint),
             study.finished(State) if study.scope.metric == 0 else None,
         )
         alive = study.alive[: min(map(len, fit.steps.values()), default=study.steps)]
@@ -56,7 +56,7 @@ def assemble(
         return Estimate(
             float(fit.value),
             stderr,
-            confidence_interval(fit.value, stderr, level, _freedom(spread, fit, False)),
+            confidence_interval(fit.value, stderr, level, _freedom(joint, fit, False)),
             fit.label or label,
             notices(fit.findings),
             target.name,
@@ -70,16 +70,18 @@ def assemble(
             _per(metric),
         )
 
-    exact = Fit(0.0, np.zeros(len(spread.mean)), exact=True)
+    exact = Fit(0.0, np.zeros(len(joint.mean)), exact=True)
     gains = [found.gains.get(target, exact) for target in targets]
-    mixes = np.array([exact.mix if fit.mix is None else fit.mix for fit in gains])
-    covariance = spread.covariance_of(mixes)
-    gaps, noise, stderrs = _between(gains, covariance, spread)
-    freedom = np.array([np.inf if fit.exact else _freedom(spread, fit, True) for fit in gains])
-    freedom = np.minimum(np.minimum.outer(freedom, freedom), max(spread.units - 1.0, 2.0))
+    contrasts = np.array(
+        [exact.contrast if fit.contrast is None else fit.contrast for fit in gains]
+    )
+    covariance = joint.covariance_of(contrasts)
+    gaps, noise, stderrs = _between(gains, covariance, joint)
+    freedom = np.array([np.inf if fit.exact else _freedom(joint, fit, True) for fit in gains])
+    freedom = np.minimum(np.minimum.outer(freedom, freedom), max(joint.units - 1.0, 2.0))
     warnings = {(lane, len(gains) - 1): notices(fit.findings) for lane, fit in enumerate(gains)}
 
-    scale = np.array([found.values[target].noise(spread) for target in targets])
+    scale = np.array([found.values[target].noise(joint) for target in targets])
     for one, other in np.argwhere(np.triu(~(np.abs(gaps) > 1e-3 * scale), 1)).tolist():
         same_cells = study_of.get(targets[one]) is study_of.get(targets[other])
         if _alike(
@@ -110,14 +112,14 @@ def assemble(
 
 
 def _between(
-    gains: Sequence[Fit], covariance: Floats, spread: Spread
+    gains: Sequence[Fit], covariance: Floats, joint: JointCovariance
 ) -> tuple[Floats, Floats, Floats]:
     """Gives each gain less each other, with the noise and the standard error of that difference.
 
     Two gains are taken to share their bias as far as they share their noise.
     """
     values, bias = np.array([(fit.value, fit.bias) for fit in gains]).T
-    variance = np.array([fit.noise(spread) for fit in gains]) ** 2
+    variance = np.array([fit.noise(joint) for fit in gains]) ** 2
     apart = np.add.outer(variance, variance)
     noise = np.sqrt(np.maximum(apart - 2 * covariance, 0))
     unshared = np.fmin(ratio_or(noise, np.sqrt(apart), 1.0), 1) * np.hypot.outer(bias, bias)
@@ -134,9 +136,10 @@ def _alike(
     return bool(scale > 0 and abs(gap) <= 1e-9 * scale and noise <= 1e-6 * scale)
 
 
-def _freedom(spread: Spread, fit: Fit, gaps: bool) -> float:
+def _freedom(joint: JointCovariance, fit: Fit, gaps: bool) -> float:
     return max(
-        spread.units - 1.0 if fit.mix is None else spread.freedom_of(fit.mix, gaps=gaps), 2.0
+        joint.units - 1.0 if fit.contrast is None else joint.freedom_of(fit.contrast, gaps=gaps),
+        2.0,
     )
 
 
@@ -147,16 +150,16 @@ def _per(metric: Metric) -> str | None:
 
 
 def _summary(study: Study) -> LogSummary:
-    census, dataset = study.census, study.dataset
+    step_counts, dataset = study.step_counts, study.dataset
     return LogSummary(
         study.episodes,
-        int(census.alive.sum()),
-        int(np.count_nonzero(census.alive == study.episodes)),
+        int(step_counts.alive.sum()),
+        int(np.count_nonzero(step_counts.alive == study.episodes)),
         study.longest,
-        int(census.censored.sum()),
+        int(step_counts.censored.sum()),
         bool(study.longest == study.dataset.horizon),
-        None if census.clusters is None else census.units,
-        census.scale is not None,
+        None if step_counts.clusters is None else step_counts.units,
+        step_counts.scale is not None,
         tuple((field.name, field.kind) for field in dataset.fields)
         or tuple((name, "label") for name in study.vocabulary.observations.columns),
         dataset.joined,

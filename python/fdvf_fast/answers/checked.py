@@ -9,14 +9,14 @@ from fdvf_fast.checks import general, support
 from fdvf_fast.checks.review import review, target_findings
 from fdvf_fast.checks.stability import has_failed
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.steps import solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, ready, together, unless_refused
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding, Kind, kinds
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
-from fdvf_fast.methods.fit import Draft, Fit
+from fdvf_fast.methods.fit import Fit, PendingFit
 
 SHARED_TRAINING = 0.8
 """Each fold trains the others' policies, so their errors go together: for a policy that follows the
@@ -40,11 +40,11 @@ class Checked:
     values: Mapping[Target, Fit]
     gains: Mapping[Target, Fit]
     """These are over the logging policy. There are none unless it was asked for."""
-    spread: Spread
+    joint: JointCovariance
 
     def __or__(self, other: "Checked") -> "Checked":
         """Adds the targets of another dataset. The first one's logging policy is kept."""
-        return Checked({**other.values, **self.values}, {**other.gains, **self.gains}, self.spread)
+        return Checked({**other.values, **self.values}, {**other.gains, **self.gains}, self.joint)
 
 
 @dataclass(frozen=True)
@@ -86,25 +86,25 @@ class Context:
         )
 
 
-def checked(context: Context, draft: Draft, spread: Spread) -> Checked:
+def checked(context: Context, draft: PendingFit, joint: JointCovariance) -> Checked:
     targets = [*context.study.targets, LOGGING_POLICY]
-    fits = [_unless_failed(context, spread, fit) for fit in draft.finish(spread)]
+    fits = [_unless_failed(context, joint, fit) for fit in draft.finish(joint)]
     values = {
-        target: _with_findings(context, spread, fit, target, is_gain=False)
+        target: _with_findings(context, joint, fit, target, is_gain=False)
         for fit, target in zip(fits, targets, strict=False)
     }
 
     def gain(lane: int, target: Target) -> Fit:
         if target.on_policy:
-            return Fit(0.0, np.zeros(len(spread.mean)), exact=True)
-        fit = fits[lane].minus(fits[-1])
+            return Fit(0.0, np.zeros(len(joint.mean)), exact=True)
+        fit = fits[lane] - fits[-1]
         if draft.gain is not None:
-            fit = _unless_failed(context, spread, draft.gain(spread, lane))
-        return _with_findings(context, spread, fit, target, is_gain=True)
+            fit = _unless_failed(context, joint, draft.gain(joint, lane))
+        return _with_findings(context, joint, fit, target, is_gain=True)
 
     compared = targets if LOGGING_POLICY in values else []
     return Checked(
-        values, {target: gain(lane, target) for lane, target in enumerate(compared)}, spread
+        values, {target: gain(lane, target) for lane, target in enumerate(compared)}, joint
     )
 
 
@@ -113,21 +113,21 @@ def refused(studies: Sequence[Study], error: InputError) -> Checked:
     fit = Fit(np.nan, None, [Kind.SEGMENT_REFUSED(cause=error)])
     targets = [*(target for study in studies for target in study.targets), LOGGING_POLICY]
     fits = dict.fromkeys(targets, fit)
-    return Checked(fits, fits, Spread.empty(studies[0].census.units))
+    return Checked(fits, fits, JointCovariance.empty(studies[0].step_counts.units))
 
 
-def _unless_failed(context: Context, spread: Spread, fit: Fit) -> Fit:
-    if fit.mix is None or not kinds(fit.findings) & _EXPLODING:
+def _unless_failed(context: Context, joint: JointCovariance, fit: Fit) -> Fit:
+    if fit.contrast is None or not kinds(fit.findings) & _EXPLODING:
         return fit
-    study, steps = context.study, fit.details.get("horizon", context.study.steps)
+    study, steps = context.study, fit.pooled_horizon if fit.pooled else context.study.steps
     steps = steps or max(study.steps, 1 / (1 - study.discount) if study.discount < 1 else 0)
-    if not has_failed(context.rewards, steps, fit.value, spread.stderr(fit.mix)):
+    if not has_failed(context.rewards, steps, fit.value, joint.stderr(fit.contrast)):
         return fit
-    return replace(fit, value=np.nan, mix=None, findings=[Kind.FAILED(), *fit.findings])
+    return replace(fit, value=np.nan, contrast=None, findings=[Kind.FAILED(), *fit.findings])
 
 
 def _with_findings(
-    context: Context, spread: Spread, fit: Fit, target: Target, *, is_gain: bool
+    context: Context, joint: JointCovariance, fit: Fit, target: Target, *, is_gain: bool
 ) -> Fit:
     study = context.study
     if unseen := target.unseen_share:
@@ -136,10 +136,10 @@ def _with_findings(
         fit = replace(fit, bias=float(np.hypot(fit.bias, unseen / (1 - unseen) * gain)))
     if target.cross_fitted:
         fit = replace(
-            fit, bias=float(np.hypot(fit.bias, SHARED_TRAINING * fit.noise(spread))), weak=None
+            fit, bias=float(np.hypot(fit.bias, SHARED_TRAINING * fit.noise(joint))), weak=None
         )
 
-    stderr, summed = fit.stderr(spread), fit.details.get("horizon", study.longest)
+    stderr, summed = fit.stderr(joint), fit.pooled_horizon if fit.pooled else study.longest
     findings = [*context.of_log[target], *fit.findings, *general.of_log(study)]
     findings += general.of_horizon(study, summed)
     # To count rewards as logged is exact for the logging policy.
@@ -147,9 +147,9 @@ def _with_findings(
         findings += general.of_thin_tail(study, context.folded_return, stderr)
     if not target.on_policy and context.logger_remembers and fit.needs_memoryless_logging:
         findings.append(Kind.LOGGING_MEMORY())
-    if fit.mix is not None:
-        freedom = spread.freedom_of(fit.mix, gaps=is_gain)
-        findings += general.of_spread(fit.value, stderr, freedom, study.census.units)
+    if fit.contrast is not None:
+        freedom = joint.freedom_of(fit.contrast, gaps=is_gain)
+        findings += general.of_spread(fit.value, stderr, freedom, study.step_counts.units)
     if (
         target.sees_more
         and not target.on_policy
@@ -162,7 +162,7 @@ def _with_findings(
 
     tilt = context.tilt[target]
     weight = max(tilt, np.sqrt(tilt)) + (not is_gain)
-    least = UNSEEN_EVENTS * context.rewards.event_size * weight / study.census.effective[0]
+    least = UNSEEN_EVENTS * context.rewards.event_size * weight / study.step_counts.effective[0]
     if least > stderr and Kind.NO_VARIATION not in kinds(findings):
-        fit = replace(fit, bias=float(np.sqrt(least**2 - fit.noise(spread) ** 2)))
+        fit = replace(fit, bias=float(np.sqrt(least**2 - fit.noise(joint) ** 2)))
     return replace(fit, findings=findings)

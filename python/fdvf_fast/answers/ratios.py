@@ -14,19 +14,19 @@ CLEAR_OF_ZERO = 4.0
 
 
 def ratio(above: Checked, below: Checked) -> Checked:
-    spread = above.spread
+    joint = above.joint
 
     def quotient(top: Fit, bottom: Fit, rate: float, size: Fit) -> Fit:
         """(top − rate·bottom) / size, with its error to first order in those two."""
         # A denominator may well be the same in every episode.
         findings = [*top.findings, *(f for f in bottom.findings if f.kind is not Kind.NO_VARIATION)]
-        if not abs(size.value) > CLEAR_OF_ZERO * size.stderr(spread) and size.mix is not None:
+        if not abs(size.value) > CLEAR_OF_ZERO * size.stderr(joint) and size.contrast is not None:
             findings.append(Kind.SMALL_DENOMINATOR())
         unit = 1 / size.value if size.value else np.nan
-        mix = (
+        contrast = (
             None
-            if top.mix is None or bottom.mix is None or np.isnan(unit * rate)
-            else (top.mix - rate * bottom.mix) * unit
+            if top.contrast is None or bottom.contrast is None or np.isnan(unit * rate)
+            else (top.contrast - rate * bottom.contrast) * unit
         )
         details = {
             name: own
@@ -38,14 +38,14 @@ def ratio(above: Checked, below: Checked) -> Checked:
             None
             if top.weak is None
             or bottom.weak is None
-            or rate * bottom.noise(spread) > top.noise(spread) / 4
+            or rate * bottom.noise(joint) > top.noise(joint) / 4
             else (top.weak[0] * abs(unit), top.weak[1] * abs(unit))
         )
         return replace(
             top,
             weak=weak,
             value=(top.value - rate * bottom.value) * unit,
-            mix=mix,
+            contrast=contrast,
             findings=findings,
             bias=bias,
             details=details,
@@ -61,14 +61,16 @@ def ratio(above: Checked, below: Checked) -> Checked:
         top, bottom, start = above.gains[target], below.gains[target], values[LOGGING_POLICY]
         if top.exact and bottom.exact:
             return top
-        size = below.values[LOGGING_POLICY].minus(bottom.scaled(-1))
+        size = below.values[LOGGING_POLICY] + bottom
         fit = quotient(top, bottom, start.value, size)
         if Kind.SMALL_DENOMINATOR in kinds(start.findings) - kinds(fit.findings):
             fit = replace(fit, findings=[*fit.findings, Kind.SMALL_DENOMINATOR()])
-        if fit.mix is None or start.mix is None or size.mix is None:
-            return replace(fit, mix=None)
+        if fit.contrast is None or start.contrast is None or size.contrast is None:
+            return replace(fit, contrast=None)
         return replace(
-            fit, mix=fit.mix - (bottom.value * start.mix + fit.value * size.mix) / size.value
+            fit,
+            contrast=fit.contrast
+            - (bottom.value * start.contrast + fit.value * size.contrast) / size.value,
         )
 
-    return Checked(values, {target: gain(target) for target in above.gains}, spread)
+    return Checked(values, {target: gain(target) for target in above.gains}, joint)

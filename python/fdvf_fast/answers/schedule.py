@@ -13,15 +13,15 @@ from threadpoolctl import ThreadpoolController
 from fdvf_fast.answers.assemble import assemble
 from fdvf_fast.answers.checked import Context, checked, refused
 from fdvf_fast.answers.ratios import ratio
-from fdvf_fast.engine.census import Census
-from fdvf_fast.engine.spread import spread_of
+from fdvf_fast.engine.covariance import joint_covariance
+from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, ready, run, together, unless_refused
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.metrics import denominator_key
 from fdvf_fast.methods.audit import audited
-from fdvf_fast.methods.fit import Draft, Method
+from fdvf_fast.methods.fit import Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.results.group import Group
 
@@ -74,7 +74,7 @@ def answer(
     `names` gives the order of the targets, and `methods` come with their labels. The features of
     any `fitted` studies of this log are used again.
     """
-    first, censuses = datasets[0], Census.of_dataset(datasets[0])
+    first, segment_counts = datasets[0], StepCounts.of_dataset(datasets[0])
     # Rows past the horizon are read if a method pools steps, and the others must not see them.
     beyond = any(method.pools_steps for _, method in methods)
 
@@ -83,7 +83,7 @@ def answer(
         earlier = next((study for study in fitted if study.scope.metric == metric), None)
         whole = study(seen, 0, metric, cut) if part else earlier
         root = study(seen, 0, 0, cut).root if metric else None
-        question = censuses[part], metric, settings.discount, settings.seed, cut
+        question = segment_counts[part], metric, settings.discount, settings.seed, cut
         return Study(datasets[seen], *question, whole, root)
 
     def drafted(part: int, name: str, label: str, method: Method) -> Task[Task[Group]]:
@@ -96,7 +96,7 @@ def answer(
         ]
         finish = partial(assemble, studies[: len(datasets)], names, label, settings.level)
         try:
-            if censuses[part].scale == 0:
+            if segment_counts[part].scale == 0:
                 raise InputError("Its sample weights are all 0.")
             drafts = yield from together(
                 _draft(each, method, settings.compared) for each in studies
@@ -109,25 +109,27 @@ def answer(
 
     questions = (
         drafted(part, name, *method)
-        for part in range(len(censuses))
+        for part in range(len(segment_counts))
         for name in first.metrics
         for method in methods
     )
-    return run(together(run(together(questions))))
+    # Every fit is planned before any is scored, so that all share the last pass.
+    scoring = run(together(questions))
+    return run(together(scoring))
 
 
-def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, Draft]]:
+def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, PendingFit]]:
     by_step = not method.pools_steps
     known = study.shared(("context", by_step), lambda: Context.of(study, by_step))
     ahead = unless_refused(logged_mean(study)) if compared and by_step else ready(None)
     (context, _), draft = yield from both(both(known, ahead), audited(method, study, compared))
     if compared and not draft.has_logging:
-        draft = Draft.joined([draft, (yield from logged_mean(study))])
+        draft = PendingFit.joined([draft, (yield from logged_mean(study))])
     return context, draft
 
 
 def _finished(
-    drafts: Sequence[tuple[Context, Draft]], datasets: int, finish: "partial[Group]"
+    drafts: Sequence[tuple[Context, PendingFit]], datasets: int, finish: "partial[Group]"
 ) -> Task[Group]:
     """All datasets share one covariance, as do a ratio's two sums."""
     scopes = {
@@ -135,8 +137,8 @@ def _finished(
         for context, draft in drafts
         for influence in draft.influences
     }
-    spread = yield from spread_of(drafts[0][0].study, list(scopes), scopes)
-    parts = [checked(context, draft, spread) for context, draft in drafts]
+    joint = yield from joint_covariance(drafts[0][0].study, list(scopes), scopes)
+    parts = [checked(context, draft, joint) for context, draft in drafts]
     if denominators := parts[datasets:]:
         parts = list(map(ratio, parts, denominators))
     return finish(reduce(or_, parts))

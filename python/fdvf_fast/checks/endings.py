@@ -20,8 +20,8 @@ CLOSING_SQUARES = 4.0
 
 def pooled_horizon(study: Study) -> int | None:
     """The steps that the value sums over; None for all, however many."""
-    census, steps = study.census, study.longest
-    horizon, cut = study.dataset.horizon, census.censored[-1]
+    step_counts, steps = study.step_counts, study.longest
+    horizon, cut = study.dataset.horizon, step_counts.censored[-1]
     if cut and (horizon is None or horizon > steps) and _end_together(study):
         raise InputError(
             f"Of the episodes with {steps} steps, {cut:,} are marked as cut off but "
@@ -29,7 +29,7 @@ def pooled_horizon(study: Study) -> int | None:
             f"end there, pass horizon={steps}. If they go on, mark all with truncated=."
         )
     if horizon is None:
-        return None if study.discount < 1 or census.censored.any() else steps
+        return None if study.discount < 1 or step_counts.censored.any() else steps
     return unless_endless(int(horizon), study.discount)
 
 
@@ -40,7 +40,7 @@ def unless_endless(steps: int, discount: float) -> int | None:
 
 def some_end(study: Study) -> bool:
     """Whether any episode is seen to end, short of the last step and without being cut off."""
-    return bool((study.census.ended[: study.steps - 1] > 0).any())
+    return bool((study.step_counts.ended[: study.steps - 1] > 0).any())
 
 
 def share_past_log(study: Study, horizon: int | None) -> float:
@@ -49,10 +49,10 @@ def share_past_log(study: Study, horizon: int | None) -> float:
     Pooling takes the chance of ending to stay as it was. But those who are quick to leave leave
     first, and no test can show how slowly the rest go. It is 0 if none are seen to end.
     """
-    census, steps = study.census, study.longest
+    step_counts, steps = study.step_counts, study.longest
     if not some_end(study) or (horizon is not None and horizon <= steps):
         return 0.0
-    staying = 1 - census.ended[:-1].sum() / census.alive[:-1].sum()
+    staying = 1 - step_counts.ended[:-1].sum() / step_counts.alive[:-1].sum()
     lasting = float(study.discount * staying)
     unsummed = 0.0 if horizon is None else lasting**horizon
     return (lasting**steps - unsummed) / (1 - unsummed)
@@ -67,7 +67,7 @@ def endless_error() -> InputError:
 
 def ends_steadily(study: Study) -> bool:
     """Whether one chance of ending, at every step but the last, gives the lengths that are seen."""
-    alive, ended = study.census.alive[:-1], study.census.ended[:-1]
+    alive, ended = study.step_counts.alive[:-1], study.step_counts.ended[:-1]
     seen = np.cumprod(1 - ended / alive)
     steady = (1 - ended.sum() / max(alive.sum(), 1)) ** np.arange(1, len(alive) + 1)
     # Kolmogorov's test, at about the 1% level; a smaller gap than the floor does little harm.
@@ -76,11 +76,15 @@ def ends_steadily(study: Study) -> bool:
 
 def has_fixed_end(study: Study) -> bool:
     """Whether the last step is where episodes stop, and not just the longest that chance gave."""
-    return not study.census.censored[-1] and (not some_end(study) or _end_together(study))
+    return not study.step_counts.censored[-1] and (not some_end(study) or _end_together(study))
 
 
 def _end_together(study: Study) -> bool:
-    alive, ended, before = study.census.alive, study.census.ended, slice(-1 - CLOSING_STEPS, -1)
+    alive, ended, before = (
+        study.step_counts.alive,
+        study.step_counts.ended,
+        slice(-1 - CLOSING_STEPS, -1),
+    )
     expected = alive[-1] * ended[before].sum() / max(alive[before].sum(), 1)
     return bool(ended[-1] > 2 * expected + 4 * np.sqrt(expected) + 3)
 
@@ -94,7 +98,8 @@ def final_outcome(study: Study, rewards: Rewards) -> list[Finding]:
     recent = slice(-2 * closing, -closing)
     gaps = means - means[recent].mean()
     noise = np.sqrt(
-        (deviations**2 + np.mean(deviations[recent] ** 2)) / study.census.effective[: study.steps]
+        (deviations**2 + np.mean(deviations[recent] ** 2))
+        / study.step_counts.effective[: study.steps]
     )
     shifted = np.abs(gaps) > CLOSING_GAP * noise + 1e-9 * np.abs(means)
     squares = deviations**2 + gaps**2

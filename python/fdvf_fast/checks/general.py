@@ -39,15 +39,15 @@ def _later_return(view: View, first: int) -> Floats:
 
 
 def of_log(study: Study) -> list[Finding]:
-    census, findings = study.census, []
-    units, noun = census.units, "episode" if census.clusters is None else "cluster"
-    if census.scale is not None and (effective := round(census.effective[0])) < units:
+    step_counts, findings = study.step_counts, []
+    units, noun = step_counts.units, "episode" if step_counts.clusters is None else "cluster"
+    if step_counts.scale is not None and (effective := round(step_counts.effective[0])) < units:
         units, noun = effective, "effective episode"
     if units < SMALL_SAMPLE:
         kind = Kind.TINY_SAMPLE if units < TOO_FEW_UNITS else Kind.SMALL_SAMPLE
         findings.append(kind(units=counted(units, noun)))
-    if census.censored.any():
-        findings.append(Kind.CENSORED(episodes=census.censored.sum()))
+    if step_counts.censored.any():
+        findings.append(Kind.CENSORED(episodes=step_counts.censored.sum()))
     return findings
 
 
@@ -56,17 +56,17 @@ def of_thin_tail(study: Study, folded: float, stderr: float) -> list[Finding]:
     if study.steps == study.longest:
         return []
     kind = Kind.THIN_TAIL if folded <= stderr else Kind.HEAVY_THIN_TAIL
-    return [kind(episodes=study.census.alive[study.steps], steps=study.steps, size=folded)]
+    return [kind(episodes=study.step_counts.alive[study.steps], steps=study.steps, size=folded)]
 
 
 def of_horizon(study: Study, summed: int | None) -> list[Finding]:
     """Looks for a value that rests on steps past the log's last. It sums `summed` steps."""
-    horizon, steps, census = study.dataset.horizon, study.longest, study.census
+    horizon, steps, step_counts = study.dataset.horizon, study.longest, study.step_counts
     if summed != steps:
         share = share_past_log(study, summed)
         return [Kind.VALUE_PAST_LOG(share=share, steps=steps)] * bool(share > MOST_PAST_LOG)
     # Episodes that stop together were more likely cut off than ended.
-    share = float(census.alive[-1] / study.episodes)
+    share = float(step_counts.alive[-1] / study.episodes)
     if horizon is None or horizon <= steps or study.dataset.marks_cut_offs:
         return []
     if not has_fixed_end(study) or share * study.discount**steps < NEGLIGIBLE_SHARE:

@@ -19,7 +19,7 @@ from fdvf_fast.behavior.decisions import Decisions
 from fdvf_fast.checks.propensities import commonest_actions
 from fdvf_fast.checks.regions import PROMISING, Departure, Region, RegionSearch
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tally import Aim
+from fdvf_fast.engine.tally import RatioSums
 from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.sources.faults import listed
@@ -80,7 +80,7 @@ class Overlap:
     decisions: Decisions
     regions: Sequence[Region]
 
-    def check(self, target: Target, aim: Aim) -> tuple[list[Finding], bool]:
+    def check(self, target: Target, aim: RatioSums) -> tuple[list[Finding], bool]:
         """Gives the findings, and whether the log has gaps that the target never reaches."""
         decisions, title = self.decisions, f"Policy {target.name!r}"
         facts = {"title": title, "spelling": self._spelling(target)}
@@ -124,7 +124,7 @@ class Overlap:
             where = f" on {decisions.vocabulary.taken(region.action)}{region.where}"
             yield _Gap(taken * region.rows * (1 - region.mean), where, is_certain=False)
 
-    def _counts(self, gap: _Gap, aim: Aim) -> bool:
+    def _counts(self, gap: _Gap, aim: RatioSums) -> bool:
         """Tells whether a gap is large enough to matter, and the whole log does not refute it."""
         share = self.decisions.mass @ gap.missing / self.decisions.weight.sum()
         if gap.is_certain or share <= NEGLIGIBLE:
@@ -160,7 +160,7 @@ class Overlap:
             "if that is a slip, spell them alike, or give a model's labels as actions=."
         ) * bool(len(never))
 
-    def _in_whole_log(self, target: Target, aim: Aim, facts: dict[str, str]) -> list[Finding]:
+    def _in_whole_log(self, target: Target, aim: RatioSums, facts: dict[str, str]) -> list[Finding]:
         """Looks for gaps that are too small for the sample."""
         study, vocabulary = self.study, self.decisions.vocabulary
         if target.table is not None and (missing := self._never_logged(target)).any():
@@ -244,7 +244,7 @@ class _Tried(NamedTuple):
     """Whether the propensities leave room for actions that chance has left out."""
 
 
-def ratios_off_one(study: Study, aim: Aim) -> list[Finding]:
+def ratios_off_one(study: Study, aim: RatioSums) -> list[Finding]:
     """Tests that the target's probability over the propensity averages 1, on all of a study."""
     surplus, variance = _surplus(study, aim)
     surplus -= surplus.clip(0, (SLACK - 1) * study.mass)
@@ -258,11 +258,13 @@ def ratios_off_one(study: Study, aim: Aim) -> list[Finding]:
     return [Kind.RATIOS_OFF_ONE(mean=aim.mass[step].sum() / study.mass[step], where=where)]
 
 
-def _surplus(study: Study, aim: Aim) -> tuple[Floats, Floats]:
+def _surplus(study: Study, aim: RatioSums) -> tuple[Floats, Floats]:
     """Gives Σ(μ − 1) at each step, with its variance."""
-    total, squares, census = aim.mass.sum(1), aim.squares.sum(1), study.census
+    total, squares, step_counts = aim.mass.sum(1), aim.squares.sum(1), study.step_counts
     # Measured from 1, a step where every μ is 0 has a variance too.
-    spread = np.maximum(squares - 2 * total + study.mass, 0) * census.squares[0] / study.mass[0]
+    spread = (
+        np.maximum(squares - 2 * total + study.mass, 0) * step_counts.squares[0] / study.mass[0]
+    )
     return total - study.mass, spread
 
 

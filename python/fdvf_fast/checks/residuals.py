@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import ndtri, stdtr
 
 from fdvf_fast.arrays import ratio_or
-from fdvf_fast.engine.spread import Spread
-from fdvf_fast.engine.steps import Lane, Test
+from fdvf_fast.engine.covariance import JointCovariance
+from fdvf_fast.engine.steps import TargetSolution, Test
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import tilt_square
 from fdvf_fast.findings import Finding, Kind
@@ -33,27 +33,30 @@ def normal_score(
     return float(np.copysign(-ndtri(tail) if tail > 0 else ratio, test.gap))
 
 
-def remembering_score(lane: Lane, spread: Spread, allowed: float = 0.0) -> float:
+def remembering_score(lane: TargetSolution, joint: JointCovariance, allowed: float = 0.0) -> float:
     """If the features are adequate, weights that remember more of the earlier actions change
     nothing."""
-    mix = lane.mix(spread)
+    contrast = lane.contrast(joint)
     # On sparse cells the residuals lean on the step's mean, which alone opens a gap this wide.
-    lean = lane.memory * abs(spread.mean_of(mix) - lane.value)
-    test = lane.remembered(spread)
-    return normal_score(test, lane.value, spread.stderr(mix), spread.units, max(lean, allowed))
+    lean = lane.memory * abs(joint.mean_of(contrast) - lane.value)
+    test = lane.remembered(joint)
+    return normal_score(test, lane.value, joint.stderr(contrast), joint.units, max(lean, allowed))
 
 
 def actions_predict(score: float) -> list[Finding]:
     return [Kind.ACTIONS_PREDICT(score=score)] * bool(abs(score) > TEST_LIMIT)
 
 
-def misfit_ratios(study: Study, lane: Lane, spread: Spread) -> tuple[float, float]:
+def misfit_ratios(
+    study: Study, lane: TargetSolution, joint: JointCovariance
+) -> tuple[float, float]:
     """Sargan's statistic over its degrees of freedom, over all steps and at the worst one: near 1
     for a good fit, and 0 where there is too little to test."""
-    readings, (identified, history, _) = lane.readings(spread), lane.solution.extras["ranks"].T
+    readings, (identified, history, _) = lane.readings(joint), lane.solution.extras["ranks"].T
     spare = history - identified
     statistic = (
-        study.census.effective[: study.steps] * lane.solution.extras["misfit"][:, 0, lane.index]
+        study.step_counts.effective[: study.steps]
+        * lane.solution.extras["misfit"][:, 0, lane.index]
     )
     noise = spare * readings.residual_squares / study.alive
     # Residuals that are only rounding test nothing.
@@ -68,7 +71,7 @@ def misfit_ratios(study: Study, lane: Lane, spread: Spread) -> tuple[float, floa
     return float(statistic.sum() / noise.sum()), float(by_step[testable].max(initial=0.0))
 
 
-def misfit(study: Study, lane: Lane, overall: float, worst: float) -> list[Finding]:
+def misfit(study: Study, lane: TargetSolution, overall: float, worst: float) -> list[Finding]:
     # The logging policy's own value is right whatever the features.
     if not tilt_square(study, lane.aim) or (overall <= MISFIT_LIMIT and worst <= STEP_MISFIT_LIMIT):
         return []

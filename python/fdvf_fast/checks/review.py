@@ -22,7 +22,7 @@ SAMPLE_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Review:
+class LogChecks:
     """What a sample of the log shows, whichever targets are judged on it."""
 
     decisions: Decisions
@@ -45,9 +45,9 @@ class Review:
         return np.concatenate([rows for rows, _ in pairs]), np.concatenate(actions)
 
 
-def review(study: Study) -> Task[Review]:
+def review(study: Study) -> Task[LogChecks]:
     """Checks the log once for all its metrics and segments."""
-    return study.root.shared(Review, lambda: _review(study.root))
+    return study.root.shared(LogChecks, lambda: _review(study.root))
 
 
 def target_findings(study: Study, target: Target) -> Task[list[Finding]]:
@@ -61,7 +61,7 @@ def target_findings(study: Study, target: Target) -> Task[list[Finding]]:
     return findings
 
 
-def _review(study: Study) -> Task[Review]:
+def _review(study: Study) -> Task[LogChecks]:
     dataset, decisions = study.dataset, Decisions((yield from study.sample(SAMPLE_ROWS)))
     of_log, of_propensities, untried = list(dataset.findings), [dataset.estimated], []
     if where := dropout_region(decisions):
@@ -84,7 +84,7 @@ def _review(study: Study) -> Task[Review]:
             memory = propensities.remembered(decisions)
         of_propensities += [fault, memory]
     found = [finding for finding in of_propensities if finding]
-    return Review(decisions, untried, of_log, found, memory is not None)
+    return LogChecks(decisions, untried, of_log, found, memory is not None)
 
 
 def _judged(study: Study, target: Target) -> Task[tuple[list[Finding], bool]]:

@@ -44,7 +44,7 @@ def empty_cells(unseen: float, guess: float, stderr: float, most: float = np.inf
 
 def first_thin_step(study: Study) -> int | None:
     """The first step that few episodes reach, in a log that starts with many."""
-    step = int(np.count_nonzero(study.census.alive >= FEW_EPISODES))
+    step = int(np.count_nonzero(study.step_counts.alive >= FEW_EPISODES))
     return min(step, study.steps - 1) if 0 < step < study.longest else None
 
 

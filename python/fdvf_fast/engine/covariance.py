@@ -22,7 +22,7 @@ class Columns(NamedTuple):
     """Arrays [columns, episodes]. An estimate's error is, to first order, that of a column's
     mean."""
 
-    joint: Floats
+    estimates: Floats
     tests: Floats | None = None
     """Columns of which only the mean and its error are wanted."""
     readings: Any = None
@@ -41,7 +41,7 @@ class Influence:
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class JointCovariance:
     """The means of some columns, and the covariance of those means.
 
     A mix is a weight for each joint column. Exploded influences give infinite or NaN entries, in
@@ -61,34 +61,34 @@ class Spread:
     readings: dict[Influence, Any] = field(repr=False)
 
     @staticmethod
-    def empty(units: int) -> "Spread":
+    def empty(units: int) -> "JointCovariance":
         none = np.zeros(0)
-        return Spread(none, np.zeros((0, 0)), none, none, units, {}, {}, {})
+        return JointCovariance(none, np.zeros((0, 0)), none, none, units, {}, {}, {})
 
-    def mix(self, influence: Influence, column: int) -> Floats:
+    def contrast(self, influence: Influence, column: int) -> Floats:
         return (np.arange(len(self.mean)) == self.places[influence][column]).astype(float)
 
-    def mean_of(self, mix: Floats) -> float:
-        return float(mix[mix != 0] @ self.mean[mix != 0])
+    def mean_of(self, contrast: Floats) -> float:
+        return float(contrast[contrast != 0] @ self.mean[contrast != 0])
 
-    def covariance_of(self, mixes: Floats) -> Floats:
-        """Of the rows of `mixes`."""
-        used = np.flatnonzero(mixes.any(0))
-        mixes, covariance = mixes[:, used], self.covariance[np.ix_(used, used)]
+    def covariance_of(self, contrasts: Floats) -> Floats:
+        """Of the rows of `contrasts`."""
+        used = np.flatnonzero(contrasts.any(0))
+        contrasts, covariance = contrasts[:, used], self.covariance[np.ix_(used, used)]
         sound = np.isfinite(covariance.diagonal())
         with np.errstate(over="ignore", invalid="ignore"):
-            found = mixes[:, sound] @ covariance[np.ix_(sound, sound)] @ mixes[:, sound].T
-        spoilt = np.count_nonzero(mixes[:, ~sound], axis=1) > 0
+            found = contrasts[:, sound] @ covariance[np.ix_(sound, sound)] @ contrasts[:, sound].T
+        spoilt = np.count_nonzero(contrasts[:, ~sound], axis=1) > 0
         return np.where(spoilt | spoilt[:, None], np.nan, found)
 
-    def stderr(self, mix: Floats) -> float:
-        return float(np.sqrt(np.maximum(self.covariance_of(mix[None]).item(), 0)))
+    def stderr(self, contrast: Floats) -> float:
+        return float(np.sqrt(np.maximum(self.covariance_of(contrast[None]).item(), 0)))
 
-    def freedom_of(self, mix: Floats, *, gaps: bool = False) -> float:
+    def freedom_of(self, contrast: Floats, *, gaps: bool = False) -> float:
         """Each column counts by its part in the error."""
-        used = np.flatnonzero(mix)
+        used = np.flatnonzero(contrast)
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = np.abs(mix[used]) * np.sqrt(self.covariance.diagonal()[used])
+            parts = np.abs(contrast[used]) * np.sqrt(self.covariance.diagonal()[used])
         freedom = (self.gap_freedom if gaps else self.freedom)[used]
         if not 0 < parts.sum() < np.inf:
             return float(freedom.min(initial=max(self.units - 1, 1)))
@@ -113,15 +113,18 @@ class _Powers:
 
     @staticmethod
     def of(gaps: Floats, weights: Floats, against: Integers) -> "_Powers":
-        joint, tests = gaps[: len(against)], gaps[len(against) :]
+        estimates, tests = gaps[: len(against)], gaps[len(against) :]
         compared = np.flatnonzero(against != np.arange(len(against)))
-        apart, gap_powers = joint[compared] - joint[against[compared]], np.zeros((2, len(against)))
+        apart, gap_powers = (
+            estimates[compared] - estimates[against[compared]],
+            np.zeros((2, len(against))),
+        )
         gap_powers[:, compared] = np.einsum("ij,ij->i", apart, apart), _fourth(apart)
         return _Powers(
             np.array([weights.sum(), weights @ weights]),
             np.array([gaps.sum(1), gaps @ weights]),
-            joint @ joint.T,
-            _fourth(joint),
+            estimates @ estimates.T,
+            _fourth(estimates),
             gap_powers,
             np.einsum("ij,ij->i", tests, tests),
         )
@@ -136,13 +139,13 @@ def _fourth(gaps: Floats) -> Floats:
     return np.einsum("ij,ij->i", squares, squares)
 
 
-def spread_of(
+def joint_covariance(
     study: Study, influences: Sequence[Influence], scopes: Mapping[Influence, Scope] = {}
-) -> Task[Spread]:
+) -> Task[JointCovariance]:
     """`scopes` has those of any influences that come from other studies of the same episodes."""
     influences = list(dict.fromkeys(influences))
     if not influences:
-        return Spread.empty(study.census.units)
+        return JointCovariance.empty(study.step_counts.units)
     sizes = np.array([len(part.centre) for part in influences], np.int64)
     places = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
     pairs = list(zip(influences, places, strict=True))
@@ -152,7 +155,7 @@ def spread_of(
     tests = [part.tests for part in influences]
     centre = np.concatenate([*(part.centre for part in influences), np.zeros(sum(tests))])
     centre = np.where(np.isfinite(centre), centre, 0.0)
-    clusters = study.census.clusters
+    clusters = study.step_counts.clusters
     if clusters is not None and len(clusters) > MOST_CLUSTERS:
         clusters = np.arange(1, MOST_CLUSTERS + 1, dtype=np.uint64) * np.uint64(2**48) - np.uint64(
             1
@@ -164,22 +167,22 @@ def spread_of(
         powers = found if clusters is None else _Powers.of(found[:-1], found[-1], against)
         shift = powers.sums[0] / powers.weights[0]
         # With u = d − w·shift, the covariance of the means is Σu·uᵀ over (Σw)².
-        pull, joint = powers.sums[1] - shift * powers.weights[1] / 2, len(against)
+        pull, estimates = powers.sums[1] - shift * powers.weights[1] / 2, len(against)
         scale = np.divide(units, units - 1.0) / powers.weights[0] ** 2
-        moved = np.outer(shift[:joint], pull[:joint])
+        moved = np.outer(shift[:estimates], pull[:estimates])
         covariance = (powers.products - moved - moved.T) * scale
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
-        errors = np.sqrt(np.maximum(powers.squares - 2 * (shift * pull)[joint:], 0) * scale)
+        errors = np.sqrt(np.maximum(powers.squares - 2 * (shift * pull)[estimates:], 0) * scale)
         freedom = _freedom(powers.products.diagonal(), powers.fourth, units)
         gap_freedom = np.where(
-            against == np.arange(joint),
+            against == np.arange(estimates),
             freedom,
             _freedom(powers.gap_powers[0], powers.gap_powers[1], units),
         )
     edges = np.cumsum(tests)[:-1]
-    by_test = zip(np.split(shift[joint:], edges), np.split(errors, edges), strict=True)
-    return Spread(
-        (centre + shift)[:joint],
+    by_test = zip(np.split(shift[estimates:], edges), np.split(errors, edges), strict=True)
+    return JointCovariance(
+        (centre + shift)[:estimates],
         covariance,
         freedom,
         gap_freedom,
@@ -213,7 +216,7 @@ def _add_influences(
             for (kernel, _), own in zip(kernels, views, strict=True)
         ]
         tests = [part.tests for part in found if part.tests is not None]
-        gaps = np.concatenate([*(part.joint for part in found), *tests])
+        gaps = np.concatenate([*(part.estimates for part in found), *tests])
         gaps -= centre[:, None]
         weights = np.ones(gaps.shape[1]) if shard.weight is None else shard.weight[members]
         if shard.weight is not None:

@@ -20,7 +20,7 @@ NOISE_EDGE = 1.5
 FADING_STEPS = 16
 
 
-class Maker:
+class FeatureKernel:
     """The settings of a kernel that fills columns of codes or numbers, a tile at a time."""
 
     kind: ClassVar[str]
@@ -32,13 +32,13 @@ class Maker:
 
 
 @dataclass(frozen=True, eq=False)
-class Symbols(Maker):
+class Symbols(FeatureKernel):
     kind = "symbols"
     table: Indices
 
 
 @dataclass(frozen=True)
-class Position(Maker):
+class Position(FeatureKernel):
     """The step, with all from `last` on merged."""
 
     kind = "position"
@@ -113,7 +113,7 @@ class Design:
     """Per step: the reward's mean, or NaN where the reward does not vary."""
     cells: int
     """How many the response's table has: the log's, or 1 for all rows alike."""
-    families: tuple[Maker, ...] = ()
+    families: tuple[FeatureKernel, ...] = ()
     controls: Side = Side()
     """Features known before the action, whose regression is taken out of the response."""
     reach: int = 1
@@ -137,7 +137,7 @@ class Design:
             for term in self.terms
         )
 
-    def making(self, maker: Maker) -> tuple["Design", int]:
+    def making(self, maker: FeatureKernel) -> tuple["Design", int]:
         """With one more maker, and the first of its columns."""
         first = sum(family.outputs for family in self.families)
         return replace(self, families=(*self.families, maker)), first

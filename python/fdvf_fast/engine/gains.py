@@ -14,8 +14,8 @@ import numpy as np
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, ratio_or
-from fdvf_fast.engine.design import Maker
-from fdvf_fast.engine.spread import Columns, Influence, Spread
+from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
+from fdvf_fast.engine.design import FeatureKernel
 from fdvf_fast.engine.steps import Test
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tally import Rewards
@@ -24,7 +24,7 @@ from fdvf_fast.logs.dataset import Target
 FADING = 0.8
 
 
-class Term(IntEnum):
+class GainTerm(IntEnum):
     """The first-order term of each advantage, then two of the second order."""
 
     SMOOTHED = 0
@@ -51,10 +51,14 @@ class Gains:
 
     @staticmethod
     def of(
-        study: Study, targets: Sequence[Target], advantages: Maker, unit: float, rewards: Rewards
+        study: Study,
+        targets: Sequence[Target],
+        advantages: FeatureKernel,
+        unit: float,
+        rewards: Rewards,
     ) -> "Gains":
         """`unit` is what an advantage of 1 is worth."""
-        step, effective = np.arange(study.steps), study.census.effective[: study.steps]
+        step, effective = np.arange(study.steps), study.step_counts.effective[: study.steps]
         worth = np.cumprod(np.append(unit, study.discount * study.inflation[:-1]))
         # A step's mean, which is in the baseline, takes up a share of each of its outcomes.
         worth *= effective / np.maximum(effective - 1, 0.5)
@@ -63,26 +67,28 @@ class Gains:
         away = ratio_or(away, np.array(away**2 @ late), 0.0)
         request = _Request(worth, FADING, np.column_stack([rewards.mean, away * study.mass[0]]))
         kernel = partial(_influence, advantages, targets, request)
-        influence = Influence(kernel, np.zeros(len(Term) * len(targets)), len(targets) + 1)
+        influence = Influence(kernel, np.zeros(len(GainTerm) * len(targets)), len(targets) + 1)
         return Gains(
             influence, len(targets), float(away * late @ rewards.mean), float(study.reach.sum())
         )
 
-    def mixes(self, spread: Spread, lane: int) -> Floats:
+    def contrasts(self, joint: JointCovariance, lane: int) -> Floats:
         """A row for each term."""
-        return np.array([spread.mix(self.influence, term * self.lanes + lane) for term in Term])
+        return np.array(
+            [joint.contrast(self.influence, term * self.lanes + lane) for term in GainTerm]
+        )
 
-    def distance(self, spread: Spread, lane: int) -> float:
+    def distance(self, joint: JointCovariance, lane: int) -> float:
         """The share of decisions that the target makes otherwise."""
-        return float(spread.tests[self.influence][0][lane]) / self.rows / 2
+        return float(joint.tests[self.influence][0][lane]) / self.rows / 2
 
-    def trend(self, spread: Spread) -> Test:
+    def trend(self, joint: JointCovariance) -> Test:
         """The change in the mean reward from one step to the next, after the first third."""
-        return Test(self.slope, float(spread.tests[self.influence][1][-1]))
+        return Test(self.slope, float(joint.tests[self.influence][1][-1]))
 
 
 def _influence(
-    advantages: Maker,
+    advantages: FeatureKernel,
     targets: Sequence[Target],
     request: _Request,
     view: View,
@@ -90,4 +96,4 @@ def _influence(
 ) -> Columns:
     own = [target.on(view.shard) for target in targets]
     columns = engine.gain_influence(view, members, advantages.on(view.shard), own, request)
-    return Columns(*np.split(columns, [len(Term) * len(targets)]))
+    return Columns(*np.split(columns, [len(GainTerm) * len(targets)]))

@@ -14,7 +14,7 @@ from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
 from fdvf_fast.engine.design import Design
 from fdvf_fast.engine.study import Study, View
-from fdvf_fast.engine.tally import Aim, aims, is_even
+from fdvf_fast.engine.tally import RatioSums, aims, is_even
 from fdvf_fast.engine.tasks import Task, run
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Target
@@ -60,19 +60,19 @@ class Moments:
     study: Study
     design: Design
     targets: Sequence[Target]
-    aims: Sequence[Aim]
+    aims: Sequence[RatioSums]
     source: tuple[Layout, Floats] | Callable[[Any, int], Floats]
     """The sums, or how to run a round."""
     pool: Pool | None = None
 
 
-def kept_bytes(study: Study, design: Design, lanes: Sequence[Aim], layout: Layout) -> int:
+def kept_bytes(study: Study, design: Design, lanes: Sequence[RatioSums], layout: Layout) -> int:
     """For a fit by step."""
     return 8 * study.steps * engine.sums_size(design, layout, lanes)
 
 
 def choose_layout(
-    study: Study, design: Design, lanes: Sequence[Aim], leave_out: bool, pooled: bool = False
+    study: Study, design: Design, lanes: Sequence[RatioSums], leave_out: bool, pooled: bool = False
 ) -> Layout:
     """By cell where that is possible and pays."""
     crowded = min(study.rows / study.steps, _BLOCK_EPISODES) >= ROWS_PER_CELL * design.cells
@@ -128,7 +128,7 @@ def add_sums(
     design: Design,
     layout: Layout,
     targets: Sequence[Target],
-    lanes: Sequence[Aim],
+    lanes: Sequence[RatioSums],
     pool: Pool | None,
 ) -> Floats:
     sums = zeros(engine.sums_size(design, layout, lanes) * (1 if pool else views[0].scope.steps))

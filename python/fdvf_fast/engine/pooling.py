@@ -10,9 +10,9 @@ import numpy as np
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
 from fdvf_fast.engine.design import Design, FeatureFamily, Selection, Side
 from fdvf_fast.engine.moments import Moments, Pool
-from fdvf_fast.engine.spread import Columns, Influence, Spread
 from fdvf_fast.engine.steps import Controls, Test, memory_for
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
@@ -82,7 +82,7 @@ def solve_pooled(
 ) -> list[tuple[Residuals, dict[str, Any]]]:
     """For each target, with the solver's readings."""
     study, design = found.study, found.design
-    question = study.discount, horizon, float(study.mass[0] / study.census.effective[0])
+    question = study.discount, horizon, float(study.mass[0] / study.step_counts.effective[0])
     settings = selection or design.selection(), controls or Controls.of(design, len(found.aims))
     fits = engine.solve_pooled(question, design, found.aims, found.source, *settings)
     solved = []
@@ -108,13 +108,13 @@ class PooledLane:
     influence: Influence
     column: int
 
-    def mix(self, spread: Spread) -> Floats:
-        return spread.mix(self.influence, self.column)
+    def contrast(self, joint: JointCovariance) -> Floats:
+        return joint.contrast(self.influence, self.column)
 
-    def tests(self, spread: Spread) -> list[Test]:
+    def tests(self, joint: JointCovariance) -> list[Test]:
         """The residuals against the step, against the importance weight of the last few actions,
         and the probe of `Lane`."""
-        means, errors = (part.reshape(-1, 3)[self.column] for part in spread.tests[self.influence])
+        means, errors = (part.reshape(-1, 3)[self.column] for part in joint.tests[self.influence])
         return [Test(float(mean), float(error)) for mean, error in zip(means, errors, strict=True)]
 
 

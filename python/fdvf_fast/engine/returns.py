@@ -11,7 +11,7 @@ import numpy as np
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.design import Design, Maker, Side
+from fdvf_fast.engine.design import Design, FeatureKernel, Side
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task
 
@@ -19,7 +19,7 @@ DECAYS = (0.0, 0.6, 0.85, 0.97)
 
 
 @dataclass(frozen=True, eq=False)
-class Returns(Maker):
+class Returns(FeatureKernel):
     """A sum for each decay, in units of a typical reward."""
 
     kind = "returns"

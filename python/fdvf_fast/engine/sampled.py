@@ -9,11 +9,11 @@ from scipy.sparse import csr_array
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Singles
-from fdvf_fast.engine.design import Maker
+from fdvf_fast.engine.design import FeatureKernel
 from fdvf_fast.engine.study import Sample
 
 
-class Rows:
+class SampleRows:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.count = sample, sample.rows
         self.step, self.episode = sample.places()
@@ -24,7 +24,7 @@ class Rows:
     def mass(self) -> float:
         return float(self.sample.mass.sum())
 
-    def made(self, maker: Maker) -> Singles:
+    def made(self, maker: FeatureKernel) -> Singles:
         return engine.features(self.sample.view, maker.on(self.sample.shard))[0]
 
     def before(self, numbers: NDArray[Any], decay: float) -> Singles:

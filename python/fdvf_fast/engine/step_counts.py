@@ -19,7 +19,7 @@ LEAST_WEIGHT = 1e-12
 
 
 @dataclass(frozen=True)
-class Census:
+class StepCounts:
     """Of one segment, or of the whole log. Each count has an entry for each step."""
 
     segment: int | None
@@ -36,11 +36,11 @@ class Census:
     """What the weights are multiplied by, so that they average 1."""
 
     @staticmethod
-    def of_dataset(dataset: Dataset) -> "list[Census]":
+    def of_dataset(dataset: Dataset) -> "list[StepCounts]":
         """Of the whole log, then of each segment."""
         if not (dataset.segments or dataset.cluster or dataset.weight):
             mass, cut = dataset.alive.astype(float), dataset.censored.astype(float)
-            return [Census(None, dataset.alive, dataset.censored, mass, cut, mass)]
+            return [StepCounts(None, dataset.alive, dataset.censored, mass, cut, mass)]
         parts: Any = dataset.store.reduce(partial(_by_segment, len(dataset.segments) or 1))
         whole = replace(merged(parts), segment=None)
         if not 0 < whole.squares[0] < np.inf:
@@ -54,9 +54,9 @@ class Census:
                 "cluster= out."
             )
         found = [whole, *parts[: len(dataset.segments)]]
-        return [census._normalised() for census in found] if dataset.weight else found
+        return [step_counts._normalised() for step_counts in found] if dataset.weight else found
 
-    def _normalised(self) -> "Census":
+    def _normalised(self) -> "StepCounts":
         scale = self.alive[0] / self.mass[0] if self.mass[0] > 0 else 0.0
         return replace(
             self,
@@ -67,7 +67,7 @@ class Census:
         )
 
     @staticmethod
-    def of_shard(shard: Shard, segment: int | None) -> "Census":
+    def of_shard(shard: Shard, segment: int | None) -> "StepCounts":
         last = shard.lengths(np.arange(shard.episodes)) - 1
         weight = np.ones(shard.episodes) if shard.weight is None else shard.weight
         cut = np.zeros(shard.episodes) if shard.censored is None else shard.censored
@@ -79,9 +79,9 @@ class Census:
         clusters = None if shard.cluster_hash is None else np.unique(shard.cluster_hash)
         censored = ending(cut).astype(np.int64)
         alive = np.diff(shard.starts)
-        return Census(segment, alive, censored, mass, ending(cut * weight), squares, clusters)
+        return StepCounts(segment, alive, censored, mass, ending(cut * weight), squares, clusters)
 
-    def __add__(self, other: "Census") -> "Census":
+    def __add__(self, other: "StepCounts") -> "StepCounts":
         steps = max(len(self.alive), len(other.alive))
         counts: dict[str, Any] = {
             name: sum(np.pad(part, (0, steps - len(part))) for part in (own, getattr(other, name)))
@@ -93,7 +93,7 @@ class Census:
             clusters = both[np.append(True, both[1:] != both[:-1])]
         return replace(self, clusters=clusters, **counts)
 
-    def first_steps(self, steps: int | None) -> "Census":
+    def first_steps(self, steps: int | None) -> "StepCounts":
         if steps is None or steps > len(self.alive):
             return self
         counts = {name: own[:steps].copy() for name, own in self._counts().items()}
@@ -120,6 +120,6 @@ class Census:
         return self.alive - np.append(self.alive[1:], 0) - self.censored
 
 
-def _by_segment(count: int, shards: Sequence[Shard]) -> tuple[Census | None, ...]:
-    found = {shard.segment: Census.of_shard(shard, shard.segment) for shard in shards}
+def _by_segment(count: int, shards: Sequence[Shard]) -> tuple[StepCounts | None, ...]:
+    found = {shard.segment: StepCounts.of_shard(shard, shard.segment) for shard in shards}
     return tuple(map(found.get, range(count)))

@@ -10,9 +10,9 @@ import numpy as np
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
 from fdvf_fast.engine.design import Design, Selection, Side
 from fdvf_fast.engine.moments import Moments, rounds
-from fdvf_fast.engine.spread import Columns, Influence, Spread
 from fdvf_fast.engine.study import Scope, Study, View
 from fdvf_fast.engine.tasks import Task, early, together
 from fdvf_fast.logs.dataset import Target
@@ -21,16 +21,18 @@ INTERPLAY_LIMIT = 3.0
 """In standard errors."""
 
 
-class Question(NamedTuple):
+class StepTotals(NamedTuple):
     scope: Scope
     alive: Floats
     effective: Floats
     mean_reward: Floats
 
 
-def _question(study: Study) -> Task[Question]:
+def _question(study: Study) -> Task[StepTotals]:
     rewards = yield from tally.rewards(study)
-    return Question(study.scope, study.mass, study.census.effective[: study.steps], rewards.mean)
+    return StepTotals(
+        study.scope, study.mass, study.step_counts.effective[: study.steps], rewards.mean
+    )
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Functions:
 class Solution:
     design: Design
     targets: Sequence[Target]
-    aims: Sequence[tally.Aim]
+    aims: Sequence[tally.RatioSums]
     value: Floats
     functions: Functions
     weight_square: Floats
@@ -64,7 +66,10 @@ class Solution:
 
     @staticmethod
     def of(
-        design: Design, targets: Sequence[Target], aims: Sequence[tally.Aim], found: dict[str, Any]
+        design: Design,
+        targets: Sequence[Target],
+        aims: Sequence[tally.RatioSums],
+        found: dict[str, Any],
     ) -> "Solution":
         functions = Functions(*(found.pop(field.name) for field in fields(Functions)))
         value, squares = found.pop("value"), found.pop("weight_square")[:, 0]
@@ -151,7 +156,7 @@ class Test(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lane:
+class TargetSolution:
     """One target of one solution, among those of an influence."""
 
     solution: Solution
@@ -165,31 +170,31 @@ class Lane:
         return float(self.solution.value[self.index])
 
     @property
-    def aim(self) -> tally.Aim:
+    def aim(self) -> tally.RatioSums:
         return self.solution.aims[self.index]
 
     @property
     def weight_square(self) -> Floats:
         return self.solution.weight_square[:, self.index]
 
-    def mix(self, spread: Spread) -> Floats:
-        return spread.mix(self.influence, self.column)
+    def contrast(self, joint: JointCovariance) -> Floats:
+        return joint.contrast(self.influence, self.column)
 
-    def readings(self, spread: Spread) -> Readings:
+    def readings(self, joint: JointCovariance) -> Readings:
         return Readings(
-            *(part[:, self.column] for part in vars(spread.readings[self.influence]).values())
+            *(part[:, self.column] for part in vars(joint.readings[self.influence]).values())
         )
 
-    def remembered(self, spread: Spread) -> Test:
+    def remembered(self, joint: JointCovariance) -> Test:
         """How far weights that remember more of the earlier actions move the estimate."""
-        return Test(*(float(part[self.column]) for part in spread.tests[self.influence]))
+        return Test(*(float(part[self.column]) for part in joint.tests[self.influence]))
 
-    def probe(self, spread: Spread) -> Test:
+    def probe(self, joint: JointCovariance) -> Test:
         """The effect on the logging policy's residuals of each step toward the target: to first
         order, what the fit misses of the gain. The target's own residuals are noisier, but show
         how actions interplay, so they are used where they clearly show more."""
         means, errors = (
-            part.reshape(3, -1)[1:, self.column] for part in spread.tests[self.influence]
+            part.reshape(3, -1)[1:, self.column] for part in joint.tests[self.influence]
         )
         own = int(abs(means[1]) > max(abs(means[0]), INTERPLAY_LIMIT * errors[1]))
         return Test(float(means[own]), float(errors[own]))
@@ -206,7 +211,7 @@ def lanes_of(
     *,
     logger: bool = False,
     weighted: Floats | None = None,
-) -> list[list[Lane]]:
+) -> list[list[TargetSolution]]:
     """For solutions on one design, which share a walk over its features.
 
     With `logger`, the last target of each is the logging policy, which the others are set against.
@@ -234,7 +239,7 @@ def lanes_of(
     influence = Influence(kernel, centre, 3 * len(centre), against)
     return [
         [
-            Lane(part, index, influence, first + index, memory[first + index])
+            TargetSolution(part, index, influence, first + index, memory[first + index])
             for index in range(size)
         ]
         for part, first, size in zip(solutions, firsts.tolist(), sizes, strict=False)

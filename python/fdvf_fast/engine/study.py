@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.engine.census import LEAST_WEIGHT, Census
-from fdvf_fast.engine.tasks import Promise, Request, Task, run
+from fdvf_fast.engine.step_counts import LEAST_WEIGHT, StepCounts
+from fdvf_fast.engine.tasks import PassRequest, Promise, Task, run
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.store.shard import Shard
@@ -73,7 +73,7 @@ class Study:
     def __init__(
         self,
         dataset: Dataset,
-        census: Census,
+        step_counts: StepCounts,
         metric: int,
         discount: float,
         seed: int,
@@ -83,19 +83,27 @@ class Study:
     ) -> None:
         self.dataset, self.store, self.vocabulary = dataset, dataset.store, dataset.vocabulary
         self.targets = dataset.targets
-        self.census = census = census.first_steps(cut)
+        self.step_counts = step_counts = step_counts.first_steps(cut)
         self.discount, self.seed = discount, seed
         self.whole = whole or self
         """The study of all segments, whose fitted features this one shares."""
         self.root: Study = root or (self if whole is None else whole.root)
         """This is the study of all segments and the first metric, in which the log is checked."""
-        self.episodes, self.longest = int(census.alive[0]), len(census.alive)
-        self.steps = _steps_before_thin_tail(census.alive)
-        self.alive, self.mass = census.alive[: self.steps], census.mass[: self.steps]
+        self.episodes, self.longest = int(step_counts.alive[0]), len(step_counts.alive)
+        self.steps = _steps_before_thin_tail(step_counts.alive)
+        self.alive, self.mass = step_counts.alive[: self.steps], step_counts.mass[: self.steps]
         continuing = np.append(self.mass[1:], 0)
-        lost = census.censored_mass[: self.steps] / np.where(continuing > 0, continuing, np.inf)
+        lost = step_counts.censored_mass[: self.steps] / np.where(
+            continuing > 0, continuing, np.inf
+        )
         self.scope = Scope(
-            census.segment, metric, discount, 1 + lost, cut, census.scale, dataset.projection
+            step_counts.segment,
+            metric,
+            discount,
+            1 + lost,
+            cut,
+            step_counts.scale,
+            dataset.projection,
         )
         self._shared: dict[Hashable, Promise[Any]] = {}
 
@@ -132,7 +140,7 @@ class Study:
         )
         return Study(
             dataset,
-            self.census,
+            self.step_counts,
             self.scope.metric,
             self.discount,
             self.seed,
@@ -157,7 +165,7 @@ class Study:
 
     def sum_blocks(self, function: Callable[..., Result], *args: Any) -> Task[Result]:
         """The merged `function(views, *args)` of each block, for sums too large to start often."""
-        request = Request(self.store, partial(_on_block, self.scope, function, args))
+        request = PassRequest(self.store, partial(_on_block, self.scope, function, args))
         yield [request]
         return cast(Result, request.result)
 
@@ -172,17 +180,17 @@ class Study:
         rows *= max(self.rows / self.whole.rows, LEAST_SEGMENT_SHARE)
         share = max(rows / self.rows, FEWEST_SAMPLED / self.episodes)
         # A few large clusters cannot be kept whole in a bounded sample.
-        by_unit = share * self.census.units >= FEWEST_SAMPLED
+        by_unit = share * self.step_counts.units >= FEWEST_SAMPLED
         parts = yield from self.sum(_draw, min(int(share * 2**64), 2**64 - 1), by_unit)
         return Sample(self, Shard.joined(parts))
 
     def require_whole_horizon(self) -> None:
         """Fits by step cannot see past a step at which the longest episodes were cut off."""
-        cut = self.census.censored[self.steps - 1]
+        cut = self.step_counts.censored[self.steps - 1]
         unseen = cut > 0
         if self.steps < self.longest:
             # A folded tail is thin only if its few episodes do not stand for many that were cut.
-            share = (self.census.alive[self.steps] + cut) / self.episodes
+            share = (self.step_counts.alive[self.steps] + cut) / self.episodes
             unseen = self.discount**self.steps * share * self.inflation.prod() > 10 * THIN_SHARE
         if unseen:
             raise InputError(
@@ -200,10 +208,10 @@ class Sample(Study):
         members = (np.arange(first, shard.episodes, blocks) for first in range(blocks))
         parts = [shard] if blocks == 1 else ordered_map(shard.take, filter(len, members))
         dataset = replace(study.dataset, store=HeldStore(*parts), projection=None)
-        census = Census.of_shard(shard, None)
-        super().__init__(dataset, census, study.scope.metric, study.discount, study.seed)
+        step_counts = StepCounts.of_shard(shard, None)
+        super().__init__(dataset, step_counts, study.scope.metric, study.discount, study.seed)
         self.steps = min(study.steps, self.longest)
-        self.alive, self.mass = census.alive[: self.steps], census.mass[: self.steps]
+        self.alive, self.mass = step_counts.alive[: self.steps], step_counts.mass[: self.steps]
         self.scope = replace(self.scope, inflation=study.inflation[: self.steps])
         self.shard, self.view = shard, View(shard, self.scope)
         self.starts = shard.starts[: self.steps + 1]

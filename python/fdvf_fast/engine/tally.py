@@ -114,7 +114,7 @@ def counts(study: Study) -> Task[Floats]:
     return np.ascontiguousarray((yield from tally(study, LOGGING_POLICY)).sums[..., 0])
 
 
-class Aim(NamedTuple):
+class RatioSums(NamedTuple):
     """A target with its Σwμ and Σwμ², each [steps, cells], as the kernels take it."""
 
     target: Probabilities
@@ -125,20 +125,20 @@ class Aim(NamedTuple):
     squares: Floats
     observation: Indices
 
-    def merged(self) -> "Aim":
+    def merged(self) -> "RatioSums":
         """With all cells as one."""
         mass, squares = (part.sum(1, keepdims=True) for part in (self.mass, self.squares))
-        return Aim(self.target, False, mass, squares, np.zeros(1, np.uint32))
+        return RatioSums(self.target, False, mass, squares, np.zeros(1, np.uint32))
 
 
-def aim_from(sums: Floats, target: Target, observation: Indices) -> Aim:
+def aim_from(sums: Floats, target: Target, observation: Indices) -> RatioSums:
     factor = 1.0 if target.table is None else target.table[: len(sums)]
     mass, squares = sums[..., 0] * factor, sums[..., 1] * factor**2
-    return Aim(target.on(None), target.table is not None, mass, squares, observation)
+    return RatioSums(target.on(None), target.table is not None, mass, squares, observation)
 
 
-def aims(study: Study, targets: Sequence[Target]) -> Task[list[Aim]]:
-    def aim(target: Target) -> Task[Aim]:
+def aims(study: Study, targets: Sequence[Target]) -> Task[list[RatioSums]]:
+    def aim(target: Target) -> Task[RatioSums]:
         return aim_from(
             (yield from tally(study, target)).sums, target, study.vocabulary.cell_observation
         )
@@ -146,12 +146,12 @@ def aims(study: Study, targets: Sequence[Target]) -> Task[list[Aim]]:
     return together(study.shared(("aim", target), partial(aim, target)) for target in targets)
 
 
-def ratio_square(study: Study, aim: Aim) -> float:
+def ratio_square(study: Study, aim: RatioSums) -> float:
     """Ê[μ²]: the factor by which each step inflates a weight's second moment."""
     return float(aim.squares.sum() / study.mass.sum())
 
 
-def tilt_square(study: Study, aim: Aim) -> float:
+def tilt_square(study: Study, aim: RatioSums) -> float:
     """Ê[(μ − 1)²], which is 0 for the logging policy."""
     tilt = float((aim.squares.sum() - 2 * aim.mass.sum()) / study.mass.sum()) + 1
     return tilt if tilt > ROUNDING else 0.0
@@ -168,5 +168,5 @@ def logging_table(study: Study) -> Task[Floats | None]:
 
 def is_even(study: Study) -> Task[bool]:
     """Whether all rows of a cell have one weight and one propensity."""
-    unweighted = np.array_equal(study.census.squares, study.census.alive)
+    unweighted = np.array_equal(study.step_counts.squares, study.step_counts.alive)
     return unweighted and (yield from logging_table(study)) is not None

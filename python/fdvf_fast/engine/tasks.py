@@ -1,4 +1,11 @@
-"""Methods as generators that yield what they need of the rows, so that all share each pass."""
+"""Scheduling, so that all methods, targets and metrics share each pass over the log.
+
+1. A task is a generator. When it needs sums over the rows, it yields a `PassRequest` and waits.
+2. `together` advances several tasks, and yields all their requests as one list.
+3. `run` answers such a list in one pass over the store, and resumes the task.
+4. A `Promise` lets several tasks wait for one, which `Study.shared` keeps by name.
+5. An `InputError` reaches whoever waits for the task that raised it.
+"""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,14 +21,14 @@ Other = TypeVar("Other")
 
 
 @dataclass(eq=False)
-class Request:
+class PassRequest:
     store: Store
     job: Job[Any]
     done: bool = False
     result: Any = field(default=None, repr=False)
 
 
-Task: TypeAlias = Generator[Sequence[Request], None, Result]
+Task: TypeAlias = Generator[Sequence[PassRequest], None, Result]
 
 
 def ready(result: Result) -> Task[Result]:
@@ -35,11 +42,11 @@ class Promise(Generic[Result]):
 
     def __init__(self, task: Task[Result]) -> None:
         self._task: Task[Result] | None = task
-        self._waiting: Sequence[Request] = ()
+        self._waiting: Sequence[PassRequest] = ()
         self._result: Result | None = None
         self._error: InputError | None = None
 
-    def pending(self) -> Sequence[Request]:
+    def pending(self) -> Sequence[PassRequest]:
         """Goes on as far as it can, and tells what it then needs."""
         while self._task is not None and all(request.done for request in self._waiting):
             try:
@@ -93,9 +100,9 @@ def run(task: Task[Result]) -> Result:
         except StopIteration as end:
             return cast(Result, end.value)
         for store in dict.fromkeys(request.store for request in waiting):
-            own = [request for request in waiting if request.store is store]
-            results = store.reduce(partial(_run_jobs, [request.job for request in own]))
-            for request, result in zip(own, results, strict=True):
+            asked = [request for request in waiting if request.store is store]
+            results = store.reduce(partial(_run_jobs, [request.job for request in asked]))
+            for request, result in zip(asked, results, strict=True):
                 request.result, request.done = result, True
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
-from fdvf_fast.engine.spread import Columns
+from fdvf_fast.engine.covariance import Columns
 from fdvf_fast.engine.steps import Solution
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.logs.dataset import Target
 
 
-class Model(NamedTuple):
+class QTables(NamedTuple):
     """The tables of `fqe`, by step and cell, which turn rewards into residuals."""
 
     values: Floats
@@ -25,15 +25,15 @@ class Model(NamedTuple):
     imputed: Floats
 
     @staticmethod
-    def of(study: Study, tables: Solution) -> "Model":
+    def of(study: Study, tables: Solution) -> "QTables":
         functions = tables.functions
         controls = functions.controls.copy()
         controls[:, 2::4] = 0
         values = functions.values.take(study.vocabulary.cell_observation, axis=1)
-        return Model(values, tables.extras["q"], controls, functions.imputed)
+        return QTables(values, tables.extras["q"], controls, functions.imputed)
 
 
-Terms: TypeAlias = Literal["rewards", "returns"] | Model
+Terms: TypeAlias = Literal["rewards", "returns"] | QTables
 """What the weights weigh. An episode's return counts at its end."""
 
 

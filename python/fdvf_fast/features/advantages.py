@@ -13,9 +13,9 @@ import numpy as np
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Indices, Singles, ratio_or
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.design import Maker
+from fdvf_fast.engine.design import FeatureKernel
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.sampled import Rows
+from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.hidden_states.grouping import compact_alphabet
@@ -42,16 +42,16 @@ _SURPRISES, _OWN, _VALUE, _KNOWN, _BASELINES, _OUTPUTS = slice(4), 4, 5, 6, slic
 
 
 @dataclass(frozen=True, eq=False)
-class _Scores(Maker):
+class _Scores(FeatureKernel):
     kind = "scores"
     symbols: Indices
     table: Singles
 
 
 @dataclass(frozen=True, eq=False)
-class _Traces(Maker):
+class _Traces(FeatureKernel):
     kind = "traces"
-    seen: Maker
+    seen: FeatureKernel
     centre: Floats
     scale: float
     decays: tuple[float, ...] = DECAYS
@@ -61,7 +61,7 @@ class _Traces(Maker):
 
 
 @dataclass(frozen=True, eq=False)
-class Advantages(Maker):
+class Advantages(FeatureKernel):
     """By a smoothed state, over each of the windows, and to the episode's end; in units of
     `scale`."""
 
@@ -93,7 +93,7 @@ class Advantages(Maker):
             study, sample, (onward / scale, staying), rewards.mean, scale
         )
         traces = _Traces(seen, rewards.mean, scale)
-        rows = Rows(sample)
+        rows = SampleRows(sample)
         inputs, means = _centred(rows, traces, study.steps)
         maps, smoother = _state_maps(study, rows, inputs, onward / scale, staying)
         maps[:, 0] -= np.einsum("hi,hio->ho", means, maps)
@@ -121,7 +121,7 @@ class Advantages(Maker):
         )
 
 
-def _centred(rows: Rows, maker: Maker, steps: int) -> tuple[Singles, Floats]:
+def _centred(rows: SampleRows, maker: FeatureKernel, steps: int) -> tuple[Singles, Floats]:
     """Its numbers less their mean at each step, and those means for so many steps."""
     numbers = rows.made(maker)
     means = rows.means(numbers)
@@ -130,7 +130,7 @@ def _centred(rows: Rows, maker: Maker, steps: int) -> tuple[Singles, Floats]:
 
 def _scores(
     study: Study, sample: Sample, ending: tuple[Floats, Floats], centre: Floats, scale: float
-) -> Task[tuple[Maker, int]]:
+) -> Task[tuple[FeatureKernel, int]]:
     """For each observation, the mean of its reward and of those soon after; and how many they
     are."""
     if study.is_wide:
@@ -156,7 +156,7 @@ def _ridge(gram: Floats, right: Floats, strength: float) -> Floats:
 
 
 def _state_maps(
-    study: Study, rows: Rows, inputs: Singles, onward: Floats, staying: Floats
+    study: Study, rows: SampleRows, inputs: Singles, onward: Floats, staying: Floats
 ) -> tuple[Floats, Floats]:
     """A Kalman filter whose state is the fading means, z′ = F·z + K·s. The mean over all earlier
     steps stands for lasting traits, which actions do not move, so it is only regressed on."""

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.engine.design import Design, FeatureFamily, Maker, Side, fading_reach
+from fdvf_fast.engine.design import Design, FeatureFamily, FeatureKernel, Side, fading_reach
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
@@ -22,7 +22,7 @@ _instances = count()
 
 
 @dataclass(frozen=True, eq=False)
-class Standardised(Maker):
+class Standardised(FeatureKernel):
     """Columns of the shard as (value − centre) / scale, so that float32 is enough."""
 
     kind = "stored"

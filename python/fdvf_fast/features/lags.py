@@ -7,7 +7,7 @@ import numpy as np
 from fdvf_fast.arrays import Indices, Integers
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.alphabet import Alphabet
-from fdvf_fast.engine.design import Design, FeatureFamily, Maker, Side
+from fdvf_fast.engine.design import Design, FeatureFamily, FeatureKernel, Side
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
@@ -16,7 +16,7 @@ from fdvf_fast.features.limits import refuse_oversized
 
 
 @dataclass(frozen=True, eq=False)
-class _Links(Maker):
+class _Links(FeatureKernel):
     """A code for the row's action together with the next observation, or with none."""
 
     kind = "links"

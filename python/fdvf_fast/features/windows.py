@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Indices, Integers
-from fdvf_fast.engine.design import Design, FeatureFamily, Maker, Side
+from fdvf_fast.engine.design import Design, FeatureFamily, FeatureKernel, Side
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
@@ -27,7 +27,7 @@ class _Window(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Numbered(Maker):
+class Numbered(FeatureKernel):
     """A window's code is its place in `seen[bounds[h]:bounds[h + 1]]`; pooled steps share one
     run."""
 

@@ -13,15 +13,17 @@ LEAST_PROBABILITY = 1e-9
 
 
 @dataclass(frozen=True)
-class Counts:
+class ExpectedCounts:
     """Expected counts of first states [S], tokens [tokens, S] and moves [moves, S, S]."""
 
     initial: Floats
     tokens: Floats
     moves: Floats
 
-    def blended(self, weight: float, other: "Counts", other_weight: float) -> "Counts":
-        return Counts(
+    def blended(
+        self, weight: float, other: "ExpectedCounts", other_weight: float
+    ) -> "ExpectedCounts":
+        return ExpectedCounts(
             weight * self.initial + other_weight * other.initial,
             weight * self.tokens + other_weight * other.tokens,
             weight * self.moves + other_weight * other.moves,
@@ -74,7 +76,7 @@ class Chain:
         tokens: Indices,
         episodes: Indices,
         rewards: tuple[Floats, Floats] | None = None,
-    ) -> tuple[Counts, float]:
+    ) -> tuple[ExpectedCounts, float]:
         """The expected counts and the log-likelihood. `rewards` is each row's reward, and the
         [tokens, width] array to add them to, weighted as the tokens are."""
         out = np.empty(len(episodes))
@@ -83,4 +85,4 @@ class Chain:
         initial, by_token, moves = sums
         real = slice(self.states)
         moves = (moves * self.forward)[:, real, real]
-        return Counts(initial[real], by_token[:, real], moves), float(out.sum())
+        return ExpectedCounts(initial[real], by_token[:, real], moves), float(out.sum())

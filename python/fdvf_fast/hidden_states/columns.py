@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from fdvf_fast.arrays import Flags, Floats, Integers, Singles, ratio_or
-from fdvf_fast.engine.design import Maker
-from fdvf_fast.engine.sampled import Rows
+from fdvf_fast.engine.design import FeatureKernel
+from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.hidden_states.canonical import whitener
 from fdvf_fast.logs.encode.wide import FEW_LEVELS, WIDE
 from fdvf_fast.store.shard import Shard
@@ -116,7 +116,7 @@ class Coding:
 
 
 @dataclass(frozen=True, eq=False)
-class Directions(Maker):
+class Directions(FeatureKernel):
     kind = "columns"
     lines: Singles
     places: Integers
@@ -139,7 +139,7 @@ class Reduction:
     """How many features were fitted to the rows that they are used on."""
 
 
-def reduced(rows: Rows, steps: Singles, log_rows: int) -> Reduction:
+def reduced(rows: SampleRows, steps: Singles, log_rows: int) -> Reduction:
     """`steps` has numbers for each row's action, of which the first is 1, then those times its
     reward."""
     sample = rows.sample
@@ -202,7 +202,7 @@ def reduced(rows: Rows, steps: Singles, log_rows: int) -> Reduction:
 
 
 def _outcomes(
-    rows: Rows, steps: Singles, features: Singles, gram: Floats
+    rows: SampleRows, steps: Singles, features: Singles, gram: Floats
 ) -> list[tuple[Singles, int]]:
     sample, (action, paid) = rows.sample, np.hsplit(steps, 2)
     reward = paid[:, :1]

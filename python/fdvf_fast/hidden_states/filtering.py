@@ -6,7 +6,7 @@ import numpy as np
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Singles
-from fdvf_fast.engine.design import Design, Maker, Side, fading_reach
+from fdvf_fast.engine.design import Design, FeatureKernel, Side, fading_reach
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.hidden_states.canonical import canonical
 from fdvf_fast.hidden_states.chain import Chain
@@ -19,7 +19,7 @@ _DIRECTION_ROWS = 150_000
 
 
 @dataclass(frozen=True, eq=False)
-class Filter(Maker):
+class Filter(FeatureKernel):
     """Fills b(τ) and p(f), or a few directions of each."""
 
     kind = "beliefs"

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fdvf_fast.arrays import Floats, Indices
-from fdvf_fast.hidden_states.chain import Chain, Counts
+from fdvf_fast.hidden_states.chain import Chain, ExpectedCounts
 from fdvf_fast.hidden_states.tokens import Tokenizer
 
 PROBABILITY_AXES = (0, 0, 1, 3)
@@ -40,7 +40,9 @@ class LearnedModel:
     """P(s′ | s, a, bin), [actions, bins, S, S]."""
 
     @staticmethod
-    def maximising(tokenizer: Tokenizer, counts: Counts, prior: float = PRIOR) -> "LearnedModel":
+    def maximising(
+        tokenizer: Tokenizer, counts: ExpectedCounts, prior: float = PRIOR
+    ) -> "LearnedModel":
         alphabet = tokenizer.alphabet
         initial, seen, tokens, moves = _count_tables(tokenizer, counts)
         by_action = _smoothed(sum_by(alphabet.action, alphabet.actions, tokens), 1, None, prior)
@@ -61,7 +63,7 @@ class LearnedModel:
     def tables(self) -> tuple[Floats, ...]:
         return self.initial, self.emission, self.outcome, self.transition
 
-    def count_tables(self, counts: Counts) -> tuple[Floats, ...]:
+    def count_tables(self, counts: ExpectedCounts) -> tuple[Floats, ...]:
         """The expected counts, shaped as `tables`."""
         return _count_tables(self.tokenizer, counts)
 
@@ -80,7 +82,7 @@ class LearnedModel:
         )
 
 
-def _count_tables(tokenizer: Tokenizer, counts: Counts) -> tuple[Floats, ...]:
+def _count_tables(tokenizer: Tokenizer, counts: ExpectedCounts) -> tuple[Floats, ...]:
     alphabet, states = tokenizer.alphabet, len(counts.initial)
     tokens = counts.tokens.reshape(alphabet.size, tokenizer.outcomes, states)
     moves = counts.moves.reshape(alphabet.actions, tokenizer.bins, states, states)

@@ -8,8 +8,8 @@ import numpy as np
 
 from fdvf_fast.arrays import Floats, Singles
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.design import Design, Maker, Side, fading_reach
-from fdvf_fast.engine.sampled import Rows
+from fdvf_fast.engine.design import Design, FeatureKernel, Side, fading_reach
+from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import MOST_WIDE_ROWS, Sample, Study
 from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.hidden_states.canonical import canonical
@@ -31,7 +31,7 @@ EDGE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
-class Steps(Maker):
+class Steps(FeatureKernel):
     kind = "steps"
     seen: Directions
     actions: Singles
@@ -58,7 +58,7 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Predictive(Maker):
+class Predictive(FeatureKernel):
     kind = "predictive"
     outputs = 3
     steps: Steps
@@ -92,7 +92,7 @@ def fitted_state(study: Study) -> Task[State]:
 
 def _fitted(study: Study) -> Task[State]:
     sample, rewards = yield from both(study.sample(MOST_WIDE_ROWS), tally.rewards(study))
-    rows, pooled = Rows(sample), rewards.pooled()
+    rows, pooled = SampleRows(sample), rewards.pooled()
     centre, scale = float(pooled.mean[0]), float(pooled.deviation[0]) or 1.0
     actions = _action_numbers(study, rows)
     action, reward = (
@@ -157,14 +157,14 @@ def _led_by(leading: Singles) -> Singles:
     return np.linalg.qr(np.hstack([leading, np.eye(len(leading), dtype=np.float32)]))[0]
 
 
-def _next(rows: Rows, numbers: Singles) -> Singles:
+def _next(rows: SampleRows, numbers: Singles) -> Singles:
     """Those of each row's next step, or 0."""
     later, found = np.flatnonzero(rows.step > 0), np.zeros_like(numbers)
     found[later - rows.sample.alive[rows.step[later] - 1]] = numbers[later]
     return found
 
 
-def _action_numbers(study: Study, rows: Rows) -> Singles:
+def _action_numbers(study: Study, rows: SampleRows) -> Singles:
     """For each cell: 1, then centred indicators of the commonest actions."""
     action = study.vocabulary.cell_action
     shares = np.bincount(action[rows.sample.cell], minlength=action.max() + 1) / rows.count

@@ -66,7 +66,7 @@ class Search:
             (yield from study.sample(SAMPLE_ROWS)),
         )
         _refuse_large(alphabet)
-        ends = bool(study.census.ended[: study.steps - 1].any())
+        ends = bool(study.step_counts.ended[: study.steps - 1].any())
         tokenizer = Tokenizer.fitted(alphabet, sample, ends, study.steps)
         episodes = np.arange(sample.episodes, dtype=np.uint32)
         held_out = episodes[:: HELD_OUT_EVERY if sample.episodes >= 1000 else 4].copy()

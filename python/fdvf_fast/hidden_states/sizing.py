@@ -11,9 +11,9 @@ import numpy as np
 
 from fdvf_fast.arrays import ratio_or
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import joint_covariance
 from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.spread import spread_of
 from fdvf_fast.engine.steps import lanes_of, solve_steps
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, run
@@ -94,7 +94,7 @@ def _shows_bias(sample: Sample, features: Filter, targets: Sequence[Target]) -> 
     design = design if design.cells <= MOST_TRIAL_CELLS else replace(design, cells=1)
     solution = run(solve_steps(run(moments(sample, design, targets, roughly=True))))
     lanes = lanes_of(sample, [solution], logger=True)[0][:-1]
-    spread = run(spread_of(sample, [lanes[0].influence]))
+    spread = run(joint_covariance(sample, [lanes[0].influence]))
     tests = np.array([[lane.remembered(spread), lane.probe(spread)] for lane in lanes])
     squares = ratio_or(tests[..., 0], tests[..., 1], 0.0) ** 2
     return bool(squares.mean(0).max() > CHANCE_SQUARE)

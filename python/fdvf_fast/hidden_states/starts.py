@@ -3,7 +3,7 @@
 import numpy as np
 
 from fdvf_fast.arrays import Floats, Integers
-from fdvf_fast.hidden_states.chain import Counts
+from fdvf_fast.hidden_states.chain import ExpectedCounts
 from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.tokens import Tokenizer
 
@@ -32,7 +32,9 @@ def anchored(
     tokens = counts * leaning[alphabet.observation][:, None] * taste[alphabet.action]
     moves = random.dirichlet(np.ones(states), (alphabet.actions, 1, states))
     moves = np.repeat((1 - STAYING) * moves + STAYING * np.eye(states), tokenizer.bins, 1)
-    drawn = Counts(np.ones(states), tokens.reshape(-1, states), moves.reshape(-1, states, states))
+    drawn = ExpectedCounts(
+        np.ones(states), tokens.reshape(-1, states), moves.reshape(-1, states, states)
+    )
     return LearnedModel.maximising(tokenizer, drawn, prior=1e-3)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdvf_fast.arrays import Floats, Indices, Integers
-from fdvf_fast.hidden_states.chain import Counts
+from fdvf_fast.hidden_states.chain import ExpectedCounts
 from fdvf_fast.hidden_states.model import PROBABILITY_AXES, LearnedModel
 
 EXPLORING_STEPS = 100
@@ -25,7 +25,7 @@ class Trainer:
     rows: int
     random: np.random.Generator
 
-    def _expect(self, model: LearnedModel, rows: int) -> tuple[Counts, float]:
+    def _expect(self, model: LearnedModel, rows: int) -> tuple[ExpectedCounts, float]:
         """The counts of a batch of about `rows` rows, and its share of all episodes."""
         size = max(round(len(self.episodes) * rows / self.rows), 8)
         batch = self.episodes

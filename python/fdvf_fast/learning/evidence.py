@@ -21,7 +21,7 @@ from fdvf_fast.engine.moments import (
     moments,
 )
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.steps import Controls, Question, Solution, solve_steps
+from fdvf_fast.engine.steps import Controls, Solution, StepTotals, solve_steps
 from fdvf_fast.engine.study import Sample, Study, View
 from fdvf_fast.engine.tasks import Task, run, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
@@ -101,12 +101,12 @@ class Summed:
             inverse=self.inverse + other.inverse,
         )
 
-    def _solved(self, tables: Sequence[Floats]) -> tuple[Solution, Question]:
+    def _solved(self, tables: Sequence[Floats]) -> tuple[Solution, StepTotals]:
         study, mass = self.study, self.counts.sum(1)
-        effective = mass * study.census.effective[: study.steps] / study.mass
+        effective = mass * study.step_counts.effective[: study.steps] / study.mass
         steps = max(int(np.count_nonzero(np.minimum.accumulate(effective) >= FEWEST_ALIVE)), 1)
         scope = replace(study.scope, inflation=study.inflation[:steps])
-        question = Question(
+        question = StepTotals(
             scope, mass[:steps], effective[:steps], run(tally.rewards(study)).mean[:steps]
         )
         targets, design = [Target("", table[None]) for table in tables], self.design

@@ -10,7 +10,7 @@ import numpy as np
 
 from fdvf_fast.answers.schedule import answer, checked_settings, steady_arithmetic
 from fdvf_fast.arrays import Floats
-from fdvf_fast.engine.census import Census
+from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
 from fdvf_fast.learning.crossing import Crossed, crossed
@@ -99,10 +99,10 @@ def learn(
         steady_arithmetic(),
     ):
         line.start("Describing the hidden state")
-        census, goal = Census.of_dataset(dataset)[0], Goal.of(dataset)
-        _refuse_unlearnable(dataset, census)
+        step_counts, goal = StepCounts.of_dataset(dataset)[0], Goal.of(dataset)
+        _refuse_unlearnable(dataset, step_counts)
         studies = [
-            Study(dataset, census, column, settings.discount, settings.seed)
+            Study(dataset, step_counts, column, settings.discount, settings.seed)
             for column in goal.columns
         ]
         studies[0].require_whole_horizon()
@@ -134,9 +134,9 @@ def learn(
         return _result(dataset, goal, learner, found, groups)
 
 
-def _refuse_unlearnable(dataset: Dataset, census: Census) -> None:
-    if census.units < FEWEST_UNITS:
-        units = "episodes" if census.clusters is None else "clusters"
+def _refuse_unlearnable(dataset: Dataset, step_counts: StepCounts) -> None:
+    if step_counts.units < FEWEST_UNITS:
+        units = "episodes" if step_counts.clusters is None else "clusters"
         raise InputError(
             f"Learning holds episodes out to judge by, so it needs {FEWEST_UNITS} {units}, and the "
             f"log has {census.units}."

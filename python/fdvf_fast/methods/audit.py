@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, unless_refused
 from fdvf_fast.findings import Kind
 from fdvf_fast.methods.auto.method import Auto
-from fdvf_fast.methods.fit import Draft, Fit, Method
+from fdvf_fast.methods.fit import Fit, Method, PendingFit
 
 MOST_ROWS = 2_000_000
 REAL_GAP = 2.3
@@ -22,7 +22,7 @@ HARMFUL_GAP = 1.5
 """In the fit's own: a smaller gap leaves the other estimate inside its interval."""
 
 
-def audited(method: Method, study: Study, compared: bool) -> Task[Draft]:
+def audited(method: Method, study: Study, compared: bool) -> Task[PendingFit]:
     if not (method.needs_audit and study.steps > 1 and study.rows <= MOST_ROWS):
         return (yield from method.plan(study, compared))
     draft = yield from method.plan(study, compared)
@@ -30,19 +30,19 @@ def audited(method: Method, study: Study, compared: bool) -> Task[Draft]:
     if check is None or check.scope is not None:
         return draft
 
-    def finish(spread: Spread) -> list[Fit]:
-        pairs = zip(draft.finish(spread), check.finish(spread), strict=True)
-        return [_judged(spread, *pair) for pair in pairs]
+    def finish(joint: JointCovariance) -> list[Fit]:
+        pairs = zip(draft.finish(joint), check.finish(joint), strict=True)
+        return [_judged(joint, *pair) for pair in pairs]
 
     return replace(draft, influences=[*draft.influences, *check.influences], finish=finish)
 
 
-def _judged(spread: Spread, fit: Fit, check: Fit) -> Fit:
-    gap = fit.minus(check)
+def _judged(joint: JointCovariance, fit: Fit, check: Fit) -> Fit:
+    gap = fit - check
     if any(finding.unreliable for finding in gap.findings):
         return fit
     least = np.max(
-        [REAL_GAP * gap.stderr(spread), HARMFUL_GAP * fit.stderr(spread), 1e-9 * abs(fit.value)]
+        [REAL_GAP * gap.stderr(joint), HARMFUL_GAP * fit.stderr(joint), 1e-9 * abs(fit.value)]
     )
     if not abs(gap.value) > least:
         return fit

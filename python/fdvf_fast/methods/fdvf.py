@@ -8,10 +8,10 @@ import polars as pl
 from fdvf_fast.checks import late_effects, residuals, stability
 from fdvf_fast.checks.endings import pooled_horizon
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import FeatureFamily
 from fdvf_fast.engine.moments import moments
-from fdvf_fast.engine.spread import Spread
-from fdvf_fast.engine.steps import Lane, lanes_of, solve_steps
+from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_steps
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.errors import InputError
@@ -19,7 +19,7 @@ from fdvf_fast.features.lags import Lags
 from fdvf_fast.features.limits import refuse_oversized
 from fdvf_fast.findings import Finding, Kind, kinds
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
-from fdvf_fast.methods.fit import Draft, Fit, Method, step_readings
+from fdvf_fast.methods.fit import Fit, Method, PendingFit, step_readings
 from fdvf_fast.methods.stationary import stationary
 
 
@@ -50,7 +50,7 @@ class FDVF(Method):
     def pools_steps(self) -> bool:
         return self.stationary
 
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         with_logging = compared and self.stationary
         targets = [*study.targets, *[LOGGING_POLICY] * with_logging]
         yield from early(tally.rewards(study), tally.aims(study, targets))
@@ -59,25 +59,27 @@ class FDVF(Method):
         draft = yield from stationary(study, self.features, targets, pooled_horizon(study))
         return replace(draft, has_logging=with_logging)
 
-    def _by_step(self, study: Study, targets: Sequence[Target]) -> Task[Draft]:
+    def _by_step(self, study: Study, targets: Sequence[Target]) -> Task[PendingFit]:
         study.require_whole_horizon()
         design = yield from self.features.design(study, pooled=False)
         refuse_oversized(self.features, study, (design.history.width, design.future.width), False)
         solution = yield from solve_steps((yield from moments(study, design, targets)))
         (lanes,) = lanes_of(study, [solution])
 
-        def finish(lane: Lane, spread: Spread) -> Fit:
-            fit = instrumental_fit(study, lane, spread)
+        def finish(lane: TargetSolution, joint: JointCovariance) -> Fit:
+            fit = instrumental_fit(study, lane, joint)
             ratios = fit.details["misfit_ratio"], fit.details["step_misfit_ratio"]
             findings = residuals.misfit(study, lane, *ratios)
             findings += residuals.actions_predict(fit.details["residual_test_z"])
-            findings += late_effects.judged(lane.probe(spread), fit.value, 0.0, spread.units)[2]
+            findings += late_effects.judged(lane.probe(joint), fit.value, 0.0, joint.units)[2]
             return replace(fit, findings=[*fit.findings, *findings])
 
-        return Draft([lanes[0].influence], lambda spread: [finish(lane, spread) for lane in lanes])
+        return PendingFit(
+            [lanes[0].influence], lambda joint: [finish(lane, joint) for lane in lanes]
+        )
 
 
-def instability(study: Study, lane: Lane) -> list[Finding]:
+def instability(study: Study, lane: TargetSolution) -> list[Finding]:
     """What a solve alone shows."""
     findings = stability.stability(study, lane.weight_square, lane.solution.extras["ranks"][:, 2])
     return (
@@ -87,11 +89,11 @@ def instability(study: Study, lane: Lane) -> list[Finding]:
     )
 
 
-def instrumental_fit(study: Study, lane: Lane, spread: Spread) -> Fit:
+def instrumental_fit(study: Study, lane: TargetSolution, joint: JointCovariance) -> Fit:
     identified, _, features = lane.solution.extras["ranks"].T
-    steps = {"identified_rank": identified, "features": features} | step_readings(lane, spread)
-    overall, worst = residuals.misfit_ratios(study, lane, spread)
+    steps = {"identified_rank": identified, "features": features} | step_readings(lane, joint)
+    overall, worst = residuals.misfit_ratios(study, lane, joint)
     details = {"misfit_ratio": overall, "step_misfit_ratio": worst}
-    details["residual_test_z"] = residuals.remembering_score(lane, spread)
+    details["residual_test_z"] = residuals.remembering_score(lane, joint)
     findings = instability(study, lane)
-    return Fit(lane.value, lane.mix(spread), findings, 0.0, steps, details, lane.probe(spread))
+    return Fit(lane.value, lane.contrast(joint), findings, 0.0, steps, details, lane.probe(joint))

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.engine.spread import Influence, Spread
-from fdvf_fast.engine.steps import Lane, Test
+from fdvf_fast.engine.covariance import Influence, JointCovariance
+from fdvf_fast.engine.steps import TargetSolution, Test
 from fdvf_fast.engine.study import Scope, Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.findings import Finding
@@ -19,7 +19,7 @@ from fdvf_fast.findings import Finding
 @dataclass(frozen=True)
 class Fit:
     value: float
-    mix: Floats | None
+    contrast: Floats | None
     """Its influence, as a weight for each column of the spread. None if it has no standard
     error."""
     findings: Sequence[Finding] = ()
@@ -40,22 +40,35 @@ class Fit:
     """What results call it, if not by the method's name."""
     exact: bool = False
     """Whether it is the difference of two policies that act alike."""
+    pooled: bool = False
+    """Whether one backup was fitted to the rows of all steps."""
+    pooled_horizon: int | None = None
+    """A pooled fit sums so many steps, and None is all."""
 
-    def noise(self, spread: Spread) -> float:
-        return np.nan if self.mix is None else spread.stderr(self.mix)
+    def noise(self, joint: JointCovariance) -> float:
+        return np.nan if self.contrast is None else joint.stderr(self.contrast)
 
-    def stderr(self, spread: Spread) -> float:
-        return float(np.hypot(self.noise(spread), self.bias))
+    def stderr(self, joint: JointCovariance) -> float:
+        return float(np.hypot(self.noise(joint), self.bias))
 
-    def scaled(self, factor: float) -> "Fit":
-        mix = None if self.mix is None else factor * self.mix
-        return replace(self, value=factor * self.value, mix=mix, bias=abs(factor) * self.bias)
+    def __mul__(self, factor: float) -> "Fit":
+        contrast = None if self.contrast is None else factor * self.contrast
+        bias = abs(factor) * self.bias
+        return replace(self, value=factor * self.value, contrast=contrast, bias=bias)
 
-    def minus(self, other: "Fit") -> "Fit":
+    __rmul__ = __mul__
+
+    def __sub__(self, other: "Fit") -> "Fit":
+        return self + other * -1
+
+    def __add__(self, other: "Fit") -> "Fit":
+        """The sum has the findings and assumptions of both, and the first one's readings."""
         return replace(
             self,
-            value=self.value - other.value,
-            mix=None if self.mix is None or other.mix is None else self.mix - other.mix,
+            value=self.value + other.value,
+            contrast=None
+            if self.contrast is None or other.contrast is None
+            else self.contrast + other.contrast,
             findings=[*self.findings, *other.findings],
             bias=float(np.hypot(self.bias, other.bias)),
             needs_memoryless_logging=self.needs_memoryless_logging
@@ -63,31 +76,27 @@ class Fit:
             needs_memoryless_target=self.needs_memoryless_target or other.needs_memoryless_target,
         )
 
-    @property
-    def pooled(self) -> bool:
-        return "pooled_rows" in self.details
-
 
 @dataclass(frozen=True)
-class Draft:
+class PendingFit:
     """Fits that wait for the spread of their influences."""
 
     influences: Sequence[Influence]
-    finish: Callable[[Spread], list[Fit]]
+    finish: Callable[[JointCovariance], list[Fit]]
     """One for each target. A method whose question is not the logged mean return adds the logging
     policy's own, if it was asked for."""
     has_logging: bool = False
-    gain: Callable[[Spread, int], Fit] | None = None
+    gain: Callable[[JointCovariance, int], Fit] | None = None
     """This gives a target's gain, for a method that can do better than to subtract two values."""
     scope: Scope | None = None
     """That of its influences, if not its study's."""
 
     @staticmethod
-    def joined(drafts: Sequence["Draft"]) -> "Draft":
+    def joined(drafts: Sequence["PendingFit"]) -> "PendingFit":
         """The fits of one after those of another."""
         influences = [influence for draft in drafts for influence in draft.influences]
-        return Draft(
-            influences, lambda spread: [fit for draft in drafts for fit in draft.finish(spread)]
+        return PendingFit(
+            influences, lambda joint: [fit for draft in drafts for fit in draft.finish(joint)]
         )
 
 
@@ -95,7 +104,7 @@ class Method(ABC):
     """An estimator. Instances are frozen settings."""
 
     @abstractmethod
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         """All but the last pass. `compared` asks for the logging policy's value too."""
 
     @property
@@ -118,8 +127,8 @@ class Method(ABC):
         return {}
 
 
-def step_readings(lane: Lane, spread: Spread) -> dict[str, Floats]:
-    readings = lane.readings(spread)
+def step_readings(lane: TargetSolution, joint: JointCovariance) -> dict[str, Floats]:
+    readings = lane.readings(joint)
     return {
         "weight_second_moment": lane.weight_square,
         "least_value": readings.least_value,

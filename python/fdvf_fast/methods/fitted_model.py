@@ -14,7 +14,7 @@ from fdvf_fast.hidden_states.model import LearnedModel
 from fdvf_fast.hidden_states.search import Search
 from fdvf_fast.hidden_states.training import Trainer
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Draft, Fit, Method
+from fdvf_fast.methods.fit import Fit, Method, PendingFit
 
 # The work allowed for convergence, in rows × states², and the cycles that it may buy.
 WORK = 4e9
@@ -27,7 +27,7 @@ class FittedModel(Method):
     def label(self) -> str:
         return "model"
 
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         study.require_labels('method="model"')
         if study.vocabulary.n_observations > MOST_OBSERVATIONS:
             raise InputError(
@@ -61,8 +61,8 @@ class FittedModel(Method):
         }
         findings = [Kind.NO_STANDARD_ERROR(), *[Kind.EM_STOPPED(cycles=cycles)] * (not converged)]
         values = [_value(study, model, reward, target) for target in study.targets]
-        return Draft(
-            [], lambda spread: [Fit(value, None, findings, details=details) for value in values]
+        return PendingFit(
+            [], lambda joint: [Fit(value, None, findings, details=details) for value in values]
         )
 
 
@@ -73,7 +73,7 @@ def _value(study: Study, model: LearnedModel, reward: Floats, target: Target) ->
             "observation, since the model has no other columns."
         )
     # The model's episodes go on past the log's cut-off.
-    steps = study.dataset.horizon if study.census.censored[-1] else study.steps
+    steps = study.dataset.horizon if study.step_counts.censored[-1] else study.steps
     if steps is None or 1 < len(target.table) < steps:
         raise InputError(f"The longest episodes were cut off: pass horizon={study.steps} or less.")
     alphabet, bins = model.tokenizer.alphabet, model.tokenizer.bins

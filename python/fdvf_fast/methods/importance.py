@@ -9,14 +9,14 @@ import numpy as np
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.checks import support
-from fdvf_fast.engine.spread import Influence, Spread
-from fdvf_fast.engine.steps import Lane, solve_tables
+from fdvf_fast.engine.covariance import Influence, JointCovariance
+from fdvf_fast.engine.steps import TargetSolution, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
-from fdvf_fast.engine.weights import Model, Terms, WeightSums, weight_sums, weighted_terms
+from fdvf_fast.engine.weights import QTables, Terms, WeightSums, weight_sums, weighted_terms
 from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
-from fdvf_fast.methods.fit import Draft, Fit, Method
+from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.wide import wide_lanes
 
 # Past this mean log-weight, the fourth moments behind a standard error overflow.
@@ -36,12 +36,12 @@ class Importance(Method):
     def label(self) -> str:
         return "w" * self.normalised + self.form
 
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         return self.draft(study, study.targets)
 
     def draft(
         self, study: Study, targets: Sequence[Target], *, logger: bool = False
-    ) -> Task[Draft]:
+    ) -> Task[PendingFit]:
         """With `logger`, the last target is the logging policy, which the others are set
         against."""
         study.require_whole_horizon()
@@ -49,7 +49,7 @@ class Importance(Method):
             return (yield from self._on_features(study, targets, logger))
         tables = (yield from solve_tables(study, targets)) if self.form == "dr" else None
         terms: Terms = "returns" if self.form == "is" else "rewards"
-        terms = terms if tables is None else Model.of(study, tables)
+        terms = terms if tables is None else QTables.of(study, tables)
         sums = yield from weight_sums(study, targets, terms)
         log_mean = sums.log_mass - np.log(study.mass[0])
         overflows = (log_mean.max(0) > LARGEST_LOG_WEIGHT) & (not self.normalised)
@@ -65,44 +65,50 @@ class Importance(Method):
         kernel = partial(weighted_terms, targets, terms, log_factor, sums.mean_term * normalised)
         influence = Influence(kernel, centre, against=np.full(len(targets), -1) if logger else None)
 
-        def fit(spread: Spread, lane: int) -> Fit:
-            mix = spread.mix(influence, lane)
+        def fit(joint: JointCovariance, lane: int) -> Fit:
+            contrast = joint.contrast(influence, lane)
             findings, steps, size = weight_findings(study, sums, lane, whole=self.form == "is")
             findings += [Kind.WEIGHTS_OVERFLOW(label=self.label)] * bool(overflows[lane])
             if tables is not None:
                 # The residuals are those of the table's own rows, so they correct no empty cell.
                 reach = support.Reach.of(study, tables, lane)
                 findings += support.empty_cells(
-                    reach.unseen_decisions, reach.guess, spread.stderr(mix)
+                    reach.unseen_decisions, reach.guess, joint.stderr(contrast)
                 )
             details = {"effective_sample_size": size}
-            return Fit(float(value[lane]), mix, findings, 0.0, steps, details, None, False, False)
+            return Fit(
+                float(value[lane]), contrast, findings, 0.0, steps, details, None, False, False
+            )
 
-        return Draft(
-            [influence], lambda spread: [fit(spread, lane) for lane in range(len(targets))]
+        return PendingFit(
+            [influence], lambda joint: [fit(joint, lane) for lane in range(len(targets))]
         )
 
-    def _on_features(self, study: Study, targets: Sequence[Target], logger: bool) -> Task[Draft]:
+    def _on_features(
+        self, study: Study, targets: Sequence[Target], logger: bool
+    ) -> Task[PendingFit]:
         lanes = (
             yield from wide_lanes(study, targets, logger=logger, normalised=self.normalised)
         ).weighted
         sums = yield from weight_sums(study, targets, "rewards")
 
-        def fit(spread: Spread, lane: Lane) -> Fit:
-            mix, (findings, steps, size) = (
-                lane.mix(spread),
+        def fit(joint: JointCovariance, lane: TargetSolution) -> Fit:
+            contrast, (findings, steps, size) = (
+                lane.contrast(joint),
                 weight_findings(study, sums, lane.index),
             )
             details = {"effective_sample_size": size}
-            return Fit(spread.mean_of(mix), mix, findings, 0.0, steps, details, None, False, False)
+            return Fit(
+                joint.mean_of(contrast), contrast, findings, 0.0, steps, details, None, False, False
+            )
 
-        return Draft([lanes[0].influence], lambda spread: [fit(spread, lane) for lane in lanes])
+        return PendingFit([lanes[0].influence], lambda joint: [fit(joint, lane) for lane in lanes])
 
 
-def logged_mean(study: Study) -> Task[Draft]:
-    def plan() -> Task[Draft]:
+def logged_mean(study: Study) -> Task[PendingFit]:
+    def plan() -> Task[PendingFit]:
         draft = yield from Importance("pdis", normalised=True).draft(study, [LOGGING_POLICY])
-        return replace(draft, finish=lambda spread: [_as_logged(*draft.finish(spread))])
+        return replace(draft, finish=lambda joint: [_as_logged(*draft.finish(joint))])
 
     return study.shared("logged mean", plan)
 
@@ -123,7 +129,7 @@ def weight_findings(
     return is weighed at once, or else of the worst step that counts."""
     counted = _log_discounts(study) >= np.log(NEGLIGIBLE_DISCOUNT)
     last = study.steps - 1 if whole else int(np.flatnonzero(counted)[-1])
-    sizes, episodes = sums.effective_sample_size[:, lane], float(study.census.effective[0])
+    sizes, episodes = sums.effective_sample_size[:, lane], float(study.step_counts.effective[0])
     size = float(sizes[last] if whole else sizes[counted].min())
     means = np.exp(np.minimum(sums.log_mass[:, lane] - np.log(study.mass[0]), LARGEST_LOG_WEIGHT))
     findings = []
@@ -135,4 +141,4 @@ def weight_findings(
 
 
 def _ratio_noise(study: Study, size: float) -> float:
-    return float(np.sqrt(max(1 / size - 1 / study.census.effective[0], 0)))
+    return float(np.sqrt(max(1 / size - 1 / study.step_counts.effective[0], 0)))

@@ -10,6 +10,7 @@ from fdvf_fast.checks import residuals, support
 from fdvf_fast.checks.endings import endless_error, final_outcome, some_end
 from fdvf_fast.checks.stability import pooled_stability
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import FeatureFamily
 from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.pooling import (
@@ -19,14 +20,13 @@ from fdvf_fast.engine.pooling import (
     solve_pooled,
     totals_of,
 )
-from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.limits import MAX_BYTES, refuse_oversized
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Draft, Fit
+from fdvf_fast.methods.fit import Fit, PendingFit
 
 
 def stationary(
@@ -36,7 +36,7 @@ def stationary(
     horizon: int | None,
     *,
     logger: bool = False,
-) -> Task[Draft]:
+) -> Task[PendingFit]:
     """The horizon may pass the log's last step, and None is endless."""
     design, pool = yield from pooled_design(study, features, targets)
     width = design.future.width
@@ -61,7 +61,7 @@ def stationary(
     )
     rewards, aims = (yield from tally.rewards(study)), (yield from tally.aims(study, targets))
 
-    def fit(index: int, spread: Spread) -> Fit:
+    def fit(index: int, joint: JointCovariance) -> Fit:
         (functions, own), lane = solved[index], lanes[index]
         findings = pooled_stability(
             totals, own["features"], own["second_moment"], own["steps"], own["growing"]
@@ -70,7 +70,7 @@ def stationary(
             findings.append(Kind.DIRECTIONS_DROPPED(dropped=dropped, identified=own["identified"]))
         unseen = own["unseen_share"] * abs(own["steps"])
         guess = unseen * rewards.pooled().deviation[0]
-        findings += support.empty_cells(unseen, guess, spread.stderr(lane.mix(spread)))
+        findings += support.empty_cells(unseen, guess, joint.stderr(lane.contrast(joint)))
         details: dict[str, Any] = {
             "horizon": horizon,
             "pooled_rows": totals.rows,
@@ -81,25 +81,36 @@ def stationary(
         }
         return tested(
             study,
-            Fit(functions.value, None, findings, details=details),
+            Fit(
+                functions.value,
+                None,
+                findings,
+                details=details,
+                pooled=True,
+                pooled_horizon=horizon,
+            ),
             lane,
             (aims[index], rewards),
-            spread,
+            joint,
         )
 
-    return Draft(
-        [lanes[0].influence], lambda spread: [fit(index, spread) for index in range(len(lanes))]
+    return PendingFit(
+        [lanes[0].influence], lambda joint: [fit(index, joint) for index in range(len(lanes))]
     )
 
 
 def tested(
-    study: Study, fit: Fit, lane: PooledLane, known: tuple[tally.Aim, tally.Rewards], spread: Spread
+    study: Study,
+    fit: Fit,
+    lane: PooledLane,
+    known: tuple[tally.RatioSums, tally.Rewards],
+    joint: JointCovariance,
 ) -> Fit:
     """With its influence, and the tests of what pooling assumes. They look past its bias
     allowance."""
-    mix, (*tests, probe) = lane.mix(spread), lane.tests(spread)
+    contrast, (*tests, probe) = lane.contrast(joint), lane.tests(joint)
     drift, state = (
-        residuals.normal_score(test, fit.value, spread.stderr(mix), spread.units, fit.bias)
+        residuals.normal_score(test, fit.value, joint.stderr(contrast), joint.units, fit.bias)
         for test in tests
     )
     findings = [
@@ -109,4 +120,4 @@ def tested(
     findings += [Kind.DRIFT(score=drift)] * bool(abs(drift) > residuals.TEST_LIMIT)
     findings += residuals.actions_predict(state)
     details = {"drift_test_z": drift, "state_test_z": state, **fit.details}
-    return replace(fit, mix=mix, findings=findings, details=details, probe=probe)
+    return replace(fit, contrast=contrast, findings=findings, details=details, probe=probe)

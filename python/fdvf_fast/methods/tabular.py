@@ -8,14 +8,14 @@ import numpy as np
 from fdvf_fast.checks import support
 from fdvf_fast.checks.history import HISTORY_TEST_LIMIT, history_test
 from fdvf_fast.checks.residuals import TEST_LIMIT, remembering_score
-from fdvf_fast.engine.spread import Spread
-from fdvf_fast.engine.steps import Lane, lanes_of, solve_tables
+from fdvf_fast.engine.covariance import JointCovariance
+from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import ratio_square, tilt_square
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Draft, Fit, Method, step_readings
+from fdvf_fast.methods.fit import Fit, Method, PendingFit, step_readings
 from fdvf_fast.methods.wide import regressed_fit, wide_lanes
 
 # The target's decisions per episode that may fall in empty cells before the fit is distrusted.
@@ -33,57 +33,57 @@ class Tabular(Method):
     def label(self) -> str:
         return "mis" if self.by_observation else "fqe"
 
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         return self.draft(study, study.targets)
 
     def draft(
         self, study: Study, targets: Sequence[Target], *, logger: bool = False
-    ) -> Task[Draft]:
+    ) -> Task[PendingFit]:
         if self.by_observation:
             study.require_labels("mis")
         if study.is_wide:
             own = yield from wide_lanes(study, targets, logger=logger)
             pairs = list(zip(own.regressed, own.returns, strict=True))
-            return Draft(
+            return PendingFit(
                 [own.state[0].influence],
-                lambda spread: [regressed_fit(study, *pair, spread) for pair in pairs],
+                lambda joint: [regressed_fit(study, *pair, joint) for pair in pairs],
             )
         yield from early(solve_tables(study, targets, not self.by_observation), history_test(study))
         tables = yield from solve_tables(study, targets, not self.by_observation)
         history = yield from history_test(study)
         (lanes,) = lanes_of(study, [tables], logger=logger)
-        return Draft(
+        return PendingFit(
             [lanes[0].influence],
-            lambda spread: [_fit(study, lane, history, spread) for lane in lanes],
+            lambda joint: [_fit(study, lane, history, joint) for lane in lanes],
         )
 
 
-def _fit(study: Study, lane: Lane, history: float, spread: Spread) -> Fit:
-    reach, mix = support.Reach.of(study, lane.solution, lane.index), lane.mix(spread)
-    state = remembering_score(lane, spread)
+def _fit(study: Study, lane: TargetSolution, history: float, joint: JointCovariance) -> Fit:
+    reach, contrast = support.Reach.of(study, lane.solution, lane.index), lane.contrast(joint)
+    state = remembering_score(lane, joint)
     # The logging policy's own value needs no state.
     hidden = abs(state) > TEST_LIMIT or (
         tilt_square(study, lane.aim) > 0 and history > HISTORY_TEST_LIMIT
     )
     findings = [Kind.HIDDEN_STATE(score=max(abs(state), history))] * bool(hidden)
     findings += support.empty_cells(
-        reach.unseen_decisions, reach.guess, spread.stderr(mix), UNSEEN_LIMIT
+        reach.unseen_decisions, reach.guess, joint.stderr(contrast), UNSEEN_LIMIT
     )
     inflation = float(np.max(lane.weight_square * study.reach)) * ratio_square(study, lane.aim)
     details = {
         "state_test_z": state,
         "history_test_z": history,
         "unseen_decisions": reach.unseen_decisions,
-        "effective_sample_size": float(study.census.effective[0]) / max(inflation, 1.0),
+        "effective_sample_size": float(study.step_counts.effective[0]) / max(inflation, 1.0),
     }
-    steps = step_readings(lane, spread) | {"unseen_share": reach.unseen_share}
+    steps = step_readings(lane, joint) | {"unseen_share": reach.unseen_share}
     return Fit(
         lane.value,
-        mix,
+        contrast,
         findings,
         0.0,
         steps,
         details,
-        lane.probe(spread),
+        lane.probe(joint),
         needs_memoryless_logging=False,
     )

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fdvf_fast.checks.residuals import TEST_LIMIT
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import Selection
 from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.spread import Spread
-from fdvf_fast.engine.steps import Lane, lanes_of, solve_steps
+from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_steps
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, together
 from fdvf_fast.engine.weights import weight_sums
@@ -24,12 +24,12 @@ from fdvf_fast.methods.fit import Fit
 
 
 class WideLanes(NamedTuple):
-    regressed: list[Lane]
+    regressed: list[TargetSolution]
     """Fitted Q-evaluation on what is known before the action."""
-    state: list[Lane]
-    returns: list[Lane]
+    state: list[TargetSolution]
+    returns: list[TargetSolution]
     """With the rewards to come among the future's features."""
-    weighted: list[Lane]
+    weighted: list[TargetSolution]
     """The first, with its residuals weighed by importance."""
 
 
@@ -60,10 +60,14 @@ def _lanes(
     return WideLanes(*lanes_of(study, solutions, logger=logger, weighted=divisors))
 
 
-def regressed_fit(study: Study, lane: Lane, check: Lane, spread: Spread) -> Fit:
+def regressed_fit(
+    study: Study, lane: TargetSolution, check: TargetSolution, joint: JointCovariance
+) -> Fit:
     """Its features only approximate the state, so it is known no better than `check` knows it."""
-    fit = instrumental_fit(study, lane, spread)
+    fit = instrumental_fit(study, lane, joint)
     score = fit.details["residual_test_z"]
     findings = [*fit.findings, *[Kind.HIDDEN_STATE(score=abs(score))] * (abs(score) > TEST_LIMIT)]
-    bias = np.hypot(lane.value - check.value, spread.stderr(lane.mix(spread) - check.mix(spread)))
+    bias = np.hypot(
+        lane.value - check.value, joint.stderr(lane.contrast(joint) - check.contrast(joint))
+    )
     return replace(fit, findings=findings, bias=float(bias), details={"state_test_z": score})

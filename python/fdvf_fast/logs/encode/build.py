@@ -36,7 +36,7 @@ def cell_key(observation: int) -> str:
 
 
 @dataclass(frozen=True)
-class Draft:
+class EncodedBlock:
     """A shard whose codes are still its own."""
 
     shard: Shard
@@ -48,7 +48,7 @@ class Draft:
     """The first and last episode label, if the labels are integers that increase."""
 
 
-def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> Draft:
+def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> EncodedBlock:
     episodes = at_sorted_rows(block.frame.get_column(EPISODE), block.bounds[:-1])
     hashes, span = episode_hashes(episodes), _span(episodes)
     if not regrouped and span is None and has_repeats(hashes):
@@ -88,7 +88,7 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> D
         cluster_hash=None if plan.cluster is None else units[order],
     )
     labels = {key: coded[key].labels for key in coded}
-    return Draft(shard, labels, origins, calendar, span)
+    return EncodedBlock(shard, labels, origins, calendar, span)
 
 
 def _coded(rows: Rows) -> dict[str, Coded]:

@@ -11,8 +11,8 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.encode.build import has_repeats
 from fdvf_fast.logs.ingest.episodes import ScatteredError
 from fdvf_fast.logs.ingest.reading import (
+    ReadTotals,
     Share,
-    Summary,
     hashes_in_part,
     ordered_shares,
     read_share,
@@ -32,21 +32,21 @@ _HASHES_AT_ONCE = 1 << 22
 @contextmanager
 def ingest(
     frame: Frame, plan: Plan, executor: Executor | None, progress: Callable[[int], None]
-) -> Iterator[tuple[LocalStore | ClusterStore, Summary]]:
+) -> Iterator[tuple[LocalStore | ClusterStore, ReadTotals]]:
     """Reads the log into a store. Each shard has provisional codes until `apply_codes` runs."""
     with ExitStack() as stack:
         workers = None if executor is None else stack.enter_context(closing(open_workers(executor)))
         cluster = None if workers is None else ClusterStore(workers)
         attempt = stack.enter_context(ExitStack())
 
-        def read(shares: list[Share]) -> tuple[LocalStore | ClusterStore, Summary]:
+        def read(shares: list[Share]) -> tuple[LocalStore | ClusterStore, ReadTotals]:
             attempt.close()
             if cluster is None:
                 size = int(frame.estimated_size()) if isinstance(frame, pl.DataFrame) else 0
                 local = attempt.enter_context(closing(LocalStore(memory_budget(size))))
                 with local.reporting(progress):
                     return local, read_share(local, shares[0])
-            summary = Summary()
+            summary = ReadTotals()
             for part in cluster.read(read_share, shares):
                 summary.add(part)
                 progress(summary.rows_read)

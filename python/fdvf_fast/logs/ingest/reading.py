@@ -48,7 +48,7 @@ class Share:
 
 
 @dataclass
-class Summary:
+class ReadTotals:
     """It records what has been read, apart from the shards."""
 
     rows_read: int = 0
@@ -61,7 +61,7 @@ class Summary:
     calendar: list[pl.DataFrame] = field(default_factory=list)
     labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
 
-    def add(self, other: "Summary") -> None:
+    def add(self, other: "ReadTotals") -> None:
         self.rows_read += other.rows_read
         self.counted_steps &= other.counted_steps
         self.alive = _added(self.alive, other.alive)
@@ -123,16 +123,16 @@ class _Placed:
 
     part: Part
     labels: dict[str, pl.DataFrame]
-    summary: Summary
+    summary: ReadTotals
     watched: list[int]
 
 
-def read_share(store: LocalStore, share: Share) -> Summary:
+def read_share(store: LocalStore, share: Share) -> ReadTotals:
     """Fills an empty store. Raises `ScatteredError` if ordered rows turn out not to be."""
     values = sum(field.width for field in share.plan.fields)
     # Keeping a small part of the shards in memory gains little.
     store.space.keep_on_disk = (_ROW_BYTES + 4 * values) * share.rows > 2 * store.budget
-    summary = Summary()
+    summary = ReadTotals()
     watched: set[int] = set()
     reader = _read_ordered if share.buckets is None else _read_regrouped
     with closing(reader(store, share)) as stream:
@@ -160,7 +160,7 @@ def _place(block: Block, store: LocalStore, plan: Plan, *, regrouped: bool) -> _
     draft = build(block, plan, store.space.empty, regrouped=regrouped)
     shard, counted = draft.shard, draft.origins is not None
     alive = np.diff(shard.starts)
-    summary = Summary(
+    summary = ReadTotals(
         block.frame.height,
         alive,
         _censored(shard),

@@ -7,7 +7,7 @@ from math import isclose
 import numpy as np
 
 from fdvf_fast.checks import late_effects
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.findings import Finding, Kind, kinds
 from fdvf_fast.methods.auto import rules
 from fdvf_fast.methods.auto.ladder import Ladder, described
@@ -18,10 +18,10 @@ TESTS = ("state_test_z", "history_test_z", "residual_test_z")
 
 
 def settled(
-    spread: Spread, foot: Rung, top: Rung, *, one_step: bool, sees_more: bool
+    joint: JointCovariance, foot: Rung, top: Rung, *, one_step: bool, sees_more: bool
 ) -> list[Rung] | None:
     """The two ends with one of them set aside, if no rung between them could do better."""
-    quiet, noisy = spread.stderr(foot.mix), spread.stderr(top.mix)
+    quiet, noisy = joint.stderr(foot.contrast), joint.stderr(top.contrast)
     if one_step or (not top.fault and noisy <= rules.CHEAP_SAFETY * quiet):
         return [replace(foot, fault=Fault.NEEDLESS), replace(top, fault=None)]
     if sees_more and not top.fault:
@@ -33,9 +33,9 @@ def settled(
     return None
 
 
-def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
+def conclude(joint: JointCovariance, rungs: Sequence[Rung], *, probing: bool) -> Fit:
     """The blend, with the readings and findings of the rung that has most of its weight."""
-    ladder = Ladder(spread, rungs)
+    ladder = Ladder(joint, rungs)
     blend = ladder.descend()
     leading = int(blend.weights.argmax())
     leader = rungs[leading]
@@ -45,7 +45,7 @@ def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
     fit = replace(
         leader.fit,
         value=ladder.value(blend.weights),
-        mix=blend.weights @ ladder.mixes,
+        contrast=blend.weights @ ladder.contrasts,
         findings=_kept_findings(ladder, leading)
         + _distrust(ladder, leading)
         + [Kind.STEPS_POOLED()] * leader.fit.pooled,
@@ -53,11 +53,11 @@ def conclude(spread: Spread, rungs: Sequence[Rung], *, probing: bool) -> Fit:
         details={**leader.fit.details, **tests, **described(ladder.table(blend))},
     )
     if probing and not leader.fault:
-        fit = _probed(spread, ladder, leading, fit)
+        fit = _probed(joint, ladder, leading, fit)
     return replace(fit, details={**fit.details, "bias_allowance": fit.bias})
 
 
-def approximated(spread: Spread, fit: Fit, rungs: Sequence[Rung], origin: float) -> Fit:
+def approximated(joint: JointCovariance, fit: Fit, rungs: Sequence[Rung], origin: float) -> Fit:
     """With an allowance for features that only approximate the state. It grows with the distance
     from `origin`, which the log itself settles, up to what an unbiased rung leaves open."""
     if fit.probe is None:
@@ -66,8 +66,8 @@ def approximated(spread: Spread, fit: Fit, rungs: Sequence[Rung], origin: float)
     moments = (np.mean({**own.fit.details, **own.fit.steps}.get(name, 1)) for own in usable)
     deviation = np.sqrt(max([1.0, *moments]) - 1)
     bias = rules.APPROXIMATE_BIAS * deviation * abs(fit.value - origin)
-    for gap in (fit.minus(rung.fit) for rung in usable if rung.unbiased):
-        bias = min(bias, np.hypot(gap.value, gap.noise(spread)))
+    for gap in (fit - rung.fit for rung in usable if rung.unbiased):
+        bias = min(bias, np.hypot(gap.value, gap.noise(joint)))
     bias = float(np.hypot(fit.bias, bias))
     return replace(fit, bias=bias, details={**fit.details, "bias_allowance": bias})
 
@@ -102,7 +102,7 @@ def _distrust(ladder: Ladder, leading: int) -> list[Finding]:
     return [Kind.METHODS_DISAGREE(reason=doubt.value) for doubt in refuted[:1]]
 
 
-def _probed(spread: Spread, ladder: Ladder, leading: int, fit: Fit) -> Fit:
+def _probed(joint: JointCovariance, ladder: Ladder, leading: int, fit: Fit) -> Fit:
     """A rung can be wrong near the logging policy and right at the target. A higher one that passes
     the probe shows which."""
     bound = np.inf
@@ -113,7 +113,7 @@ def _probed(spread: Spread, ladder: Ladder, leading: int, fit: Fit) -> Fit:
             break
     if fit.probe is None:
         return fit
-    score, bias, findings = late_effects.judged(fit.probe, fit.value, fit.bias, spread.units, bound)
+    score, bias, findings = late_effects.judged(fit.probe, fit.value, fit.bias, joint.units, bound)
     return replace(
         fit,
         bias=bias,

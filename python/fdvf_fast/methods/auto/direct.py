@@ -11,8 +11,8 @@ import numpy as np
 
 from fdvf_fast.checks.general import FEWEST_DEGREES_OF_FREEDOM
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.gains import Gains, Term
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
+from fdvf_fast.engine.gains import Gains, GainTerm
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.features.advantages import Advantages
@@ -39,41 +39,41 @@ class Direct:
         area = float(study.discount**step * study.reach @ step)
         return Direct(gains, [area * np.sqrt(tally.tilt_square(study, aim)) for aim in aims])
 
-    def gain(self, spread: Spread, lane: int, base: int | None = None) -> Fit:
+    def gain(self, joint: JointCovariance, lane: int, base: int | None = None) -> Fit:
         """Over another target, or else over the logging policy."""
         lanes = [lane] if base is None else [lane, base]
-        terms = self.gains.mixes(spread, lane) - (
-            0 if base is None else self.gains.mixes(spread, base)
+        terms = self.gains.contrasts(joint, lane) - (
+            0 if base is None else self.gains.contrasts(joint, base)
         )
-        second = spread.mean_of(terms[Term.SECOND_WHOLE])
-        mixes = [terms[Term.WHOLE], terms[Term.WHOLE] + terms[Term.SECOND_WHOLE]]
-        if not any(self._builds_up(spread, own) for own in lanes):
-            mixes = [*terms[: Term.WHOLE], *mixes]
-        rungs = [Rung(NAME, Fit(spread.mean_of(mix), mix)) for mix in mixes]
+        second = joint.mean_of(terms[GainTerm.SECOND_WHOLE])
+        contrasts = [terms[GainTerm.WHOLE], terms[GainTerm.WHOLE] + terms[GainTerm.SECOND_WHOLE]]
+        if not any(self._builds_up(joint, own) for own in lanes):
+            contrasts = [*terms[: GainTerm.WHOLE], *contrasts]
+        rungs = [Rung(NAME, Fit(joint.mean_of(contrast), contrast)) for contrast in contrasts]
         rungs[-1] = Rung(NAME, replace(rungs[-1].fit, bias=rules.THIRD_ORDER * abs(second)))
-        ladder = Ladder(spread, rungs, rules.DIRECT)
+        ladder = Ladder(joint, rungs, rules.DIRECT)
         blend = ladder.descend()
         value, noise = ladder.value(blend.weights), ladder.stderr(blend.weights)
         stderr = float(np.hypot(noise, blend.bias))
         weak = rules.PLANNING_MARGIN * noise, rules.PLANNING_MARGIN * stderr
-        distance = max(self.gains.distance(spread, own) for own in lanes)
+        distance = max(self.gains.distance(joint, own) for own in lanes)
         share = max(rules.LEAST_BIAS_SHARE, rules.BIAS_PER_DISTANCE * distance)
         bias = float(np.hypot(blend.bias, share * max(abs(value) - rules.SURE_GAIN * stderr, 0)))
         return Fit(
             value,
-            blend.weights @ ladder.mixes,
+            blend.weights @ ladder.contrasts,
             bias=bias,
             needs_memoryless_logging=False,
             needs_memoryless_target=False,
             weak=weak,
         )
 
-    def _builds_up(self, spread: Spread, lane: int) -> bool:
+    def _builds_up(self, joint: JointCovariance, lane: int) -> bool:
         """Whether the rewards drift enough to hide an effect that lasts, which windows would
         miss."""
         trend, noise = (
-            self.gains.trend(spread),
-            spread.stderr(self.gains.mixes(spread, lane)[Term.WHOLE]),
+            self.gains.trend(joint),
+            joint.stderr(self.gains.contrasts(joint, lane)[GainTerm.WHOLE]),
         )
         return abs(trend.gap) > max(
             rules.TREND_LIMIT * trend.stderr, noise / max(self.leverage[lane], 1e-300)
@@ -88,47 +88,45 @@ class Combined(NamedTuple):
 
 
 def combined(
-    spread: Spread, modelled: Fit, direct: Fit, top: Rung | None, *, of_gain: bool
+    joint: JointCovariance, modelled: Fit, direct: Fit, top: Rung | None, *, of_gain: bool
 ) -> Combined:
     """`top` is the models' rung of importance weights."""
-    assert modelled.mix is not None and direct.mix is not None
-    freedom = spread.freedom_of(direct.mix, gaps=True)
+    assert modelled.contrast is not None and direct.contrast is not None
+    freedom = joint.freedom_of(direct.contrast, gaps=True)
     if not (
-        np.isfinite(direct.stderr(spread))
-        and freedom >= min(FEWEST_DEGREES_OF_FREEDOM, spread.units - 1)
+        np.isfinite(direct.stderr(joint))
+        and freedom >= min(FEWEST_DEGREES_OF_FREEDOM, joint.units - 1)
     ):
         return Combined(modelled)
-    gap, check = modelled.value - direct.value, spread.stderr(modelled.mix - direct.mix)
+    gap, check = modelled.value - direct.value, joint.stderr(modelled.contrast - direct.contrast)
     conflict = float(np.sqrt(np.fmax(gap**2 - (rules.CONFLICT * check) ** 2, 0)))
     direct = replace(direct, bias=float(np.hypot(direct.bias, conflict / 2)))
     if any(finding.unreliable for finding in modelled.findings):
-        return _centred(spread, direct, [modelled, top.fit if top else modelled])
+        return _centred(joint, direct, [modelled, top.fit if top else modelled])
     if modelled.pooled:
         modelled = replace(
             modelled, bias=float(np.hypot(modelled.bias, rules.POOLED_CONFLICT * conflict))
         )
     halfway = rules.MODELS_AHEAD if of_gain and modelled.probe is not None else 1.0
-    own = modelled.stderr(spread)
-    share = 1 - share_kept(
-        own / max(direct.stderr(spread), 1e-300), halfway, rules.CHOICE_SHARPNESS
-    )
+    own = modelled.stderr(joint)
+    share = 1 - share_kept(own / max(direct.stderr(joint), 1e-300), halfway, rules.CHOICE_SHARPNESS)
     if share < rules.LEAST_SHARE:
         share = 0.0
     fit = replace(
         direct if share > 0.5 else modelled,
         value=share * direct.value + (1 - share) * modelled.value,
-        mix=share * np.asarray(direct.mix) + (1 - share) * np.asarray(modelled.mix),
+        contrast=share * np.asarray(direct.contrast) + (1 - share) * np.asarray(modelled.contrast),
         bias=share * direct.bias + (1 - share) * modelled.bias,
         weak=None if direct.weak is None or own < halfway * direct.weak[1] else direct.weak,
     )
     return Combined(fit, share)
 
 
-def _centred(spread: Spread, direct: Fit, shaky: list[Fit]) -> Combined:
+def _centred(joint: JointCovariance, direct: Fit, shaky: list[Fit]) -> Combined:
     """Estimates that failed their checks give no interval. Where they are far sharper than the
     direct one, they still give a better centre for its interval."""
-    fits, stderr = [direct, *shaky], direct.stderr(spread)
-    errors = np.array([stderr, *(rules.UNDERSTATED * fit.stderr(spread) for fit in shaky)])
+    fits, stderr = [direct, *shaky], direct.stderr(joint)
+    errors = np.array([stderr, *(rules.UNDERSTATED * fit.stderr(joint) for fit in shaky)])
     shares = np.nan_to_num((errors / max(stderr, 1e-300)).clip(1e-30) ** -rules.CENTRE_SHARPNESS)
     shares *= shares >= rules.LEAST_SHARE * shares.sum()
     shares /= shares.sum()
@@ -136,20 +134,22 @@ def _centred(spread: Spread, direct: Fit, shaky: list[Fit]) -> Combined:
         return Combined(direct, 1.0)
     used = [(share, fit) for share, fit in zip(shares, fits, strict=True) if share]
     value = float(sum(share * fit.value for share, fit in used))
-    mix = np.sum([share * np.asarray(fit.mix) for share, fit in used], axis=0)
-    bias = np.sqrt(max(max(stderr, abs(value - direct.value)) ** 2 - spread.stderr(mix) ** 2, 0))
-    fit = replace(direct, value=value, mix=mix, bias=float(bias))
+    contrast = np.sum([share * np.asarray(fit.contrast) for share, fit in used], axis=0)
+    bias = np.sqrt(
+        max(max(stderr, abs(value - direct.value)) ** 2 - joint.stderr(contrast) ** 2, 0)
+    )
+    fit = replace(direct, value=value, contrast=contrast, bias=float(bias))
     return Combined(fit, shares[0], 0.0 if shaky[0] is shaky[1] else shares[2])
 
 
-def with_direct(spread: Spread, modelled: Fit, direct: Fit, top: Rung | None) -> Fit:
+def with_direct(joint: JointCovariance, modelled: Fit, direct: Fit, top: Rung | None) -> Fit:
     """For a value, whose diagnostics show both."""
-    fit, share, weighted = combined(spread, modelled, direct, top, of_gain=False)
+    fit, share, weighted = combined(joint, modelled, direct, top, of_gain=False)
     role = "Used" if share >= 0.5 else "Partly used" if share >= 0.05 else "Not used"
     row = {
         "rung": NAME,
         "value": direct.value,
-        "stderr": direct.stderr(spread),
+        "stderr": direct.stderr(joint),
         "weight": share,
         "verdict": f"{role}: it needs no model, but extrapolates from the logging policy.",
     }

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.methods.auto import rules
 from fdvf_fast.methods.auto.rung import Doubt, Fault, Rung
 
@@ -25,12 +25,12 @@ class Blend:
 
 class Ladder:
     def __init__(
-        self, spread: Spread, rungs: Sequence[Rung], style: rules.Style = rules.MODELS
+        self, joint: JointCovariance, rungs: Sequence[Rung], style: rules.Style = rules.MODELS
     ) -> None:
-        self.rungs, self._units, self._style = list(rungs), spread.units, style
-        self.mixes = np.array([rung.mix for rung in rungs])
+        self.rungs, self._units, self._style = list(rungs), joint.units, style
+        self.contrasts = np.array([rung.contrast for rung in rungs])
         self.values = np.array([rung.fit.value for rung in rungs])
-        self._covariance = spread.covariance_of(self.mixes)
+        self._covariance = joint.covariance_of(self.contrasts)
         self.stderrs = np.sqrt(np.maximum(self._covariance.diagonal(), 0))
         self.single = np.eye(len(rungs))
         self.gaps = np.full(len(rungs), np.nan)

@@ -13,7 +13,7 @@ from fdvf_fast.checks.history import history_test
 from fdvf_fast.checks.review import review
 from fdvf_fast.checks.stability import many_steps
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.spread import Spread, spread_of
+from fdvf_fast.engine.covariance import JointCovariance, joint_covariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, early, ready, run, together, unless_refused
 from fdvf_fast.findings import Kind
@@ -23,7 +23,7 @@ from fdvf_fast.methods.auto import rules, rungs
 from fdvf_fast.methods.auto.conclusion import approximated, conclude, settled
 from fdvf_fast.methods.auto.direct import Direct, combined, with_direct
 from fdvf_fast.methods.auto.rung import Doubt, Fault, Rung
-from fdvf_fast.methods.fit import Draft, Fit, Method
+from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 
 
@@ -33,7 +33,7 @@ class Auto(Method):
     def label(self) -> str:
         return "auto"
 
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         steps = _steps_before_strays(study)
         if steps is None:
             return (yield from _plan(study, compared))
@@ -63,7 +63,7 @@ class _Lane(NamedTuple):
         return None if self.is_pooled else self.ladder[-1]
 
 
-def _plan(study: Study, compared: bool) -> Task[Draft]:
+def _plan(study: Study, compared: bool) -> Task[PendingFit]:
     samples = [study.sample(rules.SETTLING_ROWS), study.whole.sample(SAMPLE_ROWS)] * (
         study.steps > 1
     )
@@ -78,7 +78,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
     table, count = (yield from tally.logging_table(study)), len(study.targets)
     targets = [*study.targets, replace(LOGGING_POLICY, table=table)]
     # Only pooling can see past the log's last step, and nothing can check it there.
-    beyond = bool(study.census.censored[-1] and study.steps == study.longest)
+    beyond = bool(study.step_counts.censored[-1] and study.steps == study.longest)
     logged, direct, ends = None, None, rungs.NONE
     if beyond:
         pooled = yield from rungs.pooled(study, targets, endings.pooled_horizon(study))
@@ -89,8 +89,8 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
         (ends, middles), (logged, direct) = yield from both(modelled, plain)
 
     @cache
-    def lanes(spread: Spread) -> list[_Lane]:
-        outer: list[Sequence[Rung]] = [*zip(*ends.finish(spread), strict=True)] or [()] * len(
+    def lanes(joint: JointCovariance) -> list[_Lane]:
+        outer: list[Sequence[Rung]] = [*zip(*ends.finish(joint), strict=True)] or [()] * len(
             targets
         )
         found: dict[Target, _Lane] = {}
@@ -102,7 +102,7 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
             ]
 
         for middle in middles:
-            inner = middle.rungs.finish(spread)
+            inner = middle.rungs.finish(joint)
             for place, target in enumerate(middle.targets):
                 wanted = [rung for rung in inner if rung[place].fault is not Fault.SPARE]
                 steps = ladder(targets.index(target), [rung[place] for rung in wanted])
@@ -110,21 +110,19 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
                 found[target] = _Lane(steps, logging, middle.is_pooled, target.sees_more)
         return [found[target] for target in study.targets]
 
-    def modelled_fit(spread: Spread, lane: _Lane, *, of_gain: bool) -> Fit:
-        fit = concluded(spread, lane)
+    def modelled_fit(joint: JointCovariance, lane: _Lane, *, of_gain: bool) -> Fit:
+        fit = concluded(joint, lane)
         if not study.is_wide:
             return fit
         origin = 0.0 if of_gain else lane.logging[1 - beyond].fit.value
-        return approximated(spread, fit, lane.ladder, origin)
+        return approximated(joint, fit, lane.ladder, origin)
 
-    def concluded(spread: Spread, lane: _Lane) -> Fit:
+    def concluded(joint: JointCovariance, lane: _Lane) -> Fit:
         ladder, _, is_pooled, sees_more = lane
         if beyond:
-            return conclude(spread, ladder, probing=False)
-        ends = settled(
-            spread, ladder[0], ladder[-1], one_step=study.steps == 1, sees_more=sees_more
-        )
-        fit = conclude(spread, ends or (ladder[1:-1] if is_pooled else ladder), probing=True)
+            return conclude(joint, ladder, probing=False)
+        ends = settled(joint, ladder[0], ladder[-1], one_step=study.steps == 1, sees_more=sees_more)
+        fit = conclude(joint, ends or (ladder[1:-1] if is_pooled else ladder), probing=True)
         biased = sees_more and fit.needs_memoryless_target and study.steps > 1
         return replace(
             fit,
@@ -132,32 +130,34 @@ def _plan(study: Study, compared: bool) -> Task[Draft]:
             needs_memoryless_target=False,
         )
 
-    def finish(spread: Spread) -> list[Fit]:
-        fits = [modelled_fit(spread, own, of_gain=False) for own in lanes(spread)]
+    def finish(joint: JointCovariance) -> list[Fit]:
+        fits = [modelled_fit(joint, own, of_gain=False) for own in lanes(joint)]
         if logged is None:
-            return fits + [conclude(spread, lanes(spread)[0].logging, probing=False)] * compared
-        (mean,) = logged.finish(spread)
+            return fits + [conclude(joint, lanes(joint)[0].logging, probing=False)] * compared
+        (mean,) = logged.finish(joint)
         if direct is not None:
-            gains = (direct.gain(spread, lane).minus(mean.scaled(-1)) for lane in range(count))
-            tops = (own.top for own in lanes(spread))
-            fits = [with_direct(spread, *own) for own in zip(fits, gains, tops, strict=True)]
+            gains = (direct.gain(joint, lane) + mean for lane in range(count))
+            tops = (own.top for own in lanes(joint))
+            fits = [with_direct(joint, *own) for own in zip(fits, gains, tops, strict=True)]
         return fits + [mean] * compared
 
-    def gain(spread: Spread, lane: int) -> Fit:
-        own = lanes(spread)[lane]
-        ladder = [ours.minus(theirs) for ours, theirs in zip(own.ladder, own.logging, strict=True)]
+    def gain(joint: JointCovariance, lane: int) -> Fit:
+        own = lanes(joint)[lane]
+        ladder = [ours - theirs for ours, theirs in zip(own.ladder, own.logging, strict=True)]
         gap = own._replace(ladder=ladder)
-        fit = modelled_fit(spread, gap, of_gain=True)
+        fit = modelled_fit(joint, gap, of_gain=True)
         if direct is None:
             return fit
-        return combined(spread, fit, direct.gain(spread, lane), gap.top, of_gain=True)[0]
+        return combined(joint, fit, direct.gain(joint, lane), gap.top, of_gain=True)[0]
 
     influences = [
         *ends.influences,
         *(part for own in middles for part in own.rungs.influences),
         *(logged.influences if logged else ()),
     ]
-    return Draft(influences + ([direct.gains.influence] if direct else []), finish, compared, gain)
+    return PendingFit(
+        influences + ([direct.gains.influence] if direct else []), finish, compared, gain
+    )
 
 
 def _for_log(study: Study, rung: Rung, logger_remembers: bool) -> Rung:
@@ -172,17 +172,19 @@ def _for_log(study: Study, rung: Rung, logger_remembers: bool) -> Rung:
 
 def _steps_before_strays(study: Study) -> int | None:
     """Where a small log's episodes end, if only one or two that go on keep it from pooling."""
-    steps = int(np.count_nonzero(study.census.alive > rules.MOST_STRAYS))
+    steps = int(np.count_nonzero(study.step_counts.alive > rules.MOST_STRAYS))
     if (
         not (_is_small_and_long(study) and 0 < steps < study.longest == study.steps)
-        or study.census.censored.any()
+        or study.step_counts.censored.any()
     ):
         return None
     pools = endings.ends_steadily
     return steps if pools(study.first_steps(steps)) and not pools(study) else None
 
 
-def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: float) -> Draft:
+def _with_strays(
+    study: Study, body: Study, draft: PendingFit, total: float, size: float
+) -> PendingFit:
     """Their later rewards count as logged. Their later decisions may gain as much as the others."""
     worth = study.discount ** np.arange(study.steps) * study.reach
     share = float(worth[body.steps :].sum() / worth[: body.steps].sum())
@@ -196,18 +198,18 @@ def _with_strays(study: Study, body: Study, draft: Draft, total: float, size: fl
             findings=[*fit.findings, *findings],
         )
 
-    def gain(spread: Spread, lane: int) -> Fit:
+    def gain(joint: JointCovariance, lane: int) -> Fit:
         assert draft.gain is not None
-        fit = draft.gain(spread, lane)
+        fit = draft.gain(joint, lane)
         return widened(
             fit,
             0.0,
             min(share, rules.LEAST_BIAS_SHARE)
-            * max(abs(fit.value) - rules.SURE_GAIN * fit.stderr(spread), 0),
+            * max(abs(fit.value) - rules.SURE_GAIN * fit.stderr(joint), 0),
         )
 
-    def finish(spread: Spread) -> list[Fit]:
-        return [widened(fit, total, size) for fit in draft.finish(spread)]
+    def finish(joint: JointCovariance) -> list[Fit]:
+        return [widened(fit, total, size) for fit in draft.finish(joint)]
 
     return replace(draft, finish=finish, gain=gain, scope=body.scope)
 
@@ -248,12 +250,12 @@ def _settled_by_ends(study: Study, targets: Sequence[Target]) -> Task[list[Targe
     ends = run(unless_refused(rungs.ends(sample, targets)))
     if ends is None:
         return []
-    spread = run(spread_of(sample, ends.influences))
-    pairs = zip(targets[:-1], *ends.finish(spread), strict=False)
+    joint = run(joint_covariance(sample, ends.influences))
+    pairs = zip(targets[:-1], *ends.finish(joint), strict=False)
     return [
         target
         for target, foot, top in pairs
-        if settled(spread, foot, top, one_step=False, sees_more=target.sees_more)
+        if settled(joint, foot, top, one_step=False, sees_more=target.sees_more)
     ]
 
 

@@ -6,7 +6,7 @@ from enum import Enum
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.engine.spread import Spread
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.steps import Test
 from fdvf_fast.findings import Kind
 from fdvf_fast.methods.auto import rules
@@ -65,18 +65,18 @@ class Rung:
     """Its greatest weight against a rung that has a model too."""
 
     @staticmethod
-    def judged(name: str, fit: Fit, spread: Spread, doubt: Doubt | None = None) -> "Rung":
+    def judged(name: str, fit: Fit, joint: JointCovariance, doubt: Doubt | None = None) -> "Rung":
         found = [finding.kind for finding in fit.findings]
         fault = next((FAULTS[kind] for kind in found if kind in FAULTS), None)
-        enough = min(rules.LEAST_FREEDOM, spread.units / 4)
-        if not fault and not spread.freedom_of(np.asarray(fit.mix)) >= enough:
+        enough = min(rules.LEAST_FREEDOM, joint.units / 4)
+        if not fault and not joint.freedom_of(np.asarray(fit.contrast)) >= enough:
             fault = Fault.HEAVY_TAIL
         return Rung(
             name, fit, next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt), fault
         )
 
-    def minus(self, other: "Rung") -> "Rung":
-        fit = self.fit.minus(other.fit)
+    def __sub__(self, other: "Rung") -> "Rung":
+        fit = self.fit - other.fit
         if fit.probe and other.fit.probe:
             # The two probes share their noise as they share their bias.
             gap, (size, noise) = (
@@ -89,8 +89,8 @@ class Rung:
         )
 
     @property
-    def mix(self) -> Floats:
-        return np.asarray(self.fit.mix)
+    def contrast(self) -> Floats:
+        return np.asarray(self.fit.contrast)
 
     @property
     def unbiased(self) -> bool:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from fdvf_fast.checks import support
 from fdvf_fast.checks.history import HISTORY_TEST_LIMIT, history_test
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import Influence, JointCovariance
 from fdvf_fast.engine.design import Design, FeatureFamily
 from fdvf_fast.engine.moments import choose_layout, kept_bytes, moments
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.spread import Influence, Spread
-from fdvf_fast.engine.steps import Lane, lanes_of, solve_steps, solve_tables
+from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_steps, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, together, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
@@ -23,7 +23,7 @@ from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.auto import rules
 from fdvf_fast.methods.auto.rung import Doubt, Fault, Rung
 from fdvf_fast.methods.fdvf import instability, instrumental_fit
-from fdvf_fast.methods.fit import Draft, Fit
+from fdvf_fast.methods.fit import Fit, PendingFit
 from fdvf_fast.methods.importance import Importance
 from fdvf_fast.methods.stationary import stationary
 from fdvf_fast.methods.tabular import Tabular
@@ -33,26 +33,24 @@ from fdvf_fast.methods.wide import wide_lanes
 @dataclass(frozen=True)
 class Rungs:
     influences: Sequence[Influence]
-    finish: Callable[[Spread], list[list[Rung]]]
+    finish: Callable[[JointCovariance], list[list[Rung]]]
     """For each rung, from the foot up, each of its lanes."""
 
     @staticmethod
-    def of(name: str, draft: Draft, doubt: Doubt | None = None) -> "Rungs":
+    def of(name: str, draft: PendingFit, doubt: Doubt | None = None) -> "Rungs":
         return Rungs(
             draft.influences,
-            lambda spread: [
-                [Rung.judged(name, fit, spread, doubt) for fit in draft.finish(spread)]
-            ],
+            lambda joint: [[Rung.judged(name, fit, joint, doubt) for fit in draft.finish(joint)]],
         )
 
     def __add__(self, above: "Rungs") -> "Rungs":
         return Rungs(
             [*self.influences, *above.influences],
-            lambda spread: self.finish(spread) + above.finish(spread),
+            lambda joint: self.finish(joint) + above.finish(joint),
         )
 
 
-NONE = Rungs([], lambda spread: [])
+NONE = Rungs([], lambda joint: [])
 
 
 def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
@@ -68,26 +66,26 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
     foot, *tops = yield from together(
         method.draft(study, targets, logger=True) for method in methods[: 2 + gaps]
     )
-    enough = min(rules.LEAST_EFFECTIVE_EPISODES, study.census.effective[0] / 4)
+    enough = min(rules.LEAST_EFFECTIVE_EPISODES, study.step_counts.effective[0] / 4)
 
-    def top(spread: Spread, lowest: Fit, *fits: Fit) -> Rung:
+    def top(joint: JointCovariance, lowest: Fit, *fits: Fit) -> Rung:
         sparse = Kind.SPARSE_CELLS in kinds(fits[0].findings)
         if study.is_wide:
             # Features that miss the state can make residuals noisier than the rewards.
-            sparse = study.steps > 1 and not fits[0].noise(spread) <= fits[1].noise(spread)
+            sparse = study.steps > 1 and not fits[0].noise(joint) <= fits[1].noise(joint)
             sparse &= bool(fits[1].steps["mean_weight"].min() >= rules.LEAST_MEAN_WEIGHT)
-        rung = Rung.judged(methods[1 + sparse].label, fits[sparse], spread)
+        rung = Rung.judged(methods[1 + sparse].label, fits[sparse], joint)
         few = not rung.fault and rung.fit.details["effective_sample_size"] < enough
         # An error that is far below that of `fqe` need not be known well.
-        sharp = rules.UNDERSTATED * rung.fit.noise(spread) < lowest.noise(spread)
+        sharp = rules.UNDERSTATED * rung.fit.noise(joint) < lowest.noise(joint)
         return replace(rung, fault=Fault.FEW_EFFECTIVE) if few and not sharp else rung
 
-    def finish(spread: Spread) -> list[list[Rung]]:
-        lanes = zip(*(draft.finish(spread) for draft in (foot, *tops)), strict=True)
-        return [[top(spread, *fits) for fits in lanes]]
+    def finish(joint: JointCovariance) -> list[list[Rung]]:
+        lanes = zip(*(draft.finish(joint) for draft in (foot, *tops)), strict=True)
+        return [[top(joint, *fits) for fits in lanes]]
 
     return Rungs.of("fqe", foot, Doubt.APPROXIMATE if study.is_wide else None) + Rungs(
-        Draft.joined(tops).influences, finish
+        PendingFit.joined(tops).influences, finish
     )
 
 
@@ -105,8 +103,8 @@ def between(study: Study, targets: Sequence[Target]) -> Task[Rungs]:
     if lags is None:
         return rungs
 
-    def finish(spread: Spread) -> list[list[Rung]]:
-        lanes = zip(lags.finish(spread)[0], stable, strict=True)
+    def finish(joint: JointCovariance) -> list[list[Rung]]:
+        lanes = zip(lags.finish(joint)[0], stable, strict=True)
         spare = Fault.SPARE if stable[-1] else None
         return [[replace(rung, fault=spare) if spare and ok else rung for rung, ok in lanes]]
 
@@ -126,15 +124,17 @@ def _beliefs(study: Study, targets: Sequence[Target]) -> Task[tuple[Rungs, list[
     return lower + _rungs(study, name + ", returns", solved[1]), stable
 
 
-def _tested(study: Study, name: str, lanes: Sequence[Lane], doubt: Doubt | None = None) -> Rungs:
+def _tested(
+    study: Study, name: str, lanes: Sequence[TargetSolution], doubt: Doubt | None = None
+) -> Rungs:
     """In doubt where earlier actions predict its residuals."""
 
-    def rung(lane: Lane, spread: Spread) -> Rung:
-        fit = instrumental_fit(study, lane, spread)
+    def rung(lane: TargetSolution, joint: JointCovariance) -> Rung:
+        fit = instrumental_fit(study, lane, joint)
         predicted = abs(fit.details["residual_test_z"]) > rules.RESIDUAL_TEST_LIMIT
-        return Rung.judged(name, fit, spread, doubt or (Doubt.RESIDUALS if predicted else None))
+        return Rung.judged(name, fit, joint, doubt or (Doubt.RESIDUALS if predicted else None))
 
-    return Rungs([lanes[0].influence], lambda spread: [[rung(lane, spread) for lane in lanes]])
+    return Rungs([lanes[0].influence], lambda joint: [[rung(lane, joint) for lane in lanes]])
 
 
 def _lags(study: Study, targets: Sequence[Target]) -> Task[Rungs | None]:
@@ -150,7 +150,7 @@ def _lags(study: Study, targets: Sequence[Target]) -> Task[Rungs | None]:
 
 def _solved(
     study: Study, plain: Design, targets: Sequence[Target], futures: Sequence[int | None]
-) -> Task[list[list[Lane]] | None]:
+) -> Task[list[list[TargetSolution]] | None]:
     """With the rewards to come added, and a fit on each of these numbers of the future's
     features."""
     design, aims = (
@@ -158,7 +158,7 @@ def _solved(
         (yield from tally.aims(study, targets)),
     )
 
-    def size(design: Design, aims: Sequence[tally.Aim]) -> int:
+    def size(design: Design, aims: Sequence[tally.RatioSums]) -> int:
         return kept_bytes(study, design, aims[-2:], choose_layout(study, design, aims, True))
 
     if size(design, aims) > rules.MOST_SUM_BYTES:
@@ -173,12 +173,12 @@ def _solved(
     return lanes_of(study, solutions, logger=True)
 
 
-def _rungs(study: Study, name: str, lanes: Sequence[Lane]) -> Rungs:
+def _rungs(study: Study, name: str, lanes: Sequence[TargetSolution]) -> Rungs:
     return Rungs.of(
         name,
-        Draft(
+        PendingFit(
             [lanes[0].influence],
-            lambda spread: [instrumental_fit(study, lane, spread) for lane in lanes],
+            lambda joint: [instrumental_fit(study, lane, joint) for lane in lanes],
         ),
     )
 
@@ -198,7 +198,7 @@ def pooled(study: Study, targets: Sequence[Target], horizon: int | None) -> Task
             "pooled predictive state": (Beliefs(), None),
         }
 
-    def fitted(features: FeatureFamily) -> Task[Draft]:
+    def fitted(features: FeatureFamily) -> Task[PendingFit]:
         return stationary(study, features, targets, horizon, logger=True)
 
     drafts = yield from together(

@@ -13,13 +13,13 @@ from scipy.special import chdtrc, ndtri
 
 from fdvf_fast.arrays import Floats, ratio_or
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.spread import Columns, Influence, Spread
+from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Draft, Fit
+from fdvf_fast.methods.fit import Fit, PendingFit
 from fdvf_fast.methods.minimax.candidates import Candidates, Models
 from fdvf_fast.methods.minimax.loss_table import LossTable, Plan
 from fdvf_fast.methods.minimax.model_classes import sample_count
@@ -43,12 +43,12 @@ class _Audit:
 
     @staticmethod
     def of(
-        study: Study, spread: Spread, influence: Influence, size: float, slack: float
+        study: Study, joint: JointCovariance, influence: Influence, size: float, slack: float
     ) -> "_Audit":
         """`size` is that of the value and the rewards, and `slack` the variance that V's own error
         adds, as a share of the log's."""
-        episodes, (correction, error) = study.census.effective[0], spread.tests[influence]
-        means, squares = spread.readings[influence] / study.mass[0]
+        episodes, (correction, error) = study.step_counts.effective[0], joint.tests[influence]
+        means, squares = joint.readings[influence] / study.mass[0]
         # Residuals that are only rounding must not look significant.
         rounding = 1e-6 * size
         errors = np.sqrt(np.maximum(squares - means**2, 0) / episodes)
@@ -69,7 +69,7 @@ def finite(
     weighted: bool,
     centre: bool,
     groups: int,
-) -> Task[Draft]:
+) -> Task[PendingFit]:
     study.require_whole_horizon()
     if groups > study.episodes / 2 and groups > 1:
         raise InputError(
@@ -114,8 +114,8 @@ def finite(
         "loss_table": table.losses,
     }
 
-    def finish(spread: Spread) -> list[Fit]:
-        audit = _Audit.of(study, spread, influence, abs(value) + np.abs(rewards.mean).max(), slack)
+    def finish(joint: JointCovariance) -> list[Fit]:
+        audit = _Audit.of(study, joint, influence, abs(value) + np.abs(rewards.mean).max(), slack)
         bias = (
             float(np.hypot(audit.correction[0], audit.correction_error[0]))
             if models or weighted
@@ -133,7 +133,7 @@ def finite(
         return [
             Fit(
                 value,
-                spread.mix(influence, 0),
+                joint.contrast(influence, 0),
                 findings,
                 bias,
                 steps,
@@ -141,7 +141,7 @@ def finite(
             )
         ]
 
-    return Draft([influence], finish)
+    return PendingFit([influence], finish)
 
 
 def _audit(

@@ -14,7 +14,7 @@ from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.lags import Lags
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.methods.fit import Draft, Method
+from fdvf_fast.methods.fit import Method, PendingFit
 from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.finite import finite
 from fdvf_fast.methods.minimax.linear import LinearClass
@@ -60,7 +60,7 @@ class _MinimaxPair(Method):
     def number_columns(self) -> Mapping[str, pl.Expr]:
         return self.features.number_columns()
 
-    def plan(self, study: Study, compared: bool) -> Task[Draft]:
+    def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         features, ridge = self.features, None if self.ridge is None else float(self.ridge)
         if isinstance(features, Candidates):
             study.require_labels("Candidates")
@@ -68,7 +68,7 @@ class _MinimaxPair(Method):
             drafts = yield from together(
                 finite(study, features, target, *settings) for target in study.targets
             )
-            return Draft.joined(drafts)
+            return PendingFit.joined(drafts)
         linear = LinearClass(features, self._weighted, ridge, bool(self.centre))
         if not self.stationary:
             return (yield from stepwise(study, linear))

@@ -5,6 +5,7 @@ A finite one has a θ for each number of steps to go, and the same moments in ev
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from fdvf_fast.engine.pooling import Residuals, pooled_design, pooled_lanes, unm
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Draft, Fit
+from fdvf_fast.methods.fit import Fit, PendingFit
 from fdvf_fast.methods.minimax.equations import Backup, Equation, Space
 from fdvf_fast.methods.minimax.linear import (
     LinearClass,
@@ -33,7 +34,7 @@ from fdvf_fast.methods.minimax.sums import StepSums, dense_sums, is_tabular, spa
 from fdvf_fast.methods.stationary import tested
 
 
-def pooled(study: Study, settings: LinearClass, targets: Sequence[Target]) -> Task[Draft]:
+def pooled(study: Study, settings: LinearClass, targets: Sequence[Target]) -> Task[PendingFit]:
     yield from early(tally.rewards(study), tally.aims(study, targets))
     design, pool = yield from pooled_design(study, settings.features, targets)
     design, horizon = (
@@ -65,11 +66,9 @@ def pooled(study: Study, settings: LinearClass, targets: Sequence[Target]) -> Ta
         functions.append(_residuals(study, design, sums, solution, first))
     lanes = yield from pooled_lanes(study, (design, pool, sums.totals), targets, functions)
     parts = list(zip(fits, lanes, aims, strict=True))
-    return Draft(
+    return PendingFit(
         [lanes[0].influence],
-        lambda spread: [
-            tested(study, fit, lane, (aim, rewards), spread) for fit, lane, aim in parts
-        ],
+        lambda joint: [tested(study, fit, lane, (aim, rewards), joint) for fit, lane, aim in parts],
     )
 
 
@@ -84,7 +83,7 @@ def _equation(
     # Next futures that the features miss are given the mean value; see `_coefficients`.
     missed = study.discount * going_on - following @ ones
     backup = Backup(reward, following, missed[:, None], ones[:, None])
-    rows = sums.totals.rows * study.census.effective[0] / study.mass[0]
+    rows = sums.totals.rows * study.step_counts.effective[0] / study.mass[0]
     return settings.equation(
         (sums.history, sums.future), sums.current, backup, ratios, rows, 1.0, endless
     )
@@ -105,7 +104,8 @@ def _fit(sums: StepSums, solution: Solution, ratio_square: float, horizon: int |
         "ridge": solution.system.equations[0].ridge,
         "weight_second_moment": moment,
     }
-    return Fit(solution.value, None, findings, bias_allowance(solution), details=details)
+    fit = Fit(solution.value, None, findings, bias_allowance(solution), details=details)
+    return replace(fit, pooled=True, pooled_horizon=horizon)
 
 
 def _coefficients(future: Space, coordinates: Floats) -> Floats:

@@ -8,15 +8,15 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.checks import residuals
 from fdvf_fast.checks.stability import stability
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import Design
 from fdvf_fast.engine.moments import moments
-from fdvf_fast.engine.spread import Spread
 from fdvf_fast.engine.steps import Functions, lanes_of, solve_steps
 from fdvf_fast.engine.steps import Solution as Fitted
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.fit import Draft, Fit
+from fdvf_fast.methods.fit import Fit, PendingFit
 from fdvf_fast.methods.minimax.equations import Backup, Equation
 from fdvf_fast.methods.minimax.linear import (
     LinearClass,
@@ -33,7 +33,7 @@ _FIXED = 2.0**200
 _ENTRIES_AT_ONCE = 1 << 24
 
 
-def stepwise(study: Study, settings: LinearClass) -> Task[Draft]:
+def stepwise(study: Study, settings: LinearClass) -> Task[PendingFit]:
     study.require_whole_horizon()
     yield from early(tally.rewards(study), tally.aims(study, study.targets))
     design = (yield from settings.features.design(study, pooled=False)).by_cell(study)
@@ -49,12 +49,12 @@ def stepwise(study: Study, settings: LinearClass) -> Task[Draft]:
     size, drafts = max(_ENTRIES_AT_ONCE // entries, 1), []
     for first in range(0, len(study.targets), size):
         drafts += yield from _drafts(study, settings, design, study.targets[first : first + size])
-    return Draft.joined(drafts)
+    return PendingFit.joined(drafts)
 
 
 def _drafts(
     study: Study, settings: LinearClass, design: Design, targets: Sequence[Target]
-) -> Task[list[Draft]]:
+) -> Task[list[PendingFit]]:
     rewards, aims = (yield from tally.rewards(study)), (yield from tally.aims(study, targets))
     checks = []
     if is_tabular(design):
@@ -66,7 +66,7 @@ def _drafts(
         (checks,) = lanes_of(study, [(yield from solve_steps(found))])
     features = np.array([max(own.history.rank, own.future.rank) for own in sums])
 
-    def draft(index: int) -> Draft:
+    def draft(index: int) -> PendingFit:
         ratio_square = tally.ratio_square(study, aims[index])
         equations = [_equation(study, settings, sums, step, index) for step in range(study.steps)]
         solution = settings.solve(rewards, equations, sums[0].future.ones, ratio_square)
@@ -92,26 +92,26 @@ def _drafts(
         known = solution_findings(solution, ratio_square) + stability(study, squares, features)
         details = solution_details(solution)
 
-        def finish(spread: Spread) -> list[Fit]:
-            score = residuals.remembering_score(lane, spread, bias)
+        def finish(joint: JointCovariance) -> list[Fit]:
+            score = residuals.remembering_score(lane, joint, bias)
             findings = known + residuals.actions_predict(score)
             for check in checks[own]:
                 findings += residuals.misfit(
-                    study, check, *residuals.misfit_ratios(study, check, spread)
+                    study, check, *residuals.misfit_ratios(study, check, joint)
                 )
             return [
                 Fit(
                     lane.value,
-                    lane.mix(spread),
+                    lane.contrast(joint),
                     findings,
                     bias,
                     steps,
                     details | {"state_test_z": score},
-                    lane.probe(spread),
+                    lane.probe(joint),
                 )
             ]
 
-        return Draft([lane.influence, *(check.influence for check in checks[own])], finish)
+        return PendingFit([lane.influence, *(check.influence for check in checks[own])], finish)
 
     return [draft(index) for index in range(len(targets))]
 
@@ -129,7 +129,7 @@ def _equation(
         after = sums[step + 1].future
         following = own.history.between(own.following[index] * (study.discount * inflation), after)
         backup = Backup(reward, following, study.discount * imputed, after.ones[:, None])
-    rows = float(study.census.effective[step])
+    rows = float(study.step_counts.effective[step])
     return settings.equation(
         (own.history, own.future), own.current, backup, ratios, rows, study.reach[step]
     )
