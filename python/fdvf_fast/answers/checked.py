@@ -119,8 +119,9 @@ def refused(studies: Sequence[Study], error: InputError) -> Checked:
 def _unless_failed(context: Context, joint: JointCovariance, fit: Fit) -> Fit:
     if fit.contrast is None or not kinds(fit.findings) & _EXPLODING:
         return fit
-    study, steps = context.study, fit.pooled_horizon if fit.pooled else context.study.steps
-    steps = steps or max(study.steps, 1 / (1 - study.discount) if study.discount < 1 else 0)
+    study = context.study
+    endless = max(study.steps, 1 / (1 - study.discount) if study.discount < 1 else 0)
+    steps = (fit.pooled_horizon or endless) if fit.pooled else study.steps
     if not has_failed(context.rewards, steps, fit.value, joint.stderr(fit.contrast)):
         return fit
     return replace(fit, value=np.nan, contrast=None, findings=[Kind.FAILED(), *fit.findings])

@@ -139,7 +139,7 @@ def _refuse_unlearnable(dataset: Dataset, step_counts: StepCounts) -> None:
         units = "episodes" if step_counts.clusters is None else "clusters"
         raise InputError(
             f"Learning holds episodes out to judge by, so it needs {FEWEST_UNITS} {units}, and the "
-            f"log has {census.units}."
+            f"log has {step_counts.units}."
         )
     if dataset.vocabulary.forced.all():
         raise InputError(
