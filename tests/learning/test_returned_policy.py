@@ -60,6 +60,7 @@ def assert_sql_agrees(fit, rows, action=None):
 def assert_takes_the_best(fit, rows, folder, observation="x", **parts):
     """Checks the expression, the policy, a pickle, and the saved file, also on a CSV file."""
     assert rows.select((fit.to_expr() == 1).eq_missing(pl.col("pays")).all()).item()
+    assert fit.to_expr().meta.is_row_separable()
     saved, copy = fit.save(folder / "policy.json"), pickle.loads(pickle.dumps(fit))
     assert rows.select(copy.to_expr()).equals(rows.select(fit.to_expr()))
     rows.write_csv(folder / "log.csv")
@@ -112,6 +113,7 @@ def test_labels_may_change_their_type(depth, tmp_path):
         saved = fit.save(tmp_path / "policy.json")
         for later in (log_of(values, [1]) for values in kinds):
             assert value_of(logs_of(later), saved) == pytest.approx(best_value(later))
+            assert later.select((fit.to_expr() == 1).eq_missing(pl.col("pays")).all()).item()
 
 
 @pytest.mark.parametrize("depth", [None, 1])
@@ -160,7 +162,8 @@ def test_an_expression_over_an_episode_is_not_taken_for_the_column_that_it_reads
     rows = rows.with_columns(x=pl.col("x").diff().over("episode").fill_null(pl.col("x")))
     logs = ff.Logs(rows, observation=pl.col("x").cum_sum(), step=None)
     fit = ff.learn(logs, max_depth=1, method="pdis")
-    assert value_of(logs, fit.save(tmp_path / "p.json")) == pytest.approx(2 * best_value(rows))
+    best = value_of(logs, ff.Policy(action=(pl.col("x").cum_sum() < 2).cast(int)))
+    assert value_of(logs, fit.save(tmp_path / "p.json")) == pytest.approx(best)
     with pytest.raises(ff.InputError, match="alias"):
         fit.to_expr()
 

@@ -46,3 +46,4 @@ if __name__ == "__main__":
         (folder / f"{name}.json").write_text(json.dumps(result.to_dict()) + "\n")
         if name in ("tree", "table"):
             result.save(folder / f"{name}_policy.json")
+            (folder / f"{name}_policy.pickle").write_bytes(pickle.dumps(result.policy))

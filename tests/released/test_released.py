@@ -1,20 +1,28 @@
 """The answers of release 0.1.0 still hold, and the results that it stored still open."""
 
+import copy
+import io
 import json
 import pickle
 
+import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from released_cases import CASES, HERE, case
+from released_results import results, rows
 
 import fdvf_fast as ff
 from estimates import codes
+from fdvf_fast.stored import VERSION, restore
 
 RECORDED = json.loads((HERE / "answers.json").read_text())
 NEW_CODES = {
     # Pooled minimax now tests for a hidden state too.
     20: {"hidden_state"},
+    # Much of these values lies past the log's last step.
+    69: {"horizon_past_log"},
+    185: {"horizon_past_log"},
 }
 
 
@@ -64,7 +72,7 @@ def differences(found, recorded, path=""):
         # The intervals of differences are worked out anew, by whatever SciPy is installed.
         close = isinstance(recorded, float) and found == pytest.approx(recorded, rel=1e-9, abs=0)
         return [] if close or found == recorded else [path]
-    return [own for key in keys for own in differences(found[key], recorded[key], f"{path}/{key}")]
+    return [at for key in keys for at in differences(found[key], recorded[key], f"{path}/{key}")]
 
 
 def test_the_comparison_of_records_allows_new_keys_and_nothing_else():
@@ -102,3 +110,73 @@ def test_a_stored_comparison_plots(stored):
     for kind in "values", "differences":
         assert "second" in labels(stored.plot, kind, reward="cost")
     assert "fqe" in labels(stored.estimate("first", "auto", "reward").plot, "ladder")
+
+
+def as_json(result):
+    return json.loads(json.dumps(result.to_dict()))
+
+
+@pytest.mark.parametrize("name", ["estimate", "segments", "tree", "table"])
+def test_what_the_second_release_pickled_opens_whole(name, tmp_path):
+    opened = pickle.loads((HERE / "f90b577" / f"{name}.pickle").read_bytes())
+    recorded = json.loads((HERE / "f90b577" / f"{name}.json").read_text())
+    for result in opened, pickle.loads(pickle.dumps(opened)):
+        assert differences(as_json(result), recorded) == []
+        assert "episodes" in repr(result) and "episodes" in result._repr_html_()
+        assert labels(result.plot, **({"reward": "cost"} if name == "segments" else {}))
+    if name != "estimate":
+        assert "reward" in opened.report(tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["tree", "table"])
+def test_a_policy_of_the_second_release_chooses_as_it_did(name, tmp_path):
+    fit, later = pickle.loads((HERE / "f90b577" / f"{name}.pickle").read_bytes()), rows(seed=1)
+    pro = pl.col("plan") == "pro"
+    sells = {
+        "tree": (pro & (pl.col("x") > -0.04)).cast(float),
+        "table": pl.when("high").then(pro.cast(float)).otherwise(0.5 * ~pro),
+    }[name]
+    assert later.select((fit.to_expr("sell") == sells).all(ignore_nulls=False)).item()
+    assert not fit.keeps_logging and "'sell'" in fit.to_sql()
+    policies = {
+        "by hand": ff.Policy(probabilities={"sell": sells, "wait": 1 - sells}),
+        "pickled": fit.policy,
+        "saved then": HERE / "f90b577" / f"{name}_policy.json",
+        "pickled alone": pickle.loads((HERE / "f90b577" / f"{name}_policy.pickle").read_bytes()),
+        "saved now": fit.save(tmp_path / "policy.json"),
+    }
+    values = ff.compare(ff.Logs(later, observation="plan"), policies, ["pdis"]).to_polars()["value"]
+    assert values.to_list() == pytest.approx([values[0]] * len(policies))
+
+
+class OnlyRestoring(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert (module, name) == ("fdvf_fast.stored", "restore")
+        return restore
+
+
+def test_results_pickle_as_plain_data():
+    by_candidates = ff.evaluate(*case(23)[0])
+    assert isinstance(by_candidates.diagnostics.details["ranking"], pl.DataFrame)
+    for result in (*results().values(), by_candidates):
+        for opened in OnlyRestoring(io.BytesIO(pickle.dumps(result))).load(), copy.copy(result):
+            assert type(opened) is type(result)
+            assert (opened.to_dict(), repr(opened)) == (result.to_dict(), repr(result))
+
+
+def test_a_result_from_a_later_release_is_refused(stored):
+    _, (kind, _, packed) = stored.__reduce__()
+    with pytest.raises(pickle.UnpicklingError, match="upgrade"):
+        restore(kind, VERSION + 1, packed)
+
+
+def test_a_result_opens_though_polars_cannot_read_its_expression(monkeypatch):
+    read = pl.Expr.deserialize
+    expression = (pl.col("x") > 0).alias("x")
+    fit = ff.learn(ff.Logs(rows(), observation=["plan", expression]), method="pdis")
+    pickled = pickle.dumps(fit)
+    monkeypatch.setattr(pl.Expr, "deserialize", lambda _: read(io.BytesIO(b"another version")))
+    opened = pickle.loads(pickled)
+    assert opened.gain == fit.gain
+    with pytest.raises(ff.InputError, match="cannot work out"):
+        opened.to_expr()

@@ -108,7 +108,8 @@ class Binned:
             others = [str(label) for label in field.levels.values() if label not in labels]
             return replace(asked, labels=labels, unlike=lookalikes(others, labels))
         sides = ("false", "true") if field.dtype == pl.Boolean else ()
-        return replace(asked, limit=marks[-1], labels=sides) if marks else asked
+        few = bool(field.levels)
+        return replace(asked, limit=marks[-1], labels=sides, has_few_values=few) if marks else asked
 
 
 def binned(

@@ -16,7 +16,7 @@ from fdvf_fast.policies import matching, trees
 from fdvf_fast.policies.form import Choices, Form, OpenLog, Origin
 from fdvf_fast.policies.formulas import Formula, column_in
 from fdvf_fast.policies.rules import LoggedProbabilityRule
-from fdvf_fast.sources.columns import Column, is_text
+from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained, listed
 from fdvf_fast.sources.labels import action_codes, intern
 from fdvf_fast.stored import Stored
@@ -102,10 +102,7 @@ class LearnedPolicy(Form, Stored):
         return replace(self, bound=tuple(bound))
 
     def choose(self, values: Sequence[pl.Series], units: Hashes) -> Choices:
-        given = {
-            name: pl.lit(column.cast(pl.String) if is_text(column.dtype) else column)
-            for name, column in zip(self.names, values, strict=True)
-        }
+        given = dict(zip(self.names, map(pl.lit, values), strict=True))
         with explained(f"read {listed(self.names)} as when the policy was learned"):
             numbers = pl.select(self.rule_number(given).fill_null(-1)).to_series()
         actions, chances = self.chances()
@@ -115,7 +112,9 @@ class LearnedPolicy(Form, Stored):
     def to_expr(self, action: Any) -> pl.Expr:
         values = {name: Column.of(self._source(name)).expression for name in self.names}
         answers = self._answers(action)
-        answer = self.rule_number(values).replace_strict(range(len(answers)), answers, default=None)
+        answer = self.rule_number(values).replace_strict(
+            dict(enumerate(answers)), default=None, return_dtype=answers.dtype
+        )
         if self.available is None:
             return answer
         flag = Column.of(self.available.required_source()).expression
@@ -232,16 +231,13 @@ class TablePolicy(LearnedPolicy):
             return pl.lit(0)
         seen = self._observations()[0]
 
-        def places(value_of: Callable[[str], pl.Expr]) -> pl.Expr:
-            return pl.struct(
-                matching.place_among(
-                    value_of(labels.name), labels.drop_nulls().unique(maintain_order=True)
-                ).alias(labels.name)
-                for labels in seen
-            )
+        def key(value_of: Callable[[str], pl.Expr]) -> pl.Expr:
+            distinct = (labels.drop_nulls().unique(maintain_order=True) for labels in seen)
+            places = (matching.place_among(value_of(labels.name), labels) for labels in distinct)
+            return pl.concat_str(places, separator=",")
 
-        known = seen.select(places(pl.col)).to_series()
-        return places(values.__getitem__).replace_strict(known, range(len(known)), default=None)
+        keys = seen.select(key(pl.col)).to_series().to_list()
+        return key(values.__getitem__).replace_strict(keys, list(range(len(keys))), default=None)
 
     def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
         def tests(labels: pl.Series) -> list[str]:

@@ -74,12 +74,11 @@ def sql_is_missing(column: str, labels: Sequence[Any] = ()) -> str:
 
 
 def sql_is_among(column: str, labels: pl.Series) -> str:
-    values = labels.to_list()
-    if labels.dtype == pl.Float32:
-        values += written(labels)
+    """Tests for the `labels`. A 32-bit one is listed twice, as a database may have widened it."""
+    values = labels.to_list() + (written(labels) if labels.dtype == pl.Float32 else [])
     if is_text(labels.dtype) or labels.dtype == pl.Date:
         column = f"CAST({column} AS VARCHAR)"
-    return f"{column} IN ({_sql_list(dict.fromkeys(values))})"
+    return f"{column} IN ({_sql_list(values)})"
 
 
 def _sql_list(values: Iterable[Any]) -> str:

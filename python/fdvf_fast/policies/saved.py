@@ -113,7 +113,7 @@ def _node(stored: dict[str, Any], actions: int) -> Node:
         if len(_typed(stored, "probabilities", list)) != actions:
             raise ValueError("a leaf needs a probability for each action")
         return Leaf(tuple(map(float, stored["probabilities"])), float(stored["share"]))
-    asked, absent = stored["question"], type(None)
+    asked, absent = {"unlike": [], "has_few_values": False} | stored["question"], type(None)
     limit = _typed(asked, "limit", int, float, absent)
     if limit != limit:
         raise ValueError("a limit is NaN")
@@ -124,7 +124,8 @@ def _node(stored: dict[str, Any], actions: int) -> Node:
         tuple(pl.Series(_typed(asked, "labels", list))),
         _typed(asked, "if_missing", bool),
         _typed(asked, "has_gaps", bool),
-        tuple(map(str, _typed({"unlike": []} | asked, "unlike", list))),
+        tuple(map(str, _typed(asked, "unlike", list))),
+        _typed(asked, "has_few_values", bool),
     )
     return Split(question, _node(stored["yes"], actions), _node(stored["no"], actions))
 

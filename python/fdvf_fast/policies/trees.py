@@ -35,6 +35,8 @@ class Question(Stored):
     """Whether the log had missing values, so that `if_missing` is worth a mention."""
     unlike: tuple[str, ...] = ()
     """The log had these labels too, which must not pass for `labels` or gaps, as "01" for "1"."""
+    has_few_values: bool = False
+    """Whether its numbers may be codes, which a later log may hold as text or categories."""
 
     def expression(self, value: pl.Expr) -> pl.Expr:
         if self.index is not None:
@@ -44,7 +46,8 @@ class Question(Stored):
             first = matching.GAP if self.if_missing else 0
             place = matching.place_among(value, known)
             return place.is_between(first, len(self.labels) - 1).fill_null(False)
-        number = matching.as_number(value, strict=True) if self.labels else value.cast(pl.Float64)
+        by_text = self.has_few_values or self.labels
+        number = matching.as_number(value, strict=True) if by_text else value.cast(pl.Float64)
         return (number.fill_nan(None) <= self.limit).fill_null(self.if_missing)
 
     def sql(self, column: str) -> str:

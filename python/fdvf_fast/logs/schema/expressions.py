@@ -86,8 +86,10 @@ def refuse_reading_ahead(trial: Trial, column: Column, subject: str) -> None:
 
 def refuse_misread_expressions(trial: Trial, plan: Plan, one_step: bool) -> None:
     """Refuses the log's own expressions where they reach ahead, or are meant for the whole log."""
+    # A method's features are meant for one episode, however short.
+    features = set(map(id, (*plan.numbers.values(), *plan.labels.values())))
     for part, column in plan.columns():
-        if column.row_wise or part in ("episode", "step"):
+        if column.row_wise or part in ("episode", "step") or id(column) in features:
             continue
         subject = f"In {part}=, {column.title}" if part else f"T{column.title[1:]}"
         one_value = one_step or part in ("sample_weight", "cluster", "by")
