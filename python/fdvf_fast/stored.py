@@ -52,7 +52,7 @@ def _packed(value: Any) -> Any:
         case pl.Series():
             return "series", _packed(value.to_frame())
         case pl.Expr():
-            return "expression", value.meta.serialize()
+            return "expression", (value.meta.serialize(), str(value))
         case Mapping():
             return "dict", [_packed(pair) for pair in value.items()]
         case list() | tuple():
@@ -68,10 +68,11 @@ def _unpacked(packed: Any) -> Any:
             return pl.read_ipc(arrow)
         case "series", frame:
             return _unpacked(frame).to_series()
-        case "expression", serialized:
-            # Another version of polars may not read it, and the rest of the result must still open.
+        case "expression", (serialized, text):
+            # Another version of polars may misread it, and the rest of the result must still open.
             with suppress(pl.exceptions.PolarsError):
-                return pl.Expr.deserialize(io.BytesIO(serialized))
+                if str(expression := pl.Expr.deserialize(io.BytesIO(serialized))) == text:
+                    return expression
             return None
         case tag, items:
             return {"dict": dict, "list": list, "tuple": tuple}[tag](map(_unpacked, items))

@@ -170,13 +170,12 @@ def test_a_result_from_a_later_release_is_refused(stored):
         restore(kind, VERSION + 1, packed)
 
 
-def test_a_result_opens_though_polars_cannot_read_its_expression(monkeypatch):
-    read = pl.Expr.deserialize
+@pytest.mark.parametrize("garbage", [b"\x00", b"\xc1"])
+def test_a_result_opens_though_polars_misreads_its_expression(garbage):
     expression = (pl.col("x") > 0).alias("x")
     fit = ff.learn(ff.Logs(rows(), observation=["plan", expression]), method="pdis")
-    pickled = pickle.dumps(fit)
-    monkeypatch.setattr(pl.Expr, "deserialize", lambda _: read(io.BytesIO(b"another version")))
-    opened = pickle.loads(pickled)
+    written = expression.meta.serialize()
+    opened = pickle.loads(pickle.dumps(fit).replace(written, garbage * len(written)))
     assert opened.gain == fit.gain
     with pytest.raises(ff.InputError, match="cannot work out"):
         opened.to_expr()
