@@ -38,7 +38,7 @@ def remembering_score(lane: TargetSolution, joint: JointCovariance, allowed: flo
     nothing."""
     contrast = lane.contrast(joint)
     # On sparse cells the residuals lean on the step's mean, which alone opens a gap this wide.
-    lean = lane.memory * abs(joint.mean_of(contrast) - lane.value)
+    lean = lane.memory * abs(joint.mean_of(contrast) - lane.estimate(joint))
     test = lane.remembered(joint)
     return normal_score(test, lane.value, joint.stderr(contrast), joint.units, max(lean, allowed))
 
@@ -54,10 +54,9 @@ def misfit_ratios(
     for a good fit, and 0 where there is too little to test."""
     readings, (identified, history, _) = lane.readings(joint), lane.solution.extras["ranks"].T
     spare = history - identified
-    statistic = (
-        study.step_counts.effective[: study.steps]
-        * lane.solution.extras["misfit"][:, 0, lane.index]
-    )
+    statistic = (lane.solution.sample or study).step_counts.effective[
+        : study.steps
+    ] * lane.solution.extras["misfit"][:, 0, lane.index]
     noise = spare * readings.residual_squares / study.alive
     # Residuals that are only rounding test nothing.
     rounding = 1e-12 * spare @ np.maximum(readings.most_value**2, readings.least_value**2)

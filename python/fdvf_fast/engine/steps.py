@@ -62,7 +62,9 @@ class Solution:
     weight_square: Floats
     """[steps, lanes]: Ê[w²]."""
     extras: dict[str, Any]
-    """Whatever else its solver gives."""
+    """This holds whatever else its solver gives."""
+    sample: Study | None = None
+    """It was fitted to these episodes, if not to all of its study."""
 
     @staticmethod
     def of(
@@ -168,6 +170,10 @@ class TargetSolution:
     @property
     def value(self) -> float:
         return float(self.solution.value[self.index])
+
+    def estimate(self, joint: JointCovariance) -> float:
+        """Gives the value or, after a fit to a sample, the mean score of the whole log."""
+        return self.value if self.solution.sample is None else joint.mean_of(self.contrast(joint))
 
     @property
     def aim(self) -> tally.RatioSums:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -14,7 +14,6 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import HeldStore, merged
-from fdvf_fast.threads import ordered_map
 
 Result = TypeVar("Result")
 
@@ -184,6 +183,14 @@ class Study:
         parts = yield from self.sum(_draw, min(int(share * 2**64), 2**64 - 1), by_unit)
         return Sample(self, Shard.joined(parts))
 
+    def share_of_episodes(self, share: float) -> "Task[Sample]":
+        """Draws a sample that stays in its shards, for passes that need no single array."""
+
+        def draw() -> Task[Sample]:
+            return Sample(self, *(yield from self.sum(_draw, int(share * 2**64), False)))
+
+        return self.shared(("share", share), draw)
+
     def require_whole_horizon(self) -> None:
         """Fits by step cannot see past a step at which the longest episodes were cut off."""
         cut = self.step_counts.censored[self.steps - 1]
@@ -203,19 +210,27 @@ class Study:
 class Sample(Study):
     """Some of a study's episodes, in memory, with that study's steps."""
 
-    def __init__(self, study: Study, shard: Shard, blocks: int = 1) -> None:
-        """Passes over several `blocks` use as many threads."""
-        members = (np.arange(first, shard.episodes, blocks) for first in range(blocks))
-        parts = [shard] if blocks == 1 else ordered_map(shard.take, filter(len, members))
+    def __init__(self, study: Study, *parts: Shard) -> None:
+        """Passes over several `parts` run on as many threads."""
         dataset = replace(study.dataset, store=HeldStore(*parts), projection=None)
-        step_counts = StepCounts.of_shard(shard, None)
+        step_counts = merged(StepCounts.of_shard(part, None) for part in parts)
         super().__init__(dataset, step_counts, study.scope.metric, study.discount, study.seed)
         self.steps = min(study.steps, self.longest)
         self.alive, self.mass = step_counts.alive[: self.steps], step_counts.mass[: self.steps]
         self.scope = replace(self.scope, inflation=study.inflation[: self.steps])
-        self.shard, self.view = shard, View(shard, self.scope)
-        self.starts = shard.starts[: self.steps + 1]
-        self.is_whole = self.episodes == study.episodes
+        self.is_whole, self._parts = self.episodes == study.episodes, parts
+
+    @cached_property
+    def shard(self) -> Shard:
+        return self._parts[0] if len(self._parts) == 1 else Shard.joined(self._parts)
+
+    @property
+    def view(self) -> View:
+        return View(self.shard, self.scope)
+
+    @property
+    def starts(self) -> Integers:
+        return self.shard.starts[: self.steps + 1]
 
     def part(self, rows: int) -> "Sample":
         return self if rows >= self.rows else run(self.sample(rows))

@@ -48,7 +48,8 @@ def _sized(study: Study) -> Task[Sized]:
     search = yield from Search.of(study)
     sample = search.sample.part(TRIAL_ROWS)
     if sample.rows > LEAST_SPLIT_ROWS:
-        sample = Sample(sample, sample.shard, blocks=2)
+        halves = (np.arange(first, sample.episodes, 2) for first in range(2))
+        sample = Sample(sample, *map(sample.shard.take, halves))
     targets = [*_stand_ins(sample, search), LOGGING_POLICY]
     # Spare states do features little harm, so the largest that is not clearly beaten is kept.
     chosen = search.adequate(search.candidates())[-1]

@@ -10,8 +10,8 @@ from fdvf_fast.checks.endings import pooled_horizon
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import FeatureFamily
-from fdvf_fast.engine.moments import moments
-from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_steps
+from fdvf_fast.engine.sample_fit import solutions_for
+from fdvf_fast.engine.steps import TargetSolution, lanes_of
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.errors import InputError
@@ -63,8 +63,7 @@ class FDVF(Method):
         study.require_whole_horizon()
         design = yield from self.features.design(study, pooled=False)
         refuse_oversized(self.features, study, (design.history.width, design.future.width), False)
-        solution = yield from solve_steps((yield from moments(study, design, targets)))
-        (lanes,) = lanes_of(study, [solution])
+        (lanes,) = lanes_of(study, (yield from solutions_for(study, design, targets, [None])))
 
         def finish(lane: TargetSolution, joint: JointCovariance) -> Fit:
             fit = instrumental_fit(study, lane, joint)
@@ -96,4 +95,5 @@ def instrumental_fit(study: Study, lane: TargetSolution, joint: JointCovariance)
     details = {"misfit_ratio": overall, "step_misfit_ratio": worst}
     details["residual_test_z"] = residuals.remembering_score(lane, joint)
     findings = instability(study, lane)
-    return Fit(lane.value, lane.contrast(joint), findings, 0.0, steps, details, lane.probe(joint))
+    value, contrast = lane.estimate(joint), lane.contrast(joint)
+    return Fit(value, contrast, findings, 0.0, steps, details, lane.probe(joint))

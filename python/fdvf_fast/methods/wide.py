@@ -10,11 +10,11 @@ import numpy as np
 from fdvf_fast.checks.residuals import TEST_LIMIT
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import Selection
-from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_steps
+from fdvf_fast.engine.sample_fit import solutions_for
+from fdvf_fast.engine.steps import TargetSolution, lanes_of
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, both, together
+from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.engine.weights import weight_sums
 from fdvf_fast.findings import Kind
 from fdvf_fast.hidden_states.predictive import fitted_state
@@ -53,8 +53,7 @@ def _lanes(
     known = np.arange(design.future.width) >= first_known
     regression = Selection(np.arange(design.history.width) == 0, known, design.edge)
     selections = regression, design.selection(plain.future.width), design.selection(first_known)
-    found = yield from moments(study, design, targets)
-    solutions = yield from together(solve_steps(found, selection) for selection in selections)
+    solutions = yield from solutions_for(study, design, targets, selections)
     growth = np.exp(np.diff(sums.log_mass, axis=0, prepend=np.log(study.mass[0])))
     divisors = np.where(normalised & (growth > 0), growth, 1.0)
     return WideLanes(*lanes_of(study, solutions, logger=logger, weighted=divisors))

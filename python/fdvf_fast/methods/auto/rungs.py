@@ -8,9 +8,10 @@ from fdvf_fast.checks.history import HISTORY_TEST_LIMIT, history_test
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import Influence, JointCovariance
 from fdvf_fast.engine.design import Design, FeatureFamily
-from fdvf_fast.engine.moments import choose_layout, kept_bytes, moments
+from fdvf_fast.engine.moments import choose_layout, kept_bytes
 from fdvf_fast.engine.returns import Returns
-from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_steps, solve_tables
+from fdvf_fast.engine.sample_fit import solutions_for
+from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, together, unless_refused
 from fdvf_fast.features.beliefs import Beliefs
@@ -166,10 +167,8 @@ def _solved(
         design = replace(design, cells=1)
         if size(design, [aim.merged() for aim in aims]) > rules.MOST_SUM_BYTES:
             return None
-    found = yield from moments(study, design, targets, roughly=True)
-    solutions = yield from together(
-        solve_steps(found, design.selection(width)) for width in futures
-    )
+    selections = [design.selection(width) for width in futures]
+    solutions = yield from solutions_for(study, design, targets, selections, roughly=True)
     return lanes_of(study, solutions, logger=True)
 
 
