@@ -15,7 +15,7 @@ from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.methods import Minimax, WeightedMinimax
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
-from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.policies.policy import Counts, Inferred, Policy
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.theory.problem import coverage
@@ -29,6 +29,7 @@ __all__ = [
     "Counts",
     "Estimate",
     "Features",
+    "Inferred",
     "InputError",
     "Lags",
     "Logs",

@@ -69,6 +69,20 @@ class Kind(Enum):
         "Log the propensities, or give the model everything that the logging policy saw.",
         unreliable=False,
     )
+    INFERRED_PROPENSITIES = Wording(
+        "estimated_propensities",
+        "The propensities of {share:.0%} of the rows were inferred from the observation, the step "
+        "and the past. In {floored:.2%} of the rows they were raised to a floor of {floor:.2g}.",
+        "Give Inferred every column that the logging policy saw, and read sensitivity().",
+        unreliable=False,
+    )
+    CHANGE_INFERRED = Wording(
+        "estimated_propensities",
+        "How often policy {name!r} arrives at each action was inferred from the observation, the "
+        "step and the past. This assumes that the logging policy saw nothing else that matters.",
+        "Put every column that it saw into the observation, and read sensitivity().",
+        unreliable=False,
+    )
     UNCOUNTED_ACTIONS = Wording(
         "uncounted_actions",
         "For {share:.1%} of the decisions that policy {name!r} changes, its action was never "

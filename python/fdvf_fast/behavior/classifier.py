@@ -1,22 +1,114 @@
-"""The flexible classifier that models of actions use."""
+"""The flexible classifier that models of actions use: scikit-learn's, cross-fitted and blended."""
 
-from typing import Any
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from fdvf_fast.arrays import Integers
+from fdvf_fast.arrays import Floats, Integers, Singles
+from fdvf_fast.behavior.history import FOLDS
+from fdvf_fast.threads import ordered_map
+
+AMPLE_ROWS = 20_000
+"""With more rows, two folds and one penalty are enough."""
+LEAST_SHARE = 0.03
+"""A model with a smaller share in the blend is not worth asking."""
 
 
-def boosted_trees(values: Any, classes: Integers) -> Any:
-    """Fits scikit-learn's gradient boosting to `values` [rows, columns], which may have gaps."""
+@cache
+def _threads() -> ThreadpoolController:
     # Importing it takes longer than most evaluations.
+    import sklearn.ensemble  # noqa: F401
+
+    return ThreadpoolController()
+
+
+def boosted_trees(values: Any, classes: Integers, weight: Floats | None = None, **given: Any) -> Any:
+    """Fits scikit-learn's gradient boosting to `values` [rows, columns], which may have gaps."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    model = HistGradientBoostingClassifier(
-        learning_rate=0.3,
-        max_iter=60,
-        min_samples_leaf=5,
-        l2_regularization=1,
-        early_stopping=False,
-    )
-    return model.fit(np.where(np.isnan(values).all(0), 0, values), classes)
+    settings = {"learning_rate": 0.3, "max_iter": 60, "min_samples_leaf": 5, "l2_regularization": 1}
+    model = HistGradientBoostingClassifier(early_stopping=False, random_state=0, **settings | given)
+    # Its sums would otherwise depend on the number of threads.
+    with _threads().limit(limits=1, user_api="openmp"):
+        return model.fit(np.where(np.isnan(values).all(0), 0, values), classes, weight)
+
+
+def logistic(features: Singles, classes: Integers, weight: Floats, penalty: float) -> Any:
+    """Fits scikit-learn's logistic regression, with a ridge of this strength."""
+    from sklearn.linear_model import LogisticRegression
+
+    is_small = features.shape[1] * (classes.max() or 1) <= 400
+    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky" if is_small else "lbfgs")
+    # Held-out rows judge the fit, whether or not it has converged.
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(features.astype(float), classes, weight)
+
+
+class Examples(NamedTuple):
+    """Rows to classify, as `features` for regressions and as `values` for trees."""
+
+    features: Singles | None
+    values: Singles
+    fold: Integers
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A blend of models by their held-out likelihood (van der Laan, Polley & Hubbard 2007)."""
+
+    by_fold: Sequence[Sequence[Any]]
+    """Each fold has its trees and then its regressions, which were fitted to the other folds."""
+    shares: Floats
+    rates: Floats
+    """These are the classes' frequencies, which stand in where a fold has nothing to learn from."""
+
+    @staticmethod
+    def of(examples: Examples, classes: Integers, weight: Floats) -> "Classifier":
+        folds, penalties = (2, [1]) if len(classes) > AMPLE_ROWS else (FOLDS, [1, 10, 100])
+        features, values, fold = examples
+        alone = {"max_leaf_nodes": 8, "min_samples_leaf": 20, "l2_regularization": 10}
+        beside = alone | {"max_iter": 40, "learning_rate": 0.2}
+
+        def fitted(held_out: int) -> list[Any]:
+            rows = fold % folds != held_out
+            known = classes[rows], weight[rows]
+            if len(np.unique(classes[rows])) < 2:
+                return []
+            if features is None:
+                return [boosted_trees(values[rows], *known, **alone)]
+            regressions = (logistic(features[rows], *known, penalty) for penalty in penalties)
+            return [boosted_trees(values[rows], *known, **beside), *regressions]
+
+        rates = np.bincount(classes, weight) / weight.sum()
+        each = np.eye(1 if features is None else 1 + len(penalties))
+        by_fold, shares = list(ordered_map(fitted, range(folds))), each.mean(0)
+        if len(each) > 1:
+            likelihoods = np.array(
+                [Classifier(by_fold, one, rates).chance(examples, classes) for one in each]
+            ).clip(1e-6)
+            for _ in range(200):
+                shares = shares * (likelihoods @ (weight / (shares @ likelihoods))) / weight.sum()
+            shares *= shares >= LEAST_SHARE
+        return Classifier(by_fold, shares / shares.sum(), rates)
+
+    def chance(self, examples: Examples, classes: Integers) -> Floats:
+        """Gives each row's probability of its class, by the models that never saw its fold."""
+        found = np.append(self.rates, 0)[np.minimum(classes, len(self.rates))]
+        for fold, models in enumerate(self.by_fold):
+            rows = np.flatnonzero(examples.fold % len(self.by_fold) == fold)
+            if not (models and len(rows)):
+                continue
+            taken = classes[rows, None] == models[0].classes_
+            inputs: list[Any] = [examples.values, *[examples.features] * (len(models) - 1)]
+            with _threads().limit(limits=1, user_api="openmp"):
+                found[rows] = sum(
+                    share * (model.predict_proba(part[rows]) * taken).sum(1)
+                    for share, model, part in zip(self.shares, models, inputs, strict=True)
+                    if share
+                )
+        return found

@@ -79,6 +79,7 @@ class CodedLog:
                 reward_names=tuple(plan.rewards),
                 labels={key: self.labels[key].to_series().alias(key) for key in plan.labels},
                 findings=tuple(self.findings),
+                dosed=plan.dosed,
                 marks_cut_offs=plan.truncated is not None,
                 metrics=metrics,
                 segments=segments,

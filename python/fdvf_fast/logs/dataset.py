@@ -1,5 +1,6 @@
 """A log after it has been read: all that estimators see of it."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,11 @@ from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.store.lookup import at_rows
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store
+
+DOSE = "dose"
+"""This shard column holds the action, where that is a number of any size."""
+UNKNOWN_PROPENSITY = sys.float_info.min
+"""This marks a propensity that is still to be inferred."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ class Target:
     """Whether it was fitted to some data, which may have been this log."""
     unseen_share: float = 0.0
     """The logged actions stand in for this share of the decisions that it changes."""
+    changes: bool = False
+    """Whether it changes the action that the logging policy would have taken."""
+    new_doses: str | None = None
+    """Where the action is a dose, this shard column holds the one that it gives."""
 
     def on(self, shard: Shard | None) -> Probabilities:
         """Gives the kernels its table, or its column in this shard."""
@@ -105,6 +115,8 @@ class Dataset:
     """If the propensities were estimated, this says how."""
     counted: bool = False
     """Whether they are frequencies, counted within the cells' observations or finer ones."""
+    dosed: bool = False
+    """Whether the action is a number of any size, which the cells then leave out."""
     marks_cut_offs: bool = False
     """Whether the log says which episodes were cut off."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)

@@ -40,6 +40,8 @@ class Fit:
     """What results call it, if not by the method's name."""
     exact: bool = False
     """Whether it is the difference of two policies that act alike."""
+    corrects_dropout: bool = False
+    """Whether it allows for cut-offs that depend on what was logged."""
     pooled: bool = False
     """Whether one backup was fitted to the rows of all steps."""
     pooled_horizon: int | None = None

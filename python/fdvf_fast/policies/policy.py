@@ -109,29 +109,41 @@ class Policy(Stored):
         return repr(self._form)
 
 
-class Counts:
-    """As `behavior=`: estimate the logging policy by counting actions.
-
-    It assumes that the logging policy saw nothing but `columns`; by default, the observation.
-    """
+class EstimatedBehavior:
+    """A way to estimate the logging policy from the log, given some of its columns."""
 
     def __init__(self, *columns: str | pl.Expr | Sequence[str | pl.Expr]) -> None:
         groups = [item if isinstance(item, list | tuple) else [item] for item in columns]
         self.columns: list[Any] = [column for group in groups for column in group]
         if not all(isinstance(column, str | pl.Expr) for column in self.columns):
-            raise InputError(f"Counts takes names of columns or expressions, not {columns!r:.80}.")
+            kind = type(self).__name__
+            raise InputError(f"{kind} takes names of columns or expressions, not {columns!r:.80}.")
 
     def __repr__(self) -> str:
-        return f"Counts({', '.join(map(repr, self.columns))})"
+        return f"{type(self).__name__}({', '.join(map(repr, self.columns))})"
+
+
+class Counts(EstimatedBehavior):
+    """As `behavior=`, it estimates the logging policy by counting actions.
+
+    It assumes that the logging policy saw nothing but `columns`; by default, the observation.
+    """
+
+
+class Inferred(EstimatedBehavior):
+    """As `behavior=`, it infers each missing propensity by a cross-fitted classifier.
+
+    That reads the observation, the step, what came before, and any further `columns`.
+    """
 
 
 PolicyLike: TypeAlias = Policy | TableLike
 
 
-def form_of(policy: PolicyLike | Counts) -> Form:
+def form_of(policy: PolicyLike | EstimatedBehavior) -> Form:
     """Gives the form of a policy, or of anything that `Policy` takes."""
-    if isinstance(policy, Counts):
-        raise InputError("Counts estimates the logging policy: pass it as behavior=.")
+    if isinstance(policy, EstimatedBehavior):
+        raise InputError(f"{type(policy).__name__} estimates the logging policy: pass it as behavior=.")
     return (policy if isinstance(policy, Policy) else Policy(policy))._form
 
 

@@ -1,6 +1,6 @@
 """A block of validated, coded episodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fdvf_fast.arrays import Codes, Flags, Floats, Integers
 
+PIECE_ROWS, FEWEST_IN_PIECE = 1 << 16, 256
 _BY_ROW = ("cell", "row_propensity")
 _BY_EPISODE = ("episode_hash", "censored", "weight", "cluster_hash")
 
@@ -121,6 +122,16 @@ class Shard:
             columns={key: column.take(rows, axis=0) for key, column in self.columns.items()},
             **taken,
         )
+
+    def pieces(self, first: int = 0, end: int | None = None) -> "Iterator[tuple[Integers, Shard]]":
+        """Copies a run of episodes in pieces that fit the cache, each with its rows' places."""
+        end = self.episodes if end is None else end
+        while first < end:
+            size = max(PIECE_ROWS // int(self.lengths(np.array([first]))[0]), FEWEST_IN_PIECE)
+            piece = self.take(np.arange(first, min(first + size, end)))
+            step, episode = piece.places()
+            yield self.starts[step] + first + episode, piece
+            first += size
 
     @staticmethod
     def joined(shards: Sequence["Shard"]) -> "Shard":

@@ -1,5 +1,6 @@
 """From a block of whole episodes to a shard: evaluate, validate, code, transpose."""
 
+from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -92,7 +93,9 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> E
 
 
 def _coded(rows: Rows) -> dict[str, Coded]:
-    plan, choice = rows.plan, [rows.action.alias(ACTION)]
+    plan = rows.plan
+    choice = [pl.zeros(rows.count, pl.Int8, eager=True) if plan.dosed else rows.action]
+    choice[0] = choice[0].alias(ACTION)
     if rows.available is not None:
         choice.append(rows.available.alias(AVAILABLE))
     coded = {}
@@ -110,12 +113,16 @@ def _coded(rows: Rows) -> dict[str, Coded]:
 def _propensities(rows: Rows, cells: Coded) -> tuple[Floats, None] | tuple[None, Floats]:
     """Gives the propensity of each row or, if that says as much, of each cell."""
     given = rows.plan.propensity
+    if given is None and rows.plan.infers:
+        given = UNKNOWN_PROPENSITY
     if not isinstance(given, Column):
         if given is None or rows.available is None:
             return None, np.full(len(cells.first_rows), given or 1.0)
         return rows.arranged(np.where(rows.available.to_numpy(), given, 1.0)), None
     values = rows.values(given)
     numbers = rows.floats(values, given, "propensity")
+    if rows.plan.infers:
+        numbers = numbers.fill_nan(None).fill_null(UNKNOWN_PROPENSITY)
     if rows.available is not None:
         numbers = numbers.set(~rows.available, 1.0)
     if not numbers.has_nulls():

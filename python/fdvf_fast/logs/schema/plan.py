@@ -80,6 +80,10 @@ class Plan:
     labels: Mapping[str, Column] = field(default_factory=dict)
     counted: tuple[Column, ...] | None = None
     """Actions are to be counted within these columns, or within the observation if it is empty."""
+    infers: bool = False
+    """Whether missing propensities are to be inferred."""
+    dosed: bool = False
+    """Whether the action is kept as a number, and not as a label."""
     joined: tuple[Column, ...] = ()
     """These columns join some observation, because a policy chooses by them."""
     observations: tuple[Observation, ...] = ()

@@ -1,0 +1,172 @@
+"""What was known before each logged action, as numbers that models of actions and outcomes share.
+
+They are the observation's features, and fading means of the earlier observations, actions and
+rewards. A few scores sum them up: the mixes that foretell the rewards to come, and the action.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats, Integers, Singles, ratio_or, sums_by
+from fdvf_fast.behavior.predictors import Predictors
+from fdvf_fast.engine.sampled import SampleRows
+from fdvf_fast.engine.study import Sample, View
+from fdvf_fast.hidden_states.columns import Coding
+from fdvf_fast.logs.dataset import DOSE, LOGGING_POLICY, Target
+from fdvf_fast.store.shard import Shard
+
+FOLDS = 4
+DECAYS = (0.0, 0.6, 0.9, 1.0)
+KNOTS = np.array([-0.7, 0, 0.7], np.float32)
+"""A number's line may bend at these standard scores."""
+MOST_BENT, MOST_ACTIONS, MOST_PERIODS = 16, 8, 24
+
+
+def folds_of(shard: Shard, episode: Integers) -> Integers:
+    """Gives the fold of each of these episodes. A cluster's episodes share one."""
+    return (shard.unit_hash >> np.uint64(9) & np.uint64(FOLDS - 1)).astype(np.int64)[episode]
+
+
+@dataclass(frozen=True)
+class ActionNumbers:
+    """An action as a few standard scores: a number and its square, or indicators of labels."""
+
+    by_action: Floats
+    """This has a row for each of the log's actions, and a last one for all others."""
+    cell_action: np.ndarray
+    dose_scale: tuple[float, float] | None
+
+    @staticmethod
+    def of(sample: Sample) -> "ActionNumbers":
+        labels, cell_action = sample.vocabulary.actions, sample.vocabulary.cell_action
+        if sample.dataset.dosed:
+            doses = sample.shard.columns[DOSE]
+            return ActionNumbers(np.zeros((2, 2)), cell_action, (doses.mean(), doses.std() or 1.0))
+        shares = sums_by(cell_action[sample.cell], size=len(labels) + 1) / sample.rows
+        table = np.eye(len(shares))[:, np.argsort(-shares, kind="stable")[1:MOST_ACTIONS]]
+        table = table[:, : max(len(labels) - 1, 1)]
+        if labels.dtype.is_numeric() and len(labels) > MOST_ACTIONS / 2:
+            numbers = np.append(labels.cast(float).fill_null(0), 0)
+            table = np.column_stack([numbers, (numbers - shares @ numbers) ** 2, table])
+        table = table[:, :MOST_ACTIONS] - shares @ table[:, :MOST_ACTIONS]
+        return ActionNumbers(ratio_or(table, np.sqrt(shares @ table**2), 0.0), cell_action, None)
+
+    def logged(self, shard: Shard, doses: str = DOSE) -> Singles:
+        if self.dose_scale is None:
+            return self.by_action.astype(np.float32)[self.cell_action].take(shard.cell, axis=0)
+        scores = ((shard.columns[doses] - self.dose_scale[0]) / self.dose_scale[1]).clip(-4, 4)
+        return np.stack([scores, (scores**2 - 1) / 2], axis=1, dtype=np.float32)
+
+    def under(self, target: Target, shard: Shard) -> Singles | None:
+        """Gives their mean under a target, if its chances of all actions are known."""
+        if target.new_doses is not None:
+            return self.logged(shard, target.new_doses)
+        if target.distribution is None:
+            return None
+        return target.distribution.expected(shard, self.by_action).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Described:
+    """Each array has a row for each row of a view."""
+
+    step: Integers
+    episode: Integers
+    fold: Integers
+    reward: Floats
+    action: Singles
+    values: Singles
+    """These are the observation's columns as they are, for trees."""
+    seen: Singles
+    past: Singles
+
+    @property
+    def features(self) -> Singles:
+        return np.hstack([self.seen, self.past])
+
+    def periods(self, steps: int) -> Singles:
+        """Gives indicators of the step, or of runs of steps if there are many."""
+        count = min(steps, MOST_PERIODS)
+        return np.eye(count, dtype=np.float32)[np.minimum(self.step * count // steps, count - 1)]
+
+
+@dataclass(frozen=True)
+class History:
+    """It describes any rows of a log, by maps that were fitted to a sample without their fold."""
+
+    predictors: Predictors
+    coding: Coding
+    actions: ActionNumbers
+    reward_scale: tuple[float, float]
+    seen_map: Singles | None = None
+    score_map: Singles | None = None
+
+    @staticmethod
+    def of(sample: Sample) -> "History":
+        predictors, rows = Predictors.of(sample.dataset), SampleRows(sample)
+        is_label = [
+            not column.ordered or bool(column.labels is not None and not column.labels.dtype.is_numeric())
+            for column in predictors.observed
+        ]
+        coding = Coding.of(predictors.observation(sample.shard), np.array(is_label))
+        scale = float(sample.reward.mean()), float(sample.reward.std()) or 1.0
+        history = History(predictors, coding, ActionNumbers.of(sample), scale)
+        found = history.describe(sample.view)
+        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[1]
+        later = [rows.ahead(reward, decay * sample.discount) for decay in (0.0, 0.6, 1.0)]
+        outcomes = np.hstack([*later, rows.ahead(np.ones_like(reward), 0.8)])
+        history = replace(history, seen_map=_score_maps(rows, found, found.seen, outcomes))
+        found = history.describe(sample.view)
+        maps = [
+            _score_maps(rows, found, found.features, outcomes),
+            _score_maps(rows, replace(found, action=found.action[:, :0]), found.features, found.action[:, :2]),
+        ]
+        return replace(history, score_map=np.concatenate(maps, axis=2))
+
+    def describe(self, view: View) -> Described:
+        shard = replace(view.shard, starts=view.shard.starts[: view.scope.steps + 1])
+        step, episode = shard.places()
+        values, fold = self.predictors.observation(shard), folds_of(shard, episode)
+        seen, numbers = self.coding.features(values), int(np.count_nonzero(self.coding.lines[1]))
+        if numbers <= MOST_BENT:
+            seen = np.hstack([seen, *(np.maximum(seen[:, :numbers] - knot, 0) for knot in KNOTS)])
+        reward = engine.rows(view, LOGGING_POLICY.on(None))[0]
+        action, past = self.actions.logged(shard)[: len(step)], seen[:, :0]
+        if self.seen_map is not None and view.scope.steps > 1:
+            paid = ((reward - self.reward_scale[0]) / self.reward_scale[1]).clip(-5, 5)
+            shown = seen if seen.shape[1] <= MOST_ACTIONS else _scores(seen, self.seen_map, fold)[:, ::2]
+            signals = np.column_stack([shown, action[:, :4], paid]).astype(np.float32)
+            rates = [np.float32(1 - decay) or 1 / (step[:, None] + np.float32(1)) for decay in DECAYS]
+            faded = (engine.faded(view, signals, decay, False) for decay in DECAYS)
+            past = np.hstack(list(map(np.multiply, faded, rates)), dtype=np.float32)
+        return Described(step, episode, fold, reward, action, values, seen, past)
+
+    def scores(self, rows: Described) -> Singles:
+        """Gives the few numbers by which outcomes are regressed at each step."""
+        assert self.seen_map is not None and self.score_map is not None
+        of_both = _scores(rows.features, self.score_map, rows.fold)
+        return np.hstack([of_both, _scores(rows.seen, self.seen_map, rows.fold)[:, ::2]])
+
+
+def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
+    """`maps` is [features and a constant, folds, scores]."""
+    flat = maps.reshape(len(maps), -1)
+    by_fold = (features @ flat[:-1] + flat[-1]).reshape(len(fold), *maps.shape[1:])
+    return by_fold[np.arange(len(fold)), fold]
+
+
+def _score_maps(rows: SampleRows, found: Described, features: Singles, outcomes: Singles) -> Singles:
+    """Regresses outcomes on features within steps, beside the action, and without each fold."""
+    inputs, outcomes = rows.centred(np.hstack([features, found.action])), rows.centred(outcomes)
+    parts = [found.fold == fold for fold in range(FOLDS)]
+    grams = np.array([rows.moments(inputs[part]) for part in parts])
+    crosses = np.array([rows.moments(inputs[part], outcomes[part]) for part in parts])
+    gram, width = grams.sum(0), features.shape[1]
+    ridge = np.diag((2 * len(gram) / rows.count + 1e-4) * gram.diagonal() + 1e-9)
+    slopes = np.linalg.solve(gram - grams + ridge, crosses.sum(0) - crosses)[:, :width]
+    size = np.sqrt(np.einsum("fis,ij,fjs->s", slopes, gram[:width, :width], slopes) / FOLDS)
+    slopes = ratio_or(slopes, size * (size > 1e-5), 0.0).transpose(1, 0, 2)
+    constant = -np.tensordot(features.mean(0, dtype=float), slopes, 1)
+    return np.concatenate([slopes, constant[None]]).astype(np.float32)
