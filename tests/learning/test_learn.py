@@ -89,7 +89,7 @@ def test_it_keeps_to_actions_that_were_tried(form):
     def choose(seen):
         return np.where(seen["plan"].to_numpy()[:, None] == "team", [0.5, 0, 0.5], 1 / 3)
 
-    rows = shop.rolled_out(1500, 0, choose).with_columns(RICH)
+    rows = shop.rolled_out(1500, 1, choose).with_columns(RICH)
     fit = ff.learn(described(rows, FORMS[form]))
     assert not fit.keeps_logging
     assert rows.filter(plan="team").select(fit.to_expr("sell").mean()).item() < 0.02

@@ -9,7 +9,8 @@ import polars as pl
 import fdvf_fast as ff
 from fdvf_fast.errors import Notice
 from fdvf_fast.results.estimate import Diagnostics, Estimate, LogSummary
-from fdvf_fast.results.group import Group, _from_first_format
+from fdvf_fast.results.group import Group
+from fdvf_fast.stored import _with_differences
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
@@ -49,6 +50,5 @@ def comparison(*by_method, logged=None):
         estimates = (*estimates, own)
         covariance = np.diag([each.stderr**2 for each in estimates])
         bias, freedom = np.zeros(len(estimates)), np.full(len(estimates), 899.0)
-        fields = _from_first_format(estimates, covariance, bias, freedom)
-        groups.append(Group(**{name: own for name, own in fields.items() if name != "_levels"}))
+        groups.append(Group(**_with_differences(estimates, covariance, bias, freedom)))
     return ff.Comparison(groups)
