@@ -5,30 +5,34 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from typing import TypeAlias
 
 import polars as pl
 
+from fdvf_fast.behavior.changes import with_change_ratios
 from fdvf_fast.behavior.filling import from_counts, from_policy
+from fdvf_fast.behavior.inferred import with_inferred
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.coded_log import CodedLog, read_log
 from fdvf_fast.logs.dataset import Dataset
-from fdvf_fast.logs.logs import ColumnLike, Logs, check_column, named_columns
+from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, check_column, named_columns
 from fdvf_fast.logs.metrics import Metric, RewardsLike, named_metrics, summed_columns
 from fdvf_fast.logs.schema.plan import expanded, make_plan
 from fdvf_fast.logs.schema.scan import whole_log
 from fdvf_fast.policies.bound import Binding, BoundPolicy
 from fdvf_fast.policies.form import OpenLog
-from fdvf_fast.policies.policy import Counts, PolicyLike, form_of
+from fdvf_fast.policies.policy import Counts, EstimatedBehavior, Inferred, PolicyLike, form_of
 from fdvf_fast.policies.targets import as_target, is_logging_policy
 from fdvf_fast.sources.code_pages import texts_in
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 from fdvf_fast.sources.headers import Expected
 from fdvf_fast.sources.opening import SourceLike, open_source
+from fdvf_fast.sources.source import Source
 
 LogsLike: TypeAlias = Logs | SourceLike
-BehaviorLike: TypeAlias = PolicyLike | Counts
+BehaviorLike: TypeAlias = PolicyLike | EstimatedBehavior
 
 
 @contextmanager
@@ -57,7 +61,15 @@ def load(
     if not isinstance(targets, Mapping):
         raise InputError("The targets must be a dict from names to policies.")
     forms = {name: form_of(policy) for name, policy in targets.items()}
-    logging = None if behavior is None or isinstance(behavior, Counts) else form_of(behavior)
+    logging = (
+        None if behavior is None or isinstance(behavior, EstimatedBehavior) else form_of(behavior)
+    )
+    if infers := isinstance(behavior, Inferred):
+        named = [column for column in behavior.columns if isinstance(column, str)]
+        computed = [column for column in behavior.columns if not isinstance(column, str)]
+        if computed:
+            logs = replace(logs, observation=[*as_list(logs.observation), *computed])
+        features = [*features, *named]
     metrics = named_metrics(logs, rewards)
     if by is not None:
         check_column("by", by)
@@ -72,7 +84,10 @@ def load(
             plan = make_plan(logs, source, horizon=horizon, rewards=summed_columns(metrics), by=by)
             plan = replace(
                 plan,
-                propensity=plan.propensity if behavior is None else None,
+                propensity=plan.propensity
+                if behavior is None or (infers and _is_logged(logs, source))
+                else None,
+                infers=infers,
                 numbers={key: Column.of(column) for key, column in numbers.items()},
                 labels={key: Column.of(column) for key, column in labels.items()},
                 counted=expanded(behavior.columns, source)
@@ -111,7 +126,21 @@ def _datasets(log: CodedLog, binding: Binding, metrics: Mapping[str, Metric]) ->
         datasets = from_policy(binding.behavior, log, datasets)
     elif log.plan.counted is not None:
         datasets = from_counts(log, datasets)
-    return [_with_copies_marked(dataset) for dataset in datasets]
+    elif log.plan.infers:
+        datasets = with_inferred(datasets[0], datasets)
+    found = []
+    for dataset, changes in product(datasets, (False, True)):
+        if targets := tuple(target for target in dataset.targets if target.changes == changes):
+            finish = with_change_ratios if changes else _with_copies_marked
+            found.append(finish(replace(dataset, targets=targets)))
+    return found or datasets
+
+
+def _is_logged(logs: Logs, source: Source) -> bool:
+    """Tells whether the log has propensities. Only the default column may be absent."""
+    return not (isinstance(logs.propensity, str) and logs.propensity == "propensity") or source.has(
+        "propensity"
+    )
 
 
 def _with_copies_marked(dataset: Dataset) -> Dataset:

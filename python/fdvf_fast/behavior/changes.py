@@ -76,7 +76,9 @@ def _changes_some(shard: Shard, model: RowModel, target: Target) -> bool:
 
 def _examples(rows: Described, action: Floats, edges: Floats | None) -> Examples:
     binned = action if edges is None else edges.searchsorted(action)
-    return Examples(None, np.column_stack([binned.astype(np.float32), tree_values(rows)]), rows.fold)
+    return Examples(
+        None, np.column_stack([binned.astype(np.float32), tree_values(rows)]), rows.fold
+    )
 
 
 def _odds(classifier: Classifier, examples: Examples) -> Floats:
@@ -85,7 +87,12 @@ def _odds(classifier: Classifier, examples: Examples) -> Floats:
 
 
 def _with_column(
-    shard: Shard, key: str, model: RowModel, target: Target, classifier: Classifier, edges: Floats | None
+    shard: Shard,
+    key: str,
+    model: RowModel,
+    target: Target,
+    classifier: Classifier,
+    edges: Floats | None,
 ) -> Shard:
     column = shard.propensity().copy()
     for places, part in shard.pieces():
@@ -118,7 +125,10 @@ def _off_the_log(
 
 def _unmatched(target: Target, mass: float, changed: Floats, odds: Floats) -> list[Finding]:
     """Looks for changed rows that have no like among the logged ones."""
-    alone = max(changed @ (odds >= LARGEST_ODDS), (changed.sum() - mass) * (mass < LEAST_MASS * changed.sum()))
+    alone = max(
+        changed @ (odds >= LARGEST_ODDS),
+        (changed.sum() - mass) * (mass < LEAST_MASS * changed.sum()),
+    )
     evidence = f"in {alone:.1%} of the decisions, no row like it has the action that it changes to"
     facts = {"title": f"Policy {target.name!r}", "evidence": evidence, "spelling": ""}
     return [Kind.NO_OVERLAP(**facts)] * bool(alone > NEGLIGIBLE)

@@ -27,7 +27,9 @@ def _threads() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def boosted_trees(values: Any, classes: Integers, weight: Floats | None = None, **given: Any) -> Any:
+def boosted_trees(
+    values: Any, classes: Integers, weight: Floats | None = None, **given: Any
+) -> Any:
     """Fits scikit-learn's gradient boosting to `values` [rows, columns], which may have gaps."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 

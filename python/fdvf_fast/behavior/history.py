@@ -107,21 +107,29 @@ class History:
     def of(sample: Sample) -> "History":
         predictors, rows = Predictors.of(sample.dataset), SampleRows(sample)
         is_label = [
-            not column.ordered or bool(column.labels is not None and not column.labels.dtype.is_numeric())
+            not column.ordered
+            or bool(column.labels is not None and not column.labels.dtype.is_numeric())
             for column in predictors.observed
         ]
         coding = Coding.of(predictors.observation(sample.shard), np.array(is_label))
         scale = float(sample.reward.mean()), float(sample.reward.std()) or 1.0
         history = History(predictors, coding, ActionNumbers.of(sample), scale)
         found = history.describe(sample.view)
-        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[1]
+        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[
+            1
+        ]
         later = [rows.ahead(reward, decay * sample.discount) for decay in (0.0, 0.6, 1.0)]
         outcomes = np.hstack([*later, rows.ahead(np.ones_like(reward), 0.8)])
         history = replace(history, seen_map=_score_maps(rows, found, found.seen, outcomes))
         found = history.describe(sample.view)
         maps = [
             _score_maps(rows, found, found.features, outcomes),
-            _score_maps(rows, replace(found, action=found.action[:, :0]), found.features, found.action[:, :2]),
+            _score_maps(
+                rows,
+                replace(found, action=found.action[:, :0]),
+                found.features,
+                found.action[:, :2],
+            ),
         ]
         return replace(history, score_map=np.concatenate(maps, axis=2))
 
@@ -136,9 +144,15 @@ class History:
         action, past = self.actions.logged(shard)[: len(step)], seen[:, :0]
         if self.seen_map is not None and view.scope.steps > 1:
             paid = ((reward - self.reward_scale[0]) / self.reward_scale[1]).clip(-5, 5)
-            shown = seen if seen.shape[1] <= MOST_ACTIONS else _scores(seen, self.seen_map, fold)[:, ::2]
+            shown = (
+                seen
+                if seen.shape[1] <= MOST_ACTIONS
+                else _scores(seen, self.seen_map, fold)[:, ::2]
+            )
             signals = np.column_stack([shown, action[:, :4], paid]).astype(np.float32)
-            rates = [np.float32(1 - decay) or 1 / (step[:, None] + np.float32(1)) for decay in DECAYS]
+            rates = [
+                np.float32(1 - decay) or 1 / (step[:, None] + np.float32(1)) for decay in DECAYS
+            ]
             faded = (engine.faded(view, signals, decay, False) for decay in DECAYS)
             past = np.hstack(list(map(np.multiply, faded, rates)), dtype=np.float32)
         return Described(step, episode, fold, reward, action, values, seen, past)
@@ -157,7 +171,9 @@ def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
     return by_fold[np.arange(len(fold)), fold]
 
 
-def _score_maps(rows: SampleRows, found: Described, features: Singles, outcomes: Singles) -> Singles:
+def _score_maps(
+    rows: SampleRows, found: Described, features: Singles, outcomes: Singles
+) -> Singles:
     """Regresses outcomes on features within steps, beside the action, and without each fold."""
     inputs, outcomes = rows.centred(np.hstack([features, found.action])), rows.centred(outcomes)
     parts = [found.fold == fold for fold in range(FOLDS)]

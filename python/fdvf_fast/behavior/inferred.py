@@ -68,7 +68,9 @@ def with_inferred(base: Dataset, datasets: Sequence[Dataset]) -> list[Dataset]:
     examples, taken, unknown, weight = _examples(model, sample.shard, is_sample=True)
     # Rows with logged propensities may come from another policy, such as an experiment.
     chosen = unknown if unknown.any() else ~unknown
-    classifier = Classifier.of(Examples(*(part[chosen] for part in examples)), taken[chosen], weight[chosen])
+    classifier = Classifier.of(
+        Examples(*(part[chosen] for part in examples)), taken[chosen], weight[chosen]
+    )
     floor = FLOOR / actions
     base.store.rewrite(_filled, model, classifier, floor)
     rows, floored = base.alive.sum(), sum(base.store.map(_count_propensities, floor))

@@ -25,7 +25,7 @@ def pooled_horizon(study: Study) -> int | None:
     if cut and (horizon is None or horizon > steps) and _end_together(study):
         raise InputError(
             f"Of the episodes with {steps} steps, {cut:,} are marked as cut off but "
-            f"{step_counts.alive[-1] - cut:,} as ended, far more than at the steps before. If episodes "
+            f"{step_counts.alive[-1] - cut:,} as ended, far more than at the steps before. If they "
             f"end there, pass horizon={steps}. If they go on, mark all with truncated=."
         )
     if horizon is None:

@@ -90,8 +90,9 @@ def _review(study: Study) -> Task[LogChecks]:
 def _judged(study: Study, target: Target) -> Task[tuple[list[Finding], bool]]:
     log, (aim,) = yield from both(review(study), tally.aims(study, [target]))
     findings = [*log.of_log, *log.of_propensities, *target.findings]
-    if any(finding.unreliable for finding in log.of_propensities):
-        return findings, False
+    # The ratio of a change was checked when it was inferred.
+    if target.changes or any(finding.unreliable for finding in log.of_propensities):
+        return findings, True
     overlap = yield from study.shared(
         Overlap, lambda: ready(Overlap(study, log.decisions, log.untried))
     )

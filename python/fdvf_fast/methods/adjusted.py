@@ -186,7 +186,9 @@ def _fit_adjoints(
         inputs, known, carried = logged[rows], table.known[rows], carried[: rows.stop - rows.start]
         mass = 1.0 if slopes.weight is None else slopes.weight[: len(known), None]
         forgotten = (1 - memory) * (step > 0)
-        projected = known @ slopes(("adjoint", 2 * step + 1), known, known.T @ (mass * carried) * forgotten)
+        projected = known @ slopes(
+            ("adjoint", 2 * step + 1), known, known.T @ (mass * carried) * forgotten
+        )
         on_value = (1 - forgotten) * carried + projected
         by_ratio = corrected * ratio[rows, None] * on_value
         unmet = expected[rows].T @ (mass * on_value) - inputs.T @ (mass * by_ratio)
@@ -218,7 +220,10 @@ class Adjusted:
     @staticmethod
     def of(study: Study, horizons: Sequence[int] = ()) -> "Task[Adjusted]":
         """The whole horizon follows those that are given."""
-        (history, _), sample = (yield from history_of(study)), (yield from study.sample(SAMPLE_ROWS))
+        (history, _), sample = (
+            (yield from history_of(study)),
+            (yield from study.sample(SAMPLE_ROWS)),
+        )
         regressors = _Regressors(history, study.vocabulary.forced_cells, sample.steps)
         regressors = regressors.with_dropout(sample)
         counts = np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf])

@@ -8,6 +8,7 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.coded_log import CodedLog
+from fdvf_fast.logs.dataset import DOSE
 from fdvf_fast.logs.encode.build import cell_key
 from fdvf_fast.logs.encode.wide import is_countable
 from fdvf_fast.logs.schema import expressions
@@ -23,9 +24,13 @@ from fdvf_fast.logs.schema.plan import OBSERVED, Derived, Observation, Plan
 from fdvf_fast.logs.schema.scan import logged_actions, scan_log
 from fdvf_fast.policies.by_row import asked_by_row
 from fdvf_fast.policies.form import Form, LoggedLabels, OpenLog, Origin
+from fdvf_fast.policies.rules import ActionRule
 from fdvf_fast.policies.tabulating import MAX_ENTRIES
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.source import Source
+
+MOST_LABELS = 20
+"""An action that takes more numbers is a dose, if it is changed or its propensity is inferred."""
 
 
 @dataclass(eq=False)
@@ -39,6 +44,8 @@ class BoundPolicy:
     """This shard column holds its probabilities, if it is asked row by row."""
     observation: Observation = field(init=False)
     by_row: bool = False
+    changes: bool = False
+    """Whether it changes the action that the logging policy would have taken."""
     outcomes_read: Set[str] = frozenset()
     """It reads these columns in its own row, though they are known only after the action."""
 
@@ -94,6 +101,10 @@ class Binding:
         self._actions: Callable[[], pl.Series] = cache(lambda: logged_actions(source, plan))
         for policy in self._policies:
             self._find_outcomes(policy)
+        if plan.infers or any(target.changes for target in targets):
+            action = self._seen[plan.action.name]
+            if action.dtype.is_numeric() and action.n_unique() > MOST_LABELS:
+                self._take_action_as_dose()
 
     def plan(self) -> Plan:
         """Gives each policy its observation, and asks by row for those that fit no table."""
@@ -101,13 +112,15 @@ class Binding:
         for target in self.targets:
             target.observation = seen(frozenset(_joining(self._plan, target)), *target.looks_up)
         observations = dict.fromkeys(target.observation for target in self.targets)
-        observations = observations or {seen(frozenset()): None}
+        if self._plan.infers or not observations:
+            # Propensities are inferred from this one, whichever targets are listed.
+            observations = {seen(frozenset()): None} | observations
         if self.behavior is not None:
             fitting = (self._fits_table(self.behavior, each) for each in observations)
             self.behavior.observation = next(iter(observations))
             self.behavior.by_row = not all(fitting)
         for target in self.targets:
-            target.by_row = not self._fits_table(target, target.observation)
+            target.by_row = target.changes or not self._fits_table(target, target.observation)
         labels = LoggedLabels(self._actions)
         derived = (
             asked_by_row(policy.form.for_labels(labels), policy.title, policy.key)
@@ -213,12 +226,24 @@ class Binding:
             named = later & set(column.reads or ())
             trying = named and not column.row_wise
             read |= self._trial.reads_in_own_row(column, named) if trying else named
-        if read & acted and policy.form.origin is Origin.WRITTEN:
+        policy.changes = bool(read & acted) and policy.form.origin is Origin.WRITTEN
+        if policy.changes and (policy is self.behavior or not isinstance(policy.form, ActionRule)):
             raise InputError(
-                f"{policy.title} reads the logged action, {min(read & acted)!r}, and a policy "
-                "chooses before that is known. For the action of the step before, use .shift()."
+                f"{policy.title} reads the logged action, {min(read & acted)!r}, which only a "
+                "target that is written as Policy(action=...) can change. For the action of the "
+                "step before, use .shift()."
             )
-        policy.outcomes_read = read
+        policy.outcomes_read = read - acted if policy.changes else read
+
+    def _take_action_as_dose(self) -> None:
+        """Keeps the action as a number, so that every target changes it and needs no propensity."""
+        for target in self.targets:
+            target.changes = True
+        dose = Column.of(self._plan.action.expression.fill_null(0))
+        numbers, self.behavior = {**self._plan.numbers, DOSE: dose}, None
+        self._policies = list(self.targets)
+        unweighted = replace(self._plan, propensity=None, counted=None, infers=False)
+        self._plan = replace(unweighted, dosed=True, numbers=numbers)
 
 
 def _names_read(column: Column | float | None) -> set[str]:
@@ -241,8 +266,8 @@ def _joining(plan: Plan, policy: BoundPolicy) -> set[str]:
 def _refuse_outcomes(plan: Plan, features: Sequence[str]) -> None:
     for name in set(features) & _unobservable(plan) - set(plan.declared_names):
         raise InputError(
-            f"features= has {name!r}, which a policy cannot choose by: it is the step, the "
-            "episode, or known only after the action."
+            f"The column {name!r}, in features= or Inferred(), is nothing that a policy can choose "
+            "by: it is the step, the episode, or known only after the action."
         )
     if plan.segment is not None and plan.action.name in (plan.segment.reads or ()):
         raise InputError(

@@ -71,6 +71,8 @@ def _encoded(form: Form, title: str, key: str, rows: Rows, units: Hashes) -> dic
         if choices.row.min() < 0:
             row = int(choices.row.argmin())
             raise refusal(choices.fault(row), row)
+        if rows.plan.dosed:
+            return {key: _doses(title, rows, choices, asked)}
         probability[asked] = choices.probability_of(action)
     if not 0 < form.breadth <= MOST_KEPT_ACTIONS:
         return {key: probability}
@@ -82,6 +84,19 @@ def _encoded(form: Form, title: str, key: str, rows: Rows, units: Hashes) -> dic
         named[asked], chances[asked] = _padded(choices, form.breadth)
     coded = Coded(named, np.zeros(0, np.uint32), actions.to_frame())
     return {key: probability, named_key(key): coded, _chances_key(key): chances}
+
+
+def _doses(title: str, rows: Rows, choices: Choices, asked: Any) -> Floats:
+    """Gives the dose that a policy gives in each row, and the logged one where it has no choice."""
+    matrix = choices.matrix
+    if not (choices.actions.dtype.is_numeric() and np.all(np.diff(matrix.indptr) == 1)):
+        raise InputError(
+            f"The action is a dose, so {title.lower()[:1]}{title[1:]} must give one number in each "
+            "row, as Policy(action=...) does."
+        )
+    doses = rows.action.cast(pl.Float64).fill_null(0).to_numpy().copy()
+    doses[asked] = choices.actions.cast(pl.Float64).to_numpy()[matrix.indices[choices.row]]
+    return doses
 
 
 def _padded(choices: Choices, breadth: int) -> tuple[np.ndarray, Floats]:

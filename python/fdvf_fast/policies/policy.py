@@ -143,7 +143,9 @@ PolicyLike: TypeAlias = Policy | TableLike
 def form_of(policy: PolicyLike | EstimatedBehavior) -> Form:
     """Gives the form of a policy, or of anything that `Policy` takes."""
     if isinstance(policy, EstimatedBehavior):
-        raise InputError(f"{type(policy).__name__} estimates the logging policy: pass it as behavior=.")
+        raise InputError(
+            f"{type(policy).__name__} estimates the logging policy: pass it as behavior=."
+        )
     return (policy if isinstance(policy, Policy) else Policy(policy))._form
 
 

@@ -25,7 +25,10 @@ def as_target(policy: BoundPolicy, log: CodedLog, dataset: Dataset) -> Target:
     """Gives a table over the dataset's cells, or else the policy's column in the shards."""
     origin = policy.form.origin
     findings = [_TAKEN_ON_TRUST[origin]()] if origin in _TAKEN_ON_TRUST else []
-    if policy.by_row:
+    if dataset.dosed:
+        findings += _outside_observation(policy, log, dataset)
+        target = Target(policy.name, new_doses=policy.key)
+    elif policy.by_row:
         outside = _outside_observation(policy, log, dataset)
         distribution = None
         if (named := log.labels.get(named_key(policy.key))) is not None:
@@ -45,6 +48,7 @@ def as_target(policy: BoundPolicy, log: CodedLog, dataset: Dataset) -> Target:
         target,
         findings=tuple(findings),
         cross_fitted=origin is Origin.CROSS_FITTED,
+        changes=policy.changes,
         fitted=origin in _TAKEN_ON_TRUST,
     )
 

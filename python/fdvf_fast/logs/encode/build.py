@@ -1,6 +1,5 @@
 """From a block of whole episodes to a shard: evaluate, validate, code, transpose."""
 
-from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Singles
+from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
 from fdvf_fast.logs.encode.episode_values import (
     censored,
     cluster_hashes,
