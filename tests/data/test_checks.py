@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from log_twin import TARGET, UNIFORM, as_table, codes_of, draw, make_log
 
 import fdvf_fast as ff
+from log_twin import TARGET, UNIFORM, as_table, codes_of, draw, make_log
 
 col = pl.col
 MISMATCH, NO_OVERLAP = "propensity_mismatch", "no_overlap"

@@ -3,6 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
+
+import fdvf_fast as ff
+from fdvf_fast.loading import load
+from fdvf_fast.logs.schema import plan
 from log_twin import (
     TARGET,
     UNIFORM,
@@ -14,10 +18,6 @@ from log_twin import (
     read,
     shards_of,
 )
-
-import fdvf_fast as ff
-from fdvf_fast.loading import load
-from fdvf_fast.logs.schema import plan
 
 col = pl.col
 BEHAVIOR = np.array([[0.5, 0.5], [0.25, 0.75], [0.8, 0.2]])

@@ -64,7 +64,7 @@ def test_a_baseline_whose_denominator_is_near_zero_gives_no_verdict():
     assert set(result.verdicts()["verdict"]) == {"no verdict"}
 
 
-@pytest.mark.parametrize("wrong", [{"margin": -1}, {"margin": "a"}, {"greater_is_better": "no"}])
+@pytest.mark.parametrize("wrong", [{"margin": 0}, {"margin": "a"}, {"greater_is_better": "no"}])
 def test_a_bad_metric_is_refused(wrong):
     with pytest.raises(ff.InputError, match=next(iter(wrong))):
         ff.Metric("refund", **wrong)

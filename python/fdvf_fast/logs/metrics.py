@@ -20,7 +20,8 @@ class Metric:
     Args:
         column: A column's name or a polars expression.
         greater_is_better: False for a cost. Verdicts and ranks follow it; reported signs never do.
-        margin: The loss that is tolerated: a positive number in the metric's own units.
+        margin: The loss that is tolerated, in the metric's own units. A negative margin asks for
+            an improvement of at least that much.
         per: A column or expression that makes it a ratio of two expected sums, such as revenue per
             order. 1 makes it the mean for a step.
     """
@@ -37,9 +38,10 @@ class Metric:
             raise InputError(
                 f"greater_is_better must be True or False, not {self.greater_is_better!r}."
             )
-        if self.margin is not None and not _is_positive(self.margin):
+        if not (self.margin is None or _is_positive(self.margin) or _is_positive(self.margin, -1)):
             raise InputError(
-                f"margin is the loss that is tolerated, as a positive number, not {self.margin!r}."
+                "margin is the loss that is tolerated, as a positive number, or the least "
+                f"improvement, as a negative one; not {self.margin!r}."
             )
         if not (self.per is None or isinstance(self.per, str | pl.Expr) or _is_positive(self.per)):
             raise InputError(f"per takes a column, an expression or 1, not {self.per!r:.80}.")
@@ -50,8 +52,9 @@ RewardsLike: TypeAlias = (
 )
 
 
-def _is_positive(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+def _is_positive(value: object, sign: int = 1) -> bool:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return is_number and 0 < sign * float(value) < math.inf  # type: ignore[arg-type]
 
 
 def named_metrics(logs: Logs, rewards: RewardsLike | None) -> dict[str, Metric]:

@@ -9,7 +9,7 @@ from fdvf_fast.errors import Notice
 from fdvf_fast.results.record import Record
 
 Verdict: TypeAlias = Literal[
-    "better", "within margin", "worse", "no clear difference", "no verdict"
+    "better", "within margin", "short of margin", "worse", "no clear difference", "no verdict"
 ]
 
 # Policies that act alike can differ by rounding, with a standard error that is smaller still.
@@ -72,7 +72,7 @@ class Decision:
             return "no verdict"
         worst, best = sorted(self.sign * end for end in difference.interval)
         if worst > difference.rounding:
-            return "better"
+            return "better" if worst > -(self.margin or 0) else "short of margin"
         if self.margin is not None and worst > -self.margin:
             return "within margin"
         return "worse" if best < -difference.rounding else "no clear difference"

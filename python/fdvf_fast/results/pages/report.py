@@ -36,6 +36,7 @@ _CAPTIONS = {
 _MARKS = {
     "better": "▲",
     "within margin": "✓",
+    "short of margin": "△",
     "worse": "▼",
     "no clear difference": "",
     "no verdict": "?",

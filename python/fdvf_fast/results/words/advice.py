@@ -8,7 +8,11 @@ from fdvf_fast.results.words.overview import Name, Overview, Sentence, baseline_
 from fdvf_fast.wording import number, percent, span
 
 MOST_HEADLINE_NAMES = 3
-_RELATIONS = {"worse": " is worse than ", "within margin": " is within the margin of "}
+_RELATIONS = {
+    "worse": " is worse than ",
+    "within margin": " is within the margin of ",
+    "short of margin": " is not shown to gain as much as was asked over ",
+}
 _TRUSTED = {
     "model_taken_as_untrained": "the model was not trained on this log",
     "steps_pooled": "nothing changes over an episode",
