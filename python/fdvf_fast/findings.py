@@ -390,6 +390,18 @@ class Kind(Enum):
         "long need not be like the rest.",
         "Pass horizon={steps}, or a smaller discount.",
     )
+    REPEATED_REWARD = Wording(
+        "repeated_reward",
+        "Each episode has one value of {name!r} in all its rows, and the rows were summed.",
+        "If it is a result that counts once, name it by outcome=, or pass Metric(outcome=True). "
+        "If it is earned again at each step, pass outcome=False.",
+    )
+    OUTCOME_PAST_HORIZON = Wording(
+        "outcome_past_horizon",
+        "Some episodes with an outcome go on after {steps}, so their outcomes count as 0.",
+        "Leave out the horizon, and mark by truncated= only episodes that were lost. To count only "
+        "early outcomes, pass a reward that is 0 before the last row.",
+    )
     EXPORT_DATE = Wording(
         "unmarked_cut_off",
         "{share:.0%} of the episodes stop at the log's last step, {last}, though they started at "

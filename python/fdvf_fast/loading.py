@@ -81,7 +81,8 @@ def load(
             opened = open_source(logs.source, logs.read_options, "The log", expected)
             source = stack.enter_context(opened)
             source.refuse_misread(texts_in(logs, forms, logging, metrics, by))
-            plan = make_plan(logs, source, horizon=horizon, rewards=summed_columns(metrics), by=by)
+            summed = summed_columns(logs, metrics)
+            plan = make_plan(logs, source, horizon=horizon, rewards=summed, by=by)
             plan = replace(
                 plan,
                 propensity=plan.propensity

@@ -17,6 +17,8 @@ FEWEST_DEGREES_OF_FREEDOM = 4
 MOST_PAST_LOG = 0.15
 """Where episodes end, at most this share of the steps that count may lie past the log."""
 NEGLIGIBLE_SHARE = 0.02
+FEWEST_REPEATS = 3
+"""A rare reward may repeat a few times by chance, and never be seen to change."""
 
 
 def later_return(study: Study, step: int) -> Task[tuple[float, float]]:
@@ -48,6 +50,12 @@ def of_log(study: Study) -> list[Finding]:
         findings.append(kind(units=counted(units, noun)))
     if step_counts.censored.any():
         findings.append(Kind.CENSORED(episodes=step_counts.censored.sum()))
+    dataset = study.dataset
+    facts = dataset.reward_facts[name := dataset.reward_names[study.scope.metric]]
+    if facts.repeats >= FEWEST_REPEATS:
+        findings.append(Kind.REPEATED_REWARD(name=name))
+    if facts.last_outcome > (steps := dataset.horizon or dataset.steps):
+        findings.append(Kind.OUTCOME_PAST_HORIZON(steps=counted(steps, "step")))
     return findings
 
 

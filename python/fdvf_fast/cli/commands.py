@@ -46,7 +46,7 @@ _PRINTED_ROWS = 1 << 16
 
 
 def _evaluate(flags: Namespace) -> None:
-    if max(len(flags.targets), len(flags.method or ()), len(flags.reward or ())) > 1:
+    if max(len(flags.targets), len(flags.method or ()), len(inputs.rewards_of(flags))) > 1:
         raise UsageError("evaluate takes one target, method and reward. For more, use compare.")
     comparison = _estimate(flags)
     (estimate,) = comparison

@@ -22,14 +22,15 @@ from fdvf_fast.sources.text import typed_values
 
 
 def logs_of(flags: Namespace) -> Logs:
-    logarithm = flags.log_propensity
+    logarithm, aim = flags.log_propensity, next(iter(rewards_of(flags).values()))
     return Logs(
         flags.logs,
         episode=None if flags.no_episode else flags.episode or "episode",
         step=_step(flags),
         observation=flags.observation or "observation",
         action=flags.action,
-        reward=next(iter(rewards_of(flags).values())).column,
+        reward="reward" if aim.outcome else aim.column,
+        outcome=aim.column if aim.outcome else None,
         propensity=flags.propensity if logarithm is None else _column(logarithm).exp(),
         available=flags.available,
         truncated=flags.truncated,
@@ -41,9 +42,10 @@ def logs_of(flags: Namespace) -> Logs:
 
 
 def rewards_of(flags: Namespace) -> dict[str, Metric]:
-    given = flags.reward or ["reward"]
+    outcomes = flags.outcome or []
+    given = outcomes + (flags.reward or []) or ["reward"]
     if len(set(given)) < len(given):
-        raise UsageError("--reward names a column twice.")
+        raise UsageError("--reward or --outcome names a column twice.")
     costs = _by_reward(
         "--lower-is-better", [f"{name}=" for name in flags.lower_is_better or ()], given
     )
@@ -51,10 +53,11 @@ def rewards_of(flags: Namespace) -> dict[str, Metric]:
     per, missing = _by_reward("--per", flags.per, given), flags.missing_reward
     return {
         name: Metric(
-            name if missing is None else _filled(_column(name), missing),
+            name if missing is None else _filled(_column(name), missing, name in outcomes),
             greater_is_better=name not in costs,
             margin=margins.get(name),
             per=per.get(name),
+            outcome=name in outcomes or (False if flags.no_outcome else None),
         )
         for name in given
     }
@@ -74,10 +77,10 @@ def _by_reward(flag: str, settings: list[str], rewards: list[str]) -> dict[str, 
     return found
 
 
-def _filled(column: pl.Expr, value: float) -> pl.Expr:
+def _filled(column: pl.Expr, value: float, is_outcome: bool) -> pl.Expr:
     # NaN counts as missing too, and `fill_nan` would refuse a column of booleans or text.
-    is_nan = column.cast(pl.Float64, strict=False).is_nan()
-    return pl.when(column.is_null() | is_nan).then(value).otherwise(column)
+    missing = column.is_null() | column.cast(pl.Float64, strict=False).is_nan()
+    return pl.when(missing.all() if is_outcome else missing).then(value).otherwise(column)
 
 
 def _column(name: str) -> pl.Expr:

@@ -11,7 +11,7 @@ from fdvf_fast.cli.parser import READER_SHORTCUTS
 _KEYWORDS = (
     "episode|step|observation|action|reward|propensity|behavior|available|truncated|cluster|by|per"
 )
-_SETTINGS = "features|folds|memory|horizon|discount|level|seed|baseline|samples"
+_SETTINGS = "outcome|features|folds|memory|horizon|discount|level|seed|baseline|samples"
 _REWRITES = [
     (r"a discount with horizon=None", "--discount without --horizon"),
     (r"\b(episode|step)=None", r"--no-\1"),
@@ -20,6 +20,10 @@ _REWRITES = [
     (r"""\bstep=pl\.col\(('[^']*')\)\.rank\("dense"\)""", r"--time \1"),
     (r"""\bstep=pl\.col\('[^']*'\)\.str\.to_datetime\(("[^"]*")\)""", r"--date-format \1"),
     (r"\breward=pl\.col\('[^']*'\)(\.fill_nan\(0\))?\.fill_null\(0\)", "--missing-reward 0"),
+    (r"\boutcome=pl\.col\('[^']*'\)\.max\(\)\.fill_null\(0\)", "--missing-reward 0"),
+    (r" For the value in the last row, pass outcome=.*?\.last\(\)\.", ""),
+    (r", or pass Metric\(outcome=True\)", ""),
+    (r"\boutcome=False", "--no-outcome"),
     (r"\bmethod=FDVF\(Lags\(\), stationary=True\)", "--method fdvf --stationary"),
     (r"\bFDVF\(Beliefs\(\)\)", "--method fdvf --beliefs"),
     (r"\ba larger ridge\b", "a larger --ridge"),

@@ -200,6 +200,8 @@ def _columns(command: argparse.ArgumentParser, several: bool) -> None:
     add("--observation", **_LIST, metavar="COLUMNS", help="what the policies see")
     add("--action", default="action", metavar="COLUMN", help="the action taken")
     add("--reward", **_LIST, metavar="COLUMN" + "S" * several, help="what is summed")
+    add("--outcome", **_LIST, metavar="COLUMN" + "S" * several, help="what counts once, at the end")
+    add("--no-outcome", action="store_true", help="sum a reward that each episode repeats")
     add("--missing-reward", type=float, metavar="X", help="what an empty reward stands for")
     either = group.add_mutually_exclusive_group().add_argument
     either(

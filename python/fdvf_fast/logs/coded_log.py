@@ -14,6 +14,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.encode.build import CELL, SEGMENT, cell_key
+from fdvf_fast.logs.encode.outcomes import RewardFacts
 from fdvf_fast.logs.encode.segments import segment_names, split_by_segment
 from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
 from fdvf_fast.logs.encode.wide import WIDE, Field
@@ -49,6 +50,7 @@ class CodedLog:
     steps_alike: bool
     """Whether the step column is the position plus `first_step`, in every episode."""
     findings: Sequence[Finding]
+    reward_facts: Mapping[str, RewardFacts]
 
     def place(self, step: int, episode_hash: int) -> str:
         """Says where a row is, for a message."""
@@ -82,6 +84,7 @@ class CodedLog:
                 dosed=plan.dosed,
                 marks_cut_offs=plan.truncated is not None,
                 metrics=metrics,
+                reward_facts=self.reward_facts,
                 segments=segments,
                 cluster=plan.cluster.title if plan.cluster else None,
                 weight=plan.weight.title if plan.weight else None,
@@ -128,6 +131,7 @@ def read_log(
             first_step=origins.lowest if origins else 0,
             steps_alike=summary.counted_steps and origins is not None and origins.later is None,
             findings=findings,
+            reward_facts=summary.rewards,
         )
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.findings import Finding
+from fdvf_fast.logs.encode.outcomes import RewardFacts
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.logs.encode.wide import Field
 from fdvf_fast.logs.metrics import Metric
@@ -120,6 +121,7 @@ class Dataset:
     marks_cut_offs: bool = False
     """Whether the log says which episodes were cut off."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
+    reward_facts: Mapping[str, RewardFacts] = field(default_factory=dict)
     segments: tuple[str, ...] = ()
     cluster: str | None = None
     """Messages call the cluster's column by this title."""
@@ -139,3 +141,7 @@ class Dataset:
     @property
     def steps(self) -> int:
         return len(self.alive)
+
+    def is_outcome(self, metric: int) -> bool:
+        """Tells whether a summed column is an outcome, and so 0 before each episode's last row."""
+        return bool(self.plan.at_end[self.reward_names[metric]])

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
@@ -32,6 +32,8 @@ class Logs:
         observation: What the policies see: one column or several. Null is a label too.
         action: The action taken. It may be null where there was no choice.
         reward: The reward that followed it.
+        outcome: In place of `reward`, a result that counts once, at the episode's end. Its column
+            may repeat it, or be null before. False says that rewards which repeat are to be summed.
         propensity: The probability that the logging policy gave the action taken, or one number
             for all rows. It is not read when `behavior=` is given.
         available: False where there was no choice: every policy takes the logged action.
@@ -51,6 +53,7 @@ class Logs:
     observation: ColumnLike | Sequence[ColumnLike] = "observation"
     action: ColumnLike = "action"
     reward: ColumnLike = "reward"
+    outcome: ColumnLike | Literal[False] | None = None
     propensity: ColumnLike | float = "propensity"
     available: ColumnLike | None = None
     truncated: ColumnLike | None = None
@@ -66,6 +69,13 @@ class Logs:
                 check_column(part, getattr(self, part), several=part == "episode")
         for part in ("observation", "action", "reward"):
             check_column(part, getattr(self, part), several=part == "observation")
+        if self.outcome is not None and self.outcome is not False:
+            check_column("outcome", self.outcome)
+            if not (isinstance(self.reward, str) and self.reward == "reward"):
+                raise InputError(
+                    "Give reward= or outcome=, not both. To compare on both, keep outcome=, and "
+                    "list the two columns in rewards=."
+                )
         if not isinstance(self.propensity, Real):
             check_column("propensity", self.propensity)
         elif not 0 < float(self.propensity) <= 1:
@@ -80,9 +90,14 @@ class Logs:
             )
 
 
+def measured(logs: Logs) -> ColumnLike:
+    """Gives the log's outcome if it has one, and otherwise its reward."""
+    return logs.outcome if isinstance(logs.outcome, str | pl.Expr) else logs.reward
+
+
 def named_columns(logs: Logs, *, with_propensity: bool) -> set[str]:
-    """The columns that its parts read."""
-    parts = [logs.observation, logs.action, logs.reward, logs.available, logs.truncated]
+    """Names the columns that the parts of a log read."""
+    parts = [logs.observation, logs.action, measured(logs), logs.available, logs.truncated]
     parts += [logs.cluster, logs.sample_weight]
     parts += [logs.episode, logs.step] * (logs.episode is not None)
     if with_propensity and isinstance(logs.propensity, str | pl.Expr):

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import TypeAlias
 
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.logs import ColumnLike, Logs, check_column
+from fdvf_fast.logs.logs import ColumnLike, Logs, check_column, measured
 from fdvf_fast.sources.columns import Column
 
 
@@ -24,6 +24,8 @@ class Metric:
             an improvement of at least that much.
         per: A column or expression that makes it a ratio of two expected sums, such as revenue per
             order. 1 makes it the mean for a step.
+        outcome: True counts it once, at the episode's end. False sums every row, even if each
+            episode repeats one value. None follows `Logs(outcome=)`.
     """
 
     column: ColumnLike
@@ -31,6 +33,7 @@ class Metric:
     greater_is_better: bool = True
     margin: float | None = None
     per: ColumnLike | float | None = None
+    outcome: bool | None = None
 
     def __post_init__(self) -> None:
         check_column("Metric: column", self.column)
@@ -43,6 +46,8 @@ class Metric:
                 "margin is the loss that is tolerated, as a positive number, or the least "
                 f"improvement, as a negative one; not {self.margin!r}."
             )
+        if not (self.outcome is None or isinstance(self.outcome, bool)):
+            raise InputError(f"A Metric's outcome is True or False, not {self.outcome!r:.80}.")
         if not (self.per is None or isinstance(self.per, str | pl.Expr) or _is_positive(self.per)):
             raise InputError(f"per takes a column, an expression or 1, not {self.per!r:.80}.")
 
@@ -58,9 +63,11 @@ def _is_positive(value: object, sign: int = 1) -> bool:
 
 
 def named_metrics(logs: Logs, rewards: RewardsLike | None) -> dict[str, Metric]:
+    """Names the metrics, and settles which of them are outcomes."""
     if rewards is None:
-        stored = isinstance(Column.of(logs.reward).source, str)
-        return {_name(logs.reward) if stored else "reward": Metric(logs.reward)}
+        column = Column.of(measured(logs))
+        unnamed = "outcome" if isinstance(logs.outcome, pl.Expr) else "reward"
+        rewards = {column.name if isinstance(column.source, str) else unnamed: measured(logs)}
     given = rewards.values() if isinstance(rewards, Mapping) else rewards
     items = list(given) if isinstance(rewards, Mapping | list | tuple) else [rewards]  # type: ignore[arg-type]
     check_column(
@@ -76,22 +83,44 @@ def named_metrics(logs: Logs, rewards: RewardsLike | None) -> dict[str, Metric]:
     )
     if len(set(names)) < len(names):
         raise InputError("rewards= names a metric twice. Use a dict to give each its own name.")
-    return dict(zip(names, metrics, strict=True))
+    return {
+        name: replace(metric, outcome=_is_outcome(metric.column, logs))
+        if metric.outcome is None
+        else metric
+        for name, metric in zip(names, metrics, strict=True)
+    }
+
+
+def _is_outcome(given: ColumnLike, logs: Logs) -> bool | None:
+    """Tells whether a column is the log's outcome or a function of it, or None if nothing says."""
+    if logs.outcome is None or logs.outcome is False:
+        return logs.outcome
+    column, outcome = Column.of(given), Column.of(logs.outcome)
+    if column.expression.meta.undo_aliases().meta.eq(outcome.expression.meta.undo_aliases()):
+        return True
+    reads, final = set(column.reads or ()), set(outcome.reads or ())
+    if not outcome.row_wise or len(final) != 1 or reads.isdisjoint(final):
+        return None
+    if reads == final and column.row_wise:
+        return True
+    raise InputError(
+        f"A metric, {column.title}, mixes the outcome with other rows or columns. Pass "
+        "Metric(..., outcome=True) to count it once, or outcome=False to sum it over the rows."
+    )
 
 
 def denominator_key(name: str) -> str:
     return f"\0per {name}"
 
 
-def summed_columns(metrics: Mapping[str, Metric]) -> dict[str, Column]:
-    """Each metric's own, then the denominators."""
-    columns = {name: metric.column for name, metric in metrics.items()}
+def summed_columns(logs: Logs, metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    """Lists the sums that the metrics need: each metric's own, then the denominators."""
+    columns = dict(metrics)
     for name, metric in metrics.items():
-        if (per := metric.per) is not None:
-            columns[denominator_key(name)] = (
-                per if isinstance(per, str | pl.Expr) else pl.lit(float(per))
-            )
-    return {key: Column.of(column) for key, column in columns.items()}
+        if metric.per is not None:
+            per = metric.per if isinstance(metric.per, str | pl.Expr) else pl.lit(float(metric.per))
+            columns[denominator_key(name)] = Metric(per, outcome=bool(_is_outcome(per, logs)))
+    return columns
 
 
 def _name(column: ColumnLike) -> str:

@@ -16,12 +16,13 @@ from fdvf_fast.logs.encode.episode_values import (
     of_episodes,
     sample_weights,
 )
+from fdvf_fast.logs.encode.outcomes import RewardFacts, summed_column
 from fdvf_fast.logs.encode.rows import Allocate, Coded, Rows
 from fdvf_fast.logs.encode.vocabulary import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.logs.ingest.episodes import Block, ScatteredError, episode_hashes
 from fdvf_fast.logs.ingest.steps import Origins, check_steps
-from fdvf_fast.logs.schema.plan import Plan, summed_part
+from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_narrow
 from fdvf_fast.store.shard import Shard
 
@@ -47,6 +48,7 @@ class EncodedBlock:
     calendar: list[pl.DataFrame]
     span: tuple[int, int] | None
     """The first and last episode label, if the labels are integers that increase."""
+    rewards: dict[str, RewardFacts]
 
 
 def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> EncodedBlock:
@@ -74,12 +76,12 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> E
         coded[SEGMENT] = Coded.of([segments])
         columns[SEGMENT] = coded[SEGMENT].codes[order]
     cut = censored(rows)
-    rewards = tuple(rows.numbers(own, summed_part(key)) for key, own in plan.rewards.items())
+    summed = {key: summed_column(rows, key, coded[CELL]) for key in plan.rewards}
     row_propensity, cell_propensity = _propensities(rows, coded[CELL])
     shard = Shard(
         starts=rows.arrangement.starts(),
         cell=columns.pop(CELL),
-        rewards=rewards,
+        rewards=tuple(rewards for rewards, _ in summed.values()),
         row_propensity=row_propensity,
         cell_propensity=cell_propensity,
         episode_hash=hashes[order],
@@ -89,7 +91,8 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> E
         cluster_hash=None if plan.cluster is None else units[order],
     )
     labels = {key: coded[key].labels for key in coded}
-    return EncodedBlock(shard, labels, origins, calendar, span)
+    facts = {key: facts for key, (_, facts) in summed.items()}
+    return EncodedBlock(shard, labels, origins, calendar, span, facts)
 
 
 def _coded(rows: Rows) -> dict[str, Coded]:

@@ -45,12 +45,11 @@ def censored(rows: Rows) -> Flags | None:
     column = rows.plan.truncated
     if column is None:
         return None
-    values = rows.values(column)
-    flags = rows.flags(values, column, "truncated=").to_numpy()
+    flags = rows.flags(column, "truncated=").to_numpy()
     short = rows.lengths < (rows.plan.horizon or np.inf)
     last = flags[rows.bounds[1:] - 1]
     early = flags & np.repeat(short & ~last, np.diff(rows.bounds))
     if early.any():
         need = "true on the last row too, since an episode is cut off after its last row"
-        rows.refuse(pl.Series(early), values, column, "flag truncated=", need)
+        rows.refuse(pl.Series(early), rows.values(column), column, "flag truncated=", need)
     return np.asarray(last & short)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -59,9 +60,15 @@ class Rows:
         self.action = self.seen[plan.action.name]
         self.available = None
         if plan.available is not None:
-            self.available = self.flags(self.values(plan.available), plan.available, "available=")
+            self.available = self.flags(plan.available, "available=")
         if self.action.has_nulls():
             self._check_actions()
+
+    def whole(self) -> "Rows":
+        """Gives the same episodes with their rows past the horizon, which are left unchecked."""
+        rows = copy(self)
+        rows.bounds, rows._kept = self._whole, None
+        return rows
 
     def _observed(self) -> dict[str, pl.Series]:
         plan = self.plan
@@ -130,7 +137,8 @@ class Rows:
             self.refuse(pl.Series([True]), values, column, part, f"a number, not {values.dtype}")
         return values.cast(pl.Float64)
 
-    def flags(self, values: pl.Series, column: Column, part: str) -> pl.Series:
+    def flags(self, column: Column, part: str) -> pl.Series:
+        values = self.values(column)
         if values.dtype == pl.Boolean and not values.has_nulls():
             return values
         numbers = self.floats(values, column, f"flag {part}")
@@ -160,7 +168,10 @@ class Rows:
 
     def numbers(self, column: Column, part: str) -> Floats:
         values = self.values(column)
-        numbers = self.floats(values, column, part)
+        return self.finite(self.floats(values, column, part), values, column, part)
+
+    def finite(self, numbers: pl.Series, values: pl.Series, column: Column, part: str) -> Floats:
+        """Moves numbers into the shard's order, and refuses any that is not finite."""
         moved = self.moved(numbers, _FINITE)
         if moved is None:
             wrong = ~numbers.is_finite().fill_null(False)
@@ -169,7 +180,7 @@ class Rows:
 
 
 def _remedy(value: object, column: Column, part: str) -> str:
-    if value is None and not column.row_wise:
+    if value is None and not column.row_wise and part != "outcome":
         return " An expression that looks at other steps may need .fill_null()."
     if isinstance(value, str) and value.strip() not in ("", *MISSING):
         text, value = value, parse_numbers(pl.Series([value]))[0]
@@ -178,9 +189,9 @@ def _remedy(value: object, column: Column, part: str) -> str:
     if part == "reward" and (value is None or isinstance(value, str) or value != value):
         fill = ".fill_nan(0)" * isinstance(value, float) + ".fill_null(0)"
         return (
-            " If a missing reward means that nothing was earned, as before a final outcome, pass "
-            f"reward={column.code}{fill}. If it is not known, leave out the episode, or "
-            "end it before that step and mark it by truncated=."
+            " If it is a result that counts once, at the end, name it by outcome=. If a missing "
+            f"reward means that nothing was earned, pass reward={column.code}{fill}. If it is not "
+            "known, leave out the episode, or end it before that step and mark it by truncated=."
         )
     if part != "propensity" or not isinstance(value, int | float):
         return ""

@@ -12,6 +12,7 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.arrays import Codes, Integers
 from fdvf_fast.logs.encode.build import CELL, SEGMENT, build
+from fdvf_fast.logs.encode.outcomes import RewardFacts
 from fdvf_fast.logs.encode.segments import refuse_many
 from fdvf_fast.logs.ingest.episodes import (
     Block,
@@ -59,6 +60,7 @@ class ReadTotals:
     """It is true if all steps are integers, and not times."""
     spans: list[tuple[int, int] | None] = field(default_factory=list)
     calendar: list[pl.DataFrame] = field(default_factory=list)
+    rewards: dict[str, RewardFacts] = field(default_factory=dict)
     labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
 
     def add(self, other: "ReadTotals") -> None:
@@ -70,6 +72,8 @@ class ReadTotals:
             self.origins = self.origins.merged(other.origins) if self.origins else other.origins
         self.spans += other.spans
         self.calendar += other.calendar
+        for key, facts in other.rewards.items():
+            self.rewards[key] = facts.merged(self.rewards.get(key, RewardFacts()))
         for key, labels in other.labels.items():
             self.labels.setdefault(key, []).extend(labels)
 
@@ -168,6 +172,7 @@ def _place(block: Block, store: LocalStore, plan: Plan, *, regrouped: bool) -> _
         counted,
         [draft.span],
         draft.calendar,
+        draft.rewards,
     )
     # Following one episode in a thousand shows early that a log is in date partitions.
     watched = [] if regrouped else shard.episode_hash[shard.episode_hash < _WATCHED].tolist()

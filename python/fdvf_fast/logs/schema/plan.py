@@ -9,8 +9,8 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.encode.wide import Field
 from fdvf_fast.logs.ingest.times import DateFormat
-from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, is_count
-from fdvf_fast.logs.metrics import denominator_key
+from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, is_count, measured
+from fdvf_fast.logs.metrics import Metric, denominator_key
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.source import Source, Uses
@@ -60,6 +60,8 @@ class Plan:
     action: Column
     memory: int
     rewards: Mapping[str, Column]
+    at_end: Mapping[str, bool | None]
+    """This tells whether each of the rewards is an outcome, or None where the user did not say."""
     propensity: Column | float | None
     """This is None where the propensities are filled in after reading."""
     available: Column | None
@@ -120,6 +122,12 @@ class Plan:
     def is_added(self, name: str) -> bool:
         return name in self.added or name == POSITION_COLUMN.name or name.startswith(OBSERVED)
 
+    def part_of(self, key: str) -> str:
+        """Says what messages call the summed column with this key."""
+        if self.at_end[key]:
+            return "outcome"
+        return "denominator" if key.startswith(denominator_key("")) else "reward"
+
     def columns(self) -> list[tuple[str, Column]]:
         """Lists every column that is evaluated, with the keyword that named it."""
         parts: dict[str, Sequence[Column | float | None]] = {
@@ -129,8 +137,8 @@ class Plan:
             "action": [self.action],
             "joined": self.joined,
             **{
-                part: [column for key, column in self.rewards.items() if summed_part(key) == part]
-                for part in ("reward", "denominator")
+                part: [column for key, column in self.rewards.items() if self.part_of(key) == part]
+                for part in ("reward", "outcome", "denominator")
             },
             "propensity": [self.propensity],
             "available": [self.available],
@@ -156,6 +164,7 @@ class Plan:
             self.horizon is None
             and self.truncated is None
             and not self.memory
+            and not any(self.at_end.values())
             and all(
                 column.row_wise and positions.isdisjoint(column.reads or ())
                 for part, column in self.columns()
@@ -164,17 +173,12 @@ class Plan:
         )
 
 
-def summed_part(key: str) -> str:
-    """Says what messages call the summed column with this key."""
-    return "denominator" if key.startswith(denominator_key("")) else "reward"
-
-
 def make_plan(
     logs: Logs,
     source: Source,
     *,
     horizon: int | None = None,
-    rewards: Mapping[str, Column] = {},
+    rewards: Mapping[str, Metric] = {},
     by: ColumnLike | None = None,
 ) -> Plan:
     """Finds the columns that play each part. What policies need is added to the plan later."""
@@ -196,6 +200,7 @@ def make_plan(
             raise InputError(f"memory= adds a column {name!r}, which the log already has.")
 
     given = logs.propensity
+    summed = {key: Column.of(metric.column) for key, metric in rewards.items()}
     return Plan(
         header=tuple(source.header),
         episode=() if logs.episode is None else expanded(logs.episode, source),
@@ -203,14 +208,15 @@ def make_plan(
         observation=observation,
         action=action,
         memory=int(logs.memory),
-        rewards=rewards,
+        rewards=summed,
+        at_end={key: metric.outcome for key, metric in rewards.items()},
         propensity=Column.of(given) if isinstance(given, str | pl.Expr) else float(given),
         available=_optional(logs.available),
         truncated=_optional(logs.truncated),
         cluster=_optional(logs.cluster),
         weight=_optional(logs.sample_weight),
         segment=_optional(by),
-        outcomes=_outcome_names(logs, rewards.values()),
+        outcomes=_outcome_names(logs, summed.values()),
         added=added,
         horizon=None if horizon is None else int(horizon),
         counts_quickly=source.counts_quickly,
@@ -237,7 +243,7 @@ def expanded(columns: ColumnLike | Sequence[ColumnLike], source: Source) -> tupl
 
 def _outcome_names(logs: Logs, summed: Iterable[Column]) -> frozenset[str]:
     """Names the columns that follow from the action. An expression of several may read others."""
-    given = logs.action, logs.reward, logs.propensity, logs.truncated
+    given = logs.action, measured(logs), logs.propensity, logs.truncated
     columns = [*summed, *(Column.of(part) for part in given if isinstance(part, str | pl.Expr))]
     single = (column for column in columns if column.row_wise and len(column.reads or ()) == 1)
     names = {name for column in single for name in column.reads or ()}

@@ -16,7 +16,7 @@ from fdvf_fast.sources.source import FILE, Frame, Source, Uses
 Readers = Mapping[str, Sequence[tuple[str, Column]]]
 """It maps each column of the log to the expressions that read it, and the parts they play."""
 
-_NUMBERS = ("reward", "denominator", "propensity", "sample_weight", "probability")
+_NUMBERS = ("reward", "outcome", "denominator", "propensity", "sample_weight", "probability")
 _LABELS = ("observation", "action", "cluster", "by")
 _REMEDIES = {
     "episode": "Name the right one with episode=, or set episode=None if each row is an episode.",
@@ -75,6 +75,7 @@ def _readers(source: Source, plan: Plan) -> Readers:
         for name in source.header if column.reads is None else column.reads:
             if not plan.is_added(name) or part in ("episode", "step", "observation", "action"):
                 readers.setdefault(name, []).append((part, column))
+    _refuse_hindsight(readers)
     present = {name: uses for name, uses in readers.items() if source.has(name)}
     for name in (name for name in readers if name not in present):
         if present and source.nests:
@@ -89,6 +90,17 @@ def _readers(source: Source, plan: Plan) -> Readers:
     if not source.header:
         raise InputError(f"{source.owner} is empty.")
     return readers or {source.header[0]: []}
+
+
+def _refuse_hindsight(readers: Readers) -> None:
+    """Refuses to choose or split by an outcome, which even its earlier rows may give away."""
+    for name, uses in readers.items():
+        is_outcome = any(part == "outcome" and column.is_stored for part, column in uses)
+        if is_outcome and any(part in ("observation", "joined", "by") for part, _ in uses):
+            raise InputError(
+                f"Column {name!r} is an outcome, and is known only at the episode's end. Keep it "
+                "out of the observation, the policies and by=."
+            )
 
 
 def _has_numbered_columns(header: Sequence[str]) -> bool:
@@ -162,7 +174,11 @@ def _refuse_nesting(frame: Frame, readers: Readers) -> None:
                     f"The reward, {column.title}, holds objects, and must be a number in each "
                     'row. If pandas saved the log as JSON, save it with orient="records".'
                 )
-            if part in ("step", "reward", "propensity") and column.is_stored and name in lists:
+            if (
+                part in ("step", "reward", "outcome", "propensity")
+                and column.is_stored
+                and name in lists
+            ):
                 raise InputError(
                     f"The {part}, {column.title}, holds lists, and must be a number in each row. "
                     "If a row is a whole episode, give each step a row of its own: open the log "

@@ -27,7 +27,8 @@ RowFunction = Callable[[Shard, CellCodes], Iterator[tuple[int, Floats, Floats]]]
 def paths_only(logs: Any, *, rewards: bool = False) -> Logs:
     """The theory reads no propensities, and most of it no rewards, so a log need not have them."""
     given = logs if isinstance(logs, Logs) else Logs(logs)
-    return replace(given, propensity=1.0, reward=given.reward if rewards else pl.lit(0.0))
+    given = given if rewards else replace(given, reward=pl.lit(0.0), outcome=None)
+    return replace(given, propensity=1.0)
 
 
 def cell_codes(model: POMDP, dataset: Dataset) -> CellCodes:
