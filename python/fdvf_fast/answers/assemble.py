@@ -50,13 +50,17 @@ def assemble(
         )
         alive = study.alive[: min(map(len, fit.steps.values()), default=study.steps)]
         steps = {"step": np.arange(len(alive)), "episodes": alive}
+        allowance = float(np.hypot(fit.bias, fit.leeway.allowance(fit.value)))
+        plain = confidence_interval(fit.value, stderr, level, _freedom(joint, fit, False))
         details = dict(fit.details)
+        if allowance or label == "auto":
+            details |= {"noise": fit.noise(joint), "bias_allowance": allowance}
         if state is not None and target is not LOGGING_POLICY:
             details["columns"] = column_readings(state, target)
         return Estimate(
             float(fit.value),
-            stderr,
-            confidence_interval(fit.value, stderr, level, _freedom(joint, fit, False)),
+            float(np.hypot(fit.noise(joint), allowance)),
+            fit.leeway.widened(plain),
             fit.label or label,
             notices(fit.findings),
             target.name,
@@ -76,7 +80,7 @@ def assemble(
         [exact.contrast if fit.contrast is None else fit.contrast for fit in gains]
     )
     covariance = joint.covariance_of(contrasts)
-    gaps, noise, stderrs = _between(gains, covariance, joint)
+    gaps, noise, stderrs, leeways = _between(gains, covariance, joint)
     freedom = np.array([np.inf if fit.exact else _freedom(joint, fit, True) for fit in gains])
     freedom = np.minimum(np.minimum.outer(freedom, freedom), max(joint.units - 1.0, 2.0))
     warnings = {(lane, len(gains) - 1): notices(fit.findings) for lane, fit in enumerate(gains)}
@@ -93,6 +97,7 @@ def assemble(
             scale[one],
         ):
             gaps[[one, other], [other, one]] = stderrs[[one, other], [other, one]] = 0
+            leeways[[one, other], [other, one]] = 1, 0, 0
             # Where both leave the log, it cannot show that they act alike.
             both = (*gains[one].findings, *gains[other].findings)
             warnings[one, other] = notices(found for found in both if found.kind in _OF_OVERLAP)
@@ -108,23 +113,32 @@ def assemble(
         covariance,
         1 if metric.greater_is_better else -1,
         None if metric.margin is None else float(metric.margin),
+        leeways,
     )
 
 
 def _between(
     gains: Sequence[Fit], covariance: Floats, joint: JointCovariance
-) -> tuple[Floats, Floats, Floats]:
-    """Gives each gain less each other, with the noise and the standard error of that difference.
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Gives each gain less each other, with that difference's noise, standard error and leeway.
 
     Two gains are taken to share their bias as far as they share their noise.
     """
-    values, bias = np.array([(fit.value, fit.bias) for fit in gains]).T
+    values, bias, ratio, below, above = np.array(
+        [(fit.value, fit.bias, fit.ratio, *fit.slack) for fit in gains]
+    ).T
     variance = np.array([fit.noise(joint) for fit in gains]) ** 2
     apart = np.add.outer(variance, variance)
     noise = np.sqrt(np.maximum(apart - 2 * covariance, 0))
-    unshared = np.fmin(ratio_or(noise, np.sqrt(apart), 1.0), 1) * np.hypot.outer(bias, bias)
-    unshared = np.maximum(unshared, np.abs(np.subtract.outer(bias, bias)))
-    return np.subtract.outer(values, values) + 0.0, noise, np.hypot(noise, unshared)
+    unshared = np.fmin(ratio_or(noise, np.sqrt(apart), 1.0), 1)
+    biases = np.maximum(unshared * np.hypot.outer(bias, bias), abs(np.subtract.outer(bias, bias)))
+    shifts = np.maximum(np.subtract.outer(below, below), -np.subtract.outer(above, above))
+    # The ratio covers the difference. What gains of one sign have in common may be biased too.
+    sizes = np.nan_to_num(np.abs(values) * (1 - 1 / ratio))
+    common = np.minimum.outer(sizes, sizes) * (np.multiply.outer(values, values) > 0)
+    slack = np.maximum(unshared * np.add.outer(below, above), shifts) + unshared * common
+    leeways = np.stack([np.maximum.outer(ratio, ratio), slack, slack.T], axis=2)
+    return np.subtract.outer(values, values) + 0.0, noise, np.hypot(noise, biases), leeways
 
 
 def _alike(

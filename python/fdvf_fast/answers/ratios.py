@@ -28,12 +28,13 @@ def ratio(above: Checked, below: Checked) -> Checked:
             if top.contrast is None or bottom.contrast is None or np.isnan(unit * rate)
             else (top.contrast - rate * bottom.contrast) * unit
         )
-        details = {
-            name: own
-            for name, own in top.details.items()
-            if name not in ("ladder", "bias_allowance")
-        }
-        bias = float(np.hypot(top.bias, rate * bottom.bias) * abs(unit))
+        details = {name: reading for name, reading in top.details.items() if name != "ladder"}
+        leeway = (top - bottom * rate) * unit
+        # The two sums' biases cancel only as far as their gains do.
+        parts = np.nan_to_num(
+            [(fit.value - fit.origin) * (1 - 1 / fit.ratio) for fit in (top, bottom * rate)]
+        )
+        common = float(np.abs(parts).min() * abs(unit) / 2) * bool(parts.prod() > 0)
         weak = (
             None
             if top.weak is None
@@ -44,16 +45,20 @@ def ratio(above: Checked, below: Checked) -> Checked:
         return replace(
             top,
             weak=weak,
-            value=(top.value - rate * bottom.value) * unit,
+            value=leeway.value,
             contrast=contrast,
             findings=findings,
-            bias=bias,
+            bias=leeway.bias,
+            ratio=leeway.ratio,
+            origin=leeway.origin,
+            slack=(leeway.slack[0] + common, leeway.slack[1] + common),
             details=details,
         )
 
     def value(top: Fit, bottom: Fit) -> Fit:
         rate = top.value / bottom.value if bottom.value else np.nan
-        return replace(quotient(top, bottom, rate, bottom), value=rate)
+        fit = quotient(top, bottom, rate, bottom)
+        return replace(fit, value=rate, origin=fit.origin + rate)
 
     values = {target: value(top, below.values[target]) for target, top in above.values.items()}
 

@@ -14,6 +14,7 @@ from fdvf_fast.engine.steps import TargetSolution, Test
 from fdvf_fast.engine.study import Scope, Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.findings import Finding
+from fdvf_fast.results.intervals import Leeway
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Fit:
     error."""
     findings: Sequence[Finding] = ()
     bias: float = 0.0
-    """How much bias the interval must allow for."""
+    """This much bias of either sign is allowed for as if it were noise."""
     steps: Mapping[str, Floats] = field(default_factory=dict)
     """Readings, one per step."""
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -46,6 +47,12 @@ class Fit:
     """Whether one backup was fitted to the rows of all steps."""
     pooled_horizon: int | None = None
     """A pooled fit sums so many steps, and None is all."""
+    ratio: float = 1.0
+    """Its mean distance from `origin` may be this many times too large or too small."""
+    origin: float = 0.0
+    """This is 0 for a gain, and the logging policy's value for a value."""
+    slack: tuple[float, float] = (0.0, 0.0)
+    """The interval's lower and upper ends go this much further out, at every level."""
 
     def noise(self, joint: JointCovariance) -> float:
         return np.nan if self.contrast is None else joint.stderr(self.contrast)
@@ -53,10 +60,20 @@ class Fit:
     def stderr(self, joint: JointCovariance) -> float:
         return float(np.hypot(self.noise(joint), self.bias))
 
+    @property
+    def leeway(self) -> Leeway:
+        return Leeway(self.ratio, *self.slack, self.origin)
+
     def __mul__(self, factor: float) -> "Fit":
-        contrast = None if self.contrast is None else factor * self.contrast
-        bias = abs(factor) * self.bias
-        return replace(self, value=factor * self.value, contrast=contrast, bias=bias)
+        below, above = self.slack if factor >= 0 else self.slack[::-1]
+        return replace(
+            self,
+            value=factor * self.value,
+            contrast=None if self.contrast is None else factor * self.contrast,
+            bias=abs(factor) * self.bias,
+            origin=factor * self.origin,
+            slack=(abs(factor) * below, abs(factor) * above),
+        )
 
     __rmul__ = __mul__
 
@@ -73,6 +90,10 @@ class Fit:
             else self.contrast + other.contrast,
             findings=[*self.findings, *other.findings],
             bias=float(np.hypot(self.bias, other.bias)),
+            ratio=max(self.ratio, other.ratio),
+            origin=sum(fit.origin if fit.ratio > 1 else fit.value for fit in (self, other))
+            * (max(self.ratio, other.ratio) > 1),
+            slack=(self.slack[0] + other.slack[0], self.slack[1] + other.slack[1]),
             needs_memoryless_logging=self.needs_memoryless_logging
             or other.needs_memoryless_logging,
             needs_memoryless_target=self.needs_memoryless_target or other.needs_memoryless_target,

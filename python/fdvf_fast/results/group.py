@@ -10,7 +10,7 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import Notice
 from fdvf_fast.results.decision import Difference
 from fdvf_fast.results.estimate import Estimate
-from fdvf_fast.results.intervals import confidence_interval, joint_level
+from fdvf_fast.results.intervals import Leeway, confidence_interval, joint_level
 from fdvf_fast.stored import Stored
 
 
@@ -22,7 +22,7 @@ class Group(Stored):
     estimates: tuple[Estimate, ...]
     gaps: Floats
     stderrs: Floats
-    """With any allowance for bias."""
+    """These are the noise, with any bias that is allowed for as noise."""
     weak_noise: Floats
     weak_stderrs: Floats
     """For a gain that barely shows, without and with that allowance."""
@@ -33,6 +33,8 @@ class Group(Stored):
     """Of the gains over any common baseline."""
     sign: int = 1
     margin: float | None = None
+    leeways: Floats | None = None
+    """Each entry has the ratio of a difference's `Leeway`, and its reach below and above."""
     _levels: dict[tuple[int, bool], float] = field(default_factory=dict, init=False, repr=False)
     """The joint levels found so far: each takes many draws."""
 
@@ -47,7 +49,9 @@ class Group(Stored):
 
     def difference(self, index: int, base: int, level: float) -> Difference:
         gap, stderr = float(self.gaps[index, base]), float(self.stderrs[index, base])
-        interval = confidence_interval(gap, stderr, level, self.freedom[index, base])
+        leeway = self._leeway(index, base)
+        plain = confidence_interval(gap, stderr, level, self.freedom[index, base])
+        interval, stderr = leeway.widened(plain), float(np.hypot(stderr, leeway.allowance(gap)))
         notices = self.notices.get((min(index, base), max(index, base)))
         if notices is None:
             last = len(self.estimates) - 1
@@ -89,6 +93,9 @@ class Group(Stored):
             episodes = self.first.log.episodes * (max(detectable, 0) / gain) ** 2
             found.append(max(int(np.ceil(episodes)), 1) if episodes < 2**62 else None)
         return found
+
+    def _leeway(self, index: int, base: int) -> Leeway:
+        return Leeway() if self.leeways is None else Leeway(*self.leeways[index, base].tolist())
 
     def _others(self, base: int) -> list[int]:
         return [index for index in range(len(self.estimates) - 1) if index != base]

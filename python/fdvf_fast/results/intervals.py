@@ -1,5 +1,7 @@
 """Intervals: for one estimate, and for several at once."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
@@ -13,6 +15,33 @@ def confidence_interval(
 ) -> tuple[float, float]:
     half = float(stdtrit(freedom, (1 + level) / 2)) * stderr
     return value - half, value + half
+
+
+class Leeway(NamedTuple):
+    """It says how far an interval reaches past its noise, to allow for bias.
+
+    An estimate whose mean lies between Δ / ratio and Δ · ratio has the sign of Δ. Inverting that
+    moves each end away from the other without carrying it across `origin`, so a verdict stands
+    however large the effect is. The ends then move by `below` and `above`.
+    """
+
+    ratio: float = 1.0
+    below: float = 0.0
+    above: float = 0.0
+    origin: float = 0.0
+
+    def widened(self, interval: tuple[float, float]) -> tuple[float, float]:
+        lower, upper = interval
+        if self.ratio > 1:
+            factors = np.array([self.ratio, 1 / self.ratio])
+            lower = self.origin + np.min((lower - self.origin) * factors)
+            upper = self.origin + np.max((upper - self.origin) * factors)
+        return float(lower - self.below), float(upper + self.above)
+
+    def allowance(self, value: float) -> float:
+        """Gives the bias as a standard error, which is half of the longer reach from `value`."""
+        lower, upper = self.widened((value, value))
+        return max(value - lower, upper - value) / 2 if np.isfinite(value) else 0.0
 
 
 def joint_level(covariance: Floats, level: float, *, one_sided: bool = False) -> float:
