@@ -102,6 +102,13 @@ class Kind(Enum):
         "Episodes were cut off {evidence}. So those that stayed do not stand for the rest.",
         "Pass a horizon that few episodes were cut off before.",
     )
+    CORRECTED_DROPOUT = Wording(
+        "censored",
+        "Episodes were cut off {evidence}. The estimate corrects for that, and assumes that nothing "
+        "unlogged decided who was cut off.",
+        "Put whatever else foretells a cut-off into the observation.",
+        unreliable=False,
+    )
     NO_MATCH = Wording(
         "no_match",
         "{title} takes no logged row's action.{spelling}",

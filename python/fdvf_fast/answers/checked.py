@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fdvf_fast.checks import general, support
-from fdvf_fast.checks.review import review, target_findings
+from fdvf_fast.checks.review import LogChecks, review, target_findings
 from fdvf_fast.checks.stability import has_failed
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
@@ -59,7 +59,7 @@ class Context:
     outliving: Mapping[Target, Sequence[Finding]]
     tilt: Mapping[Target, float]
     """This is each target's Ê[(μ − 1)²]."""
-    logger_remembers: bool
+    log: LogChecks
 
     @staticmethod
     def of(study: Study, by_step: bool) -> "Task[Context]":
@@ -82,7 +82,7 @@ class Context:
             dict(zip(targets, of_log, strict=True)),
             outliving,
             dict(zip(targets, tilts, strict=True)),
-            (yield from review(study)).logger_remembers,
+            (yield from review(study)),
         )
 
 
@@ -146,7 +146,11 @@ def _with_findings(
     # To count rewards as logged is exact for the logging policy.
     if fit.pooled or not target.on_policy:
         findings += general.of_thin_tail(study, context.folded_return, stderr)
-    if not target.on_policy and context.logger_remembers and fit.needs_memoryless_logging:
+    if where := context.log.dropout:
+        kind = Kind.CORRECTED_DROPOUT if fit.corrects_dropout else Kind.INFORMATIVE_DROPOUT
+        findings = [found for found in findings if found.kind is not Kind.CENSORED]
+        findings.append(kind(evidence=where))
+    if not target.on_policy and context.log.logger_remembers and fit.needs_memoryless_logging:
         findings.append(Kind.LOGGING_MEMORY())
     if fit.contrast is not None:
         freedom = joint.freedom_of(fit.contrast, gaps=is_gain)

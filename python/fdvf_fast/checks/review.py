@@ -15,7 +15,7 @@ from fdvf_fast.checks.regions import Region, RegionSearch
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, ready
-from fdvf_fast.findings import Finding, Kind
+from fdvf_fast.findings import Finding
 from fdvf_fast.logs.dataset import Target
 
 SAMPLE_ROWS = 1 << 16
@@ -31,6 +31,8 @@ class LogChecks:
     """These findings hold for every policy, the logging one too."""
     of_propensities: Sequence[Finding]
     """These hold for every policy but the logging one."""
+    dropout: str | None
+    """If being cut off depends on what was logged, this says how."""
     logger_remembers: bool
     """Whether the propensities vary with the step before."""
 
@@ -64,8 +66,6 @@ def target_findings(study: Study, target: Target) -> Task[list[Finding]]:
 def _review(study: Study) -> Task[LogChecks]:
     dataset, decisions = study.dataset, Decisions((yield from study.sample(SAMPLE_ROWS)))
     of_log, of_propensities, untried = list(dataset.findings), [dataset.estimated], []
-    if where := dropout_region(decisions):
-        of_log.append(Kind.INFORMATIVE_DROPOUT(evidence=where))
     memory = None
     if decisions.mass.any():
         search = RegionSearch.of(
@@ -84,7 +84,9 @@ def _review(study: Study) -> Task[LogChecks]:
             memory = propensities.remembered(decisions)
         of_propensities += [fault, memory]
     found = [finding for finding in of_propensities if finding]
-    return LogChecks(decisions, untried, of_log, found, memory is not None)
+    return LogChecks(
+        decisions, untried, of_log, found, dropout_region(decisions), memory is not None
+    )
 
 
 def _judged(study: Study, target: Target) -> Task[tuple[list[Finding], bool]]:

@@ -25,6 +25,7 @@ from fdvf_fast.methods.auto.direct import Direct, combined, with_direct
 from fdvf_fast.methods.auto.rung import Doubt, Fault, Rung
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
+from fdvf_fast.methods.observational import Observational, needs_adjusting
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Auto(Method):
         return "auto"
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
+        if (yield from needs_adjusting(study)):
+            return (yield from Observational().plan(study, compared))
         steps = _steps_before_strays(study)
         if steps is None:
             return (yield from _plan(study, compared))
