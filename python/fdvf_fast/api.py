@@ -1,4 +1,4 @@
-"""The two entry points: `evaluate` and `compare`."""
+"""The two entry points are `evaluate` and `compare`."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -66,6 +66,7 @@ def compare(
     *,
     rewards: RewardsLike | None = None,
     by: ColumnLike | None = None,
+    baseline: str | None = None,
     behavior: BehaviorLike | None = None,
     horizon: int | None = None,
     discount: float = 1.0,
@@ -78,16 +79,19 @@ def compare(
 
     The first of `methods` gives the verdicts. `rewards` is a list of columns, or a dict from
     names to columns, expressions or `Metric`s. `by` is a column or expression, constant within an
-    episode, whose segments are each evaluated beside the whole log. The other keywords are those
-    of `evaluate`.
+    episode, whose segments are each evaluated beside the whole log. `baseline` names the target
+    that the result sets the others against, in place of the logging policy. The other keywords are
+    those of `evaluate`.
     """
-    targets = _named(targets)
+    targets, baseline = _named(targets), None if baseline is None else str(baseline)
+    if baseline not in (None, LOGGING_POLICY.name, *targets):
+        raise InputError(f"The baseline {baseline!r} is not among the targets {list(targets)}.")
     methods = [methods] if isinstance(methods, str | Method) else list(methods or ())
     if not methods:
         raise InputError("methods must name at least one method.")
     settings = checked_settings(horizon, discount, level, seed, compared=True)
     reading = {"behavior": behavior, "executor": executor, "rewards": rewards, "by": by}
-    return Comparison(_run(logs, targets, methods, settings, horizon, progress, reading))
+    return Comparison(_run(logs, targets, methods, settings, horizon, progress, reading), baseline)
 
 
 def _run(
@@ -142,7 +146,7 @@ def _named(targets: Mapping[str, PolicyLike]) -> dict[str, PolicyLike]:
 
 
 def _distinct_labels(names: Sequence[str | Method]) -> list[str]:
-    """The name that each method was asked by; all its settings, where two would share a label."""
+    """Labels each method as it was asked for, or by all its settings if two would share a label."""
     labels = [name if isinstance(name, str) else name.label for name in names]
     return [
         label if isinstance(name, str) or labels.count(label) == 1 else repr(name)

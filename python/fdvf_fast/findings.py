@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from fdvf_fast.errors import Notice
+from fdvf_fast.wording import Terms
 
 _AUTO = 'Use method="auto".'
 _MORE = "Log more episodes, shorten the horizon, or evaluate a policy nearer the logging one."
@@ -17,10 +18,12 @@ class Wording(NamedTuple):
     code: str
     message: str
     remedy: str
-    """What helps whatever the method. It never names one, so advice cannot go round in a circle."""
+    """This helps whatever the method. It never names one, so advice cannot go round in a circle."""
     if_named: str = ""
-    """What to do instead if the method was not `auto`."""
+    """This takes the remedy's place if the method was not `auto`."""
     unreliable: bool = True
+    assumes: str = ""
+    """A verdict that carries this warning takes this on trust."""
 
 
 class Kind(Enum):
@@ -61,6 +64,7 @@ class Kind(Enum):
         "does not show it.",
         "Log the propensities, or give Counts everything that the logging policy saw.",
         unreliable=False,
+        assumes="the logging policy saw only what its propensities were estimated from",
     )
     MODELLED_PROPENSITIES = Wording(
         "estimated_propensities",
@@ -143,6 +147,7 @@ class Kind(Enum):
         "overstated.",
         "To judge a model on the log that it learns from, use Policy.from_learner.",
         unreliable=False,
+        assumes="the model was not trained on this log",
     )
     POLICY_UNLEARNED = Wording(
         "model_taken_as_untrained",
@@ -328,6 +333,7 @@ class Kind(Enum):
         "",
         'Compare with method="auto".',
         unreliable=False,
+        assumes="one of the candidates is right",
     )
     DELAYED_EFFECTS = Wording(
         "delayed_effects",
@@ -342,6 +348,7 @@ class Kind(Enum):
         "changes over an episode.",
         "If they do, add what changes to the observation.",
         unreliable=False,
+        assumes="nothing changes over an episode",
     )
     NO_STABLE_METHOD = Wording(
         "no_stable_method",
@@ -383,6 +390,7 @@ class Kind(Enum):
         "has nothing to do with how it was going.",
         "If late starters differ from early ones, keep only episodes with a full horizon.",
         unreliable=False,
+        assumes="episodes were not cut off for how they were going",
     )
     HORIZON_PAST_LOG = Wording(
         "horizon_past_log",
@@ -446,6 +454,12 @@ class Kind(Enum):
     def __call__(self, **facts: Any) -> "Finding":
         return Finding(self, facts)
 
+    @staticmethod
+    def of(notice: Notice) -> "Kind | None":
+        """Finds the first kind that gives a warning with this code and effect."""
+        wanted = notice.code, notice.unreliable
+        return next((k for k in Kind if (k.value.code, k.value.unreliable) == wanted), None)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -456,10 +470,12 @@ class Finding:
     def unreliable(self) -> bool:
         return bool(self.kind.value.unreliable)
 
-    def notice(self, named: bool) -> Notice:
-        code, message, remedy, if_named, unreliable = self.kind.value
-        remedy = if_named if named and if_named else remedy
-        return Notice(code, message.format(**self.facts), remedy.format(**self.facts), unreliable)
+    def notice(self, named: bool, terms: Terms) -> Notice:
+        """Words it in the log's `terms`. `named` says that the method was not `auto`."""
+        wording = self.kind.value
+        remedy = wording.if_named if named and wording.if_named else wording.remedy
+        message, remedy = (terms(text).format(**self.facts) for text in (wording.message, remedy))
+        return Notice(wording.code, message, remedy, wording.unreliable)
 
 
 def kinds(findings: Iterable[Finding]) -> set[Kind]:

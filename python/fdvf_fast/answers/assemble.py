@@ -37,10 +37,10 @@ def assemble(
     targets = [by_name[name] for name in names] + [LOGGING_POLICY] * bool(found.gains)
     dataset, joint, segment = studies[0].dataset, found.joint, studies[0].step_counts.segment
     name = dataset.reward_names[studies[0].scope.metric]
-    metric = dataset.metrics[name]
+    metric, terms = dataset.metrics[name], dataset.plan.terms
 
     def notices(findings: Iterable[Finding]) -> tuple[Notice, ...]:
-        return tuple(dict.fromkeys(finding.notice(named=label != "auto") for finding in findings))
+        return tuple(dict.fromkeys(finding.notice(label != "auto", terms) for finding in findings))
 
     def estimate(target: Target) -> Estimate:
         fit, study = found.values[target], study_of.get(target, studies[0])
@@ -71,7 +71,7 @@ def assemble(
             _summary(study),
             Diagnostics(pl.DataFrame(steps | dict(fit.steps)), details),
             None if segment is None else dataset.segments[segment],
-            _per(metric),
+            _per(metric, terms.step),
         )
 
     exact = Fit(0.0, np.zeros(len(joint.mean)), exact=True)
@@ -157,10 +157,10 @@ def _freedom(joint: JointCovariance, fit: Fit, gaps: bool) -> float:
     )
 
 
-def _per(metric: Metric) -> str | None:
+def _per(metric: Metric, step: str) -> str | None:
     if metric.per is None or isinstance(metric.per, str | pl.Expr):
         return None if metric.per is None else Column.of(metric.per).name
-    return "step" if metric.per == 1 else f"1/{metric.per:g} step"
+    return step if metric.per == 1 else f"1/{metric.per:g} {step}"
 
 
 def _summary(study: Study) -> LogSummary:
@@ -177,4 +177,5 @@ def _summary(study: Study) -> LogSummary:
         tuple((field.name, field.kind) for field in dataset.fields)
         or tuple((name, "label") for name in study.vocabulary.observations.columns),
         dataset.joined,
+        dataset.plan.terms,
     )

@@ -47,7 +47,7 @@ def of_log(study: Study) -> list[Finding]:
         units, noun = effective, "effective episode"
     if units < SMALL_SAMPLE:
         kind = Kind.TINY_SAMPLE if units < TOO_FEW_UNITS else Kind.SMALL_SAMPLE
-        findings.append(kind(units=counted(units, noun)))
+        findings.append(kind(units=study.dataset.plan.terms(counted(units, noun))))
     if step_counts.censored.any():
         findings.append(Kind.CENSORED(episodes=step_counts.censored.sum()))
     dataset = study.dataset
@@ -79,7 +79,8 @@ def of_horizon(study: Study, summed: int | None) -> list[Finding]:
         return []
     if not has_fixed_end(study) or share * study.discount**steps < NEGLIGIBLE_SHARE:
         return []
-    return [Kind.HORIZON_PAST_LOG(steps=counted(steps, "step"), share=share, horizon=horizon)]
+    logged = study.dataset.plan.terms(counted(steps, "step"))
+    return [Kind.HORIZON_PAST_LOG(steps=logged, share=share, horizon=horizon)]
 
 
 def of_spread(value: float, stderr: float, freedom: float, units: int) -> list[Finding]:

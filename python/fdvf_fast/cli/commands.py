@@ -61,7 +61,7 @@ def _compare(flags: Namespace) -> None:
     rewards = list(inputs.rewards_of(flags))
     if flags.rank and flags.rank not in rewards:
         raise UsageError(f"--rank takes one of the rewards {rewards}, not {flags.rank!r}.")
-    comparison, asked = _estimate(flags), {"baseline": flags.baseline, "joint": not flags.no_joint}
+    comparison, asked = _estimate(flags), {"baseline": None, "joint": not flags.no_joint}
     tables = {}
     if flags.rank is not None:
         ranked_by = flags.rank or rewards[0]
@@ -91,7 +91,9 @@ def _estimate(flags: Namespace) -> Comparison:
         raise UsageError("--plot-kind needs --plot FILE.")
     by = vars(flags).get("by")
     comparison = api.compare(inputs.logs_of(flags), targets, methods, by=by, **_settings(flags))
-    return Comparison([_reworded(group, flags) for group in comparison._groups])
+    return Comparison(
+        [_reworded(group, flags) for group in comparison._groups], vars(flags).get("baseline")
+    )
 
 
 def _learn(flags: Namespace) -> None:

@@ -1,10 +1,10 @@
-"""Several policies, metrics, methods and segments, evaluated on one log."""
+"""A comparison holds several policies, metrics, methods and segments, from one log."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from fdvf_fast.errors import InputError
-from fdvf_fast.results.decision import Decision, Difference
+from fdvf_fast.results.decision import Decision, Difference, standing
 from fdvf_fast.results.estimate import Estimate
-from fdvf_fast.results.files import replacing
 from fdvf_fast.results.group import Group
 from fdvf_fast.results.plain import plain
 from fdvf_fast.results.words import text
@@ -25,21 +24,24 @@ from fdvf_fast.stored import Stored
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FIGURES = ("value", "difference", "stderr", "lower", "upper")
-_TYPES: dict[str, Any] = dict.fromkeys(_FIGURES, pl.Float64) | {"episodes": pl.Int64}
+_FIGURES = "value difference stderr lower upper difference_lower difference_upper"
+_TYPES: dict[str, Any] = dict.fromkeys(_FIGURES.split(), pl.Float64)
+_TYPES |= dict.fromkeys(["episodes", "horizon"], pl.Int64)
 _TYPES |= dict.fromkeys(["reliable", "could_be_best", "passes"], pl.Boolean)
 
 
 class Comparison(Summarised, Stored):
-    """What `compare` returns. It prints as a summary, and iterates over its estimates.
+    """`compare` returns this. It prints as a summary, and iterates over its estimates.
 
-    Wherever a `baseline` is taken, it names one of the policies; None is the logging policy. With
-    `joint`, the intervals of one metric and segment hold for all policies at once. After `by=`,
-    each frame has a column `segment`, which is null for the whole log.
+    A `baseline` names one of the policies, or "logging policy"; None is the one that `compare` was
+    given. With `joint`, the intervals of one metric and segment hold for all policies at once.
+    After `by=`, each frame has a column `segment`, which is null for the whole log.
     """
 
-    def __init__(self, groups: list[Group]) -> None:
-        self._groups = groups
+    _baseline: str | None = None
+
+    def __init__(self, groups: list[Group], baseline: str | None = None) -> None:
+        self._groups, self._baseline = groups, baseline
 
     def __iter__(self) -> Iterator[Estimate]:
         for group in self._groups:
@@ -55,18 +57,16 @@ class Comparison(Summarised, Stored):
         reward: str | None = None,
         segment: str | None = None,
     ) -> Estimate:
-        """One estimate; "logging policy" names that policy's own.
+        """Finds one estimate. "logging policy" names the logging policy's.
 
         `method` and `reward` can be left out where the comparison has only one.
         """
         groups = self._chosen(reward, segment)
-        estimates = groups[
-            _position("method", method, [group.first.method for group in groups])
-        ].estimates
-        return estimates[_position("policy", policy, [estimate.policy for estimate in estimates])]
+        group = groups[_position("method", method, [group.first.method for group in groups])]
+        return group.estimates[_position("policy", policy, [e.policy for e in group.estimates])]
 
     def to_polars(self) -> pl.DataFrame:
-        """A row per policy, reward and method."""
+        """Gives the values, with a row for each policy, reward and method."""
         rows = [
             (e.segment, e.policy, e.reward, e.method, e.value, e.stderr, *e.interval, e.reliable)
             for e in self
@@ -74,59 +74,47 @@ class Comparison(Summarised, Stored):
         return self._frame(rows, "policy reward method value stderr lower upper reliable")
 
     def differences(self, baseline: str | None = None, *, joint: bool = False) -> pl.DataFrame:
-        """Each policy's gain over the baseline, with a row per policy, reward and method.
+        """Gives the gains over the baseline, with a row for each policy, reward and method.
 
-        Both come from the same episodes, so the noise that they share cancels. `auto` estimates the
-        gain itself, so it need not equal the difference of its two values.
+        Both sides come from the same episodes, so the noise that they share cancels.
         """
-        gaps = [gap for group in self._groups for gap in _differences(group, baseline, joint)]
-        rows = [(*_names(gap), gap.estimate.method, *_figures(gap), gap.reliable) for gap in gaps]
-        return self._frame(
-            rows, "policy baseline reward method difference stderr lower upper reliable"
-        )
+        gaps = [gap for g in self._groups for gap in g.differences(self._base(baseline), joint)]
+        rows = [(*_names(gap), gap.value, gap.stderr, *gap.interval, gap.reliable) for gap in gaps]
+        columns = "policy baseline reward method difference stderr lower upper reliable"
+        return self._frame(rows, columns)
 
     def verdicts(self, baseline: str | None = None, *, joint: bool = True) -> pl.DataFrame:
-        """A row per policy and reward, by the first method. `obstacle` explains a `no verdict`."""
+        """Judges each policy and reward by the first method. `obstacle` explains a `no verdict`."""
+        pairs = ((d, d.difference) for d in self._decisions(baseline, joint))
         rows = [
-            (
-                *_names(d.difference),
-                d.estimate.method,
-                d.verdict,
-                *_figures(d.difference),
-                d.obstacle or None,
-            )
-            for d in self._decisions(baseline, joint)
+            (*_names(gap), d.verdict, gap.value, gap.stderr, *gap.interval, d.obstacle or None)
+            for d, gap in pairs
         ]
-        return self._frame(
-            rows, "policy baseline reward method verdict difference stderr lower upper obstacle"
-        )
+        columns = "policy baseline reward method verdict difference stderr lower upper obstacle"
+        return self._frame(rows, columns)
+
+    def by_step(self, baseline: str | None = None) -> pl.DataFrame:
+        """Gives each policy's value and gain as the horizon grows, by the first method.
+
+        Each interval holds on its own. The last horizon is the whole one, and null if endless.
+        """
+        if not self._groups[0].by_step:
+            raise InputError("by_step() needs compare(..., by_step=True).")
+        rows = []
+        for gap in self._curves(baseline):
+            e, reliable = gap.estimate, gap.estimate.reliable and gap.reliable
+            value = e.segment, e.policy, e.reward, e.horizon, e.value, e.stderr, *e.interval
+            rows.append((*value, gap.value, *gap.interval, reliable))
+        gains = "difference difference_lower difference_upper reliable"
+        return self._frame(rows, f"policy reward horizon value stderr lower upper {gains}")
 
     def rank(self, reward: str | None = None) -> pl.DataFrame:
-        """The policies by one metric, best first, and the unreliable last. By default, the first.
+        """Orders the policies by a metric, by default the first. Those without a verdict are last.
 
         The set marked `could_be_best` holds the best policy with the stated confidence. `passes`
-        says that every metric with a margin is `better` or `within margin`.
+        says that against the baseline, every metric with a margin is `better` or `within margin`.
         """
-        failing = {
-            (d.estimate.segment, d.estimate.policy)
-            for d in self._decisions(None, True)
-            if not d.passes
-        }
-        rows = []
-        for segment in dict.fromkeys(group.first.segment for group in self._groups):
-            group = self._chosen(
-                self._groups[0].first.reward if reward is None else reward, segment
-            )[0]
-            order = [
-                (not e.reliable, math.isnan(e.value), -group.sign * e.value, i)
-                for i, e in enumerate(group.estimates[:-1])
-            ]
-            for place, (*_, index) in enumerate(sorted(order)):
-                own, best = group.estimates[index], place == 0 or group.could_be_best(index)
-                rows.append(
-                    (segment, own.policy, own.value, best, (segment, own.policy) not in failing)
-                )
-        return self._frame(rows, "policy value could_be_best passes")
+        return self._rank(reward, None, True)
 
     def sample_size(self, gain: float, power: float = 0.8) -> pl.DataFrame:
         """How many episodes like these it takes for `verdicts()` to detect a gain of this size.
@@ -151,35 +139,37 @@ class Comparison(Summarised, Stored):
         return self._frame(rows, "policy reward episodes")
 
     def to_dict(self, baseline: str | None = None, *, joint: bool = True) -> dict[str, Any]:
-        """The verdicts, ranks, differences and estimates, ready for `json.dumps`."""
+        """Gives the verdicts, ranks, differences and estimates, ready for `json.dumps`."""
         warnings = ({"warnings": d.difference.warnings} for d in self._decisions(baseline, joint))
         decisions = zip(self.verdicts(baseline, joint=joint).to_dicts(), warnings, strict=True)
         return {
+            "baseline": self._groups[0].estimates[self._base(baseline)].policy,
             "decisions": plain([row | more for row, more in decisions]),
-            "rank": plain(self.rank()),
+            "rank": plain(self._rank(None, baseline, joint)),
             "differences": plain(self.differences(baseline)),
             "estimates": [estimate.to_dict() for estimate in self],
             "logging_policy": [group.estimates[-1].to_dict() for group in self._groups],
-        }
+        } | ({"by_step": plain(self.by_step(baseline))} if self._groups[0].by_step else {})
 
     def plot(
         self,
-        kind: Literal["values", "differences", "segments"] = "values",
+        kind: Literal["values", "differences", "segments", "steps"] = "values",
         *,
         reward: str | None = None,
         baseline: str | None = None,
         segment: str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draws one reward's estimates, their differences, or those in every segment, on `ax` or a
-        new pyplot figure."""
+        """Draws one reward's values or its gains, which may go by segment or by step.
+
+        Without `ax`, it opens a new pyplot figure.
+        """
         # Importing matplotlib takes longer than most evaluations.
         from fdvf_fast.results.pages import plots
 
         first = self._chosen(reward, segment)[0].first
-        return plots.shown(
-            plots.of_comparison(self._overview(baseline), first.reward, first.segment, kind), ax
-        )
+        chart = plots.of_comparison(self._overview(baseline), first.reward, first.segment, kind)
+        return plots.shown(chart, ax)
 
     def report(
         self,
@@ -192,10 +182,7 @@ class Comparison(Summarised, Stored):
         """Writes one self-contained HTML page, which opens with the decision."""
         from fdvf_fast.results.pages import report
 
-        page = report.page(title, report.of_comparison(self._overview(baseline, joint)))
-        with replacing(path) as file:
-            file.write(page.encode())
-        return Path(path)
+        return report.write(path, title, report.of_comparison(self._overview(baseline, joint)))
 
     def _summary(self) -> Summary:
         return text.of_comparison(self._overview(None))
@@ -206,56 +193,73 @@ class Comparison(Summarised, Stored):
             *targets, logging = zip(*(group.estimates for group in groups), strict=True)
             shown += [estimate for by_method in targets for estimate in by_method]
             # The logging policy's mean return is shown once.
-            shown += {estimate.method: estimate for estimate in logging}.values()
-        first = self._groups[0]
-        best = frozenset(
-            e.policy for index, e in enumerate(first.estimates[:-1]) if first.could_be_best(index)
-        )
-        return Overview(shown, self._decisions(baseline, joint), joint, best)
+            shown += {estimate.method: estimate for estimate in reversed(logging)}.values()
+        *policies, _ = (estimate.policy for estimate in self._groups[0].estimates)
+        best = frozenset(p for at, p in enumerate(policies) if self._groups[0].could_be_best(at))
+        curves = [gap for gap in self._curves(baseline) if gap.estimate is not gap.baseline]
+        return Overview(shown, self._decisions(baseline, joint), joint, best, curves)
 
-    def _by_question(self) -> Mapping[tuple[str | None, str], list[Group]]:
+    def _base(self, baseline: str | None) -> int:
+        """Finds the baseline's place among each group's estimates."""
+        policies = [estimate.policy for estimate in self._groups[0].estimates]
+        baseline = self._baseline if baseline is None else baseline
+        return _position("baseline", policies[-1] if baseline is None else baseline, policies)
+
+    def _by_question(self) -> dict[tuple[str | None, str], list[Group]]:
+        """Gives each segment and reward its groups, one for each method."""
         found: dict[tuple[str | None, str], list[Group]] = {}
         for group in self._groups:
             found.setdefault((group.first.segment, group.first.reward), []).append(group)
         return found
 
     def _chosen(self, reward: str | None, segment: str | None) -> list[Group]:
-        """One for each method."""
         questions = self._by_question()
-        rewards = [name for own, name in questions if own is None]
+        rewards = [name for part, name in questions if part is None]
         if segment is not None:
-            segments = [own for own, name in questions if own is not None and name == rewards[0]]
+            segments = [part for part, name in questions if part is not None and name == rewards[0]]
             segment = segments[_position("segment", segment, segments)]
         return questions[segment, rewards[_position("reward", reward, rewards)]]
 
     def _decisions(self, baseline: str | None, joint: bool) -> list[Decision]:
-        return [
-            Decision(first, others, groups[0].sign, groups[0].margin)
-            for groups in self._by_question().values()
-            for first, *others in zip(
-                *(_differences(g, baseline, joint) for g in groups), strict=True
-            )
-        ]
+        decisions, base = [], self._base(baseline)
+        for groups in self._by_question().values():
+            gaps = [group.differences(base, joint) for group in groups]
+            errors = [gap.stderr for gap in gaps[0] if gap.usable and gap.stderr > gap.rounding]
+            rule = groups[0].sign, groups[0].margin, min(errors, default=0.0)
+            decisions += [Decision(gap, others, *rule) for gap, *others in zip(*gaps, strict=True)]
+        return decisions
 
-    def _frame(self, rows: Sequence[tuple[object, ...]], names: str) -> pl.DataFrame:
-        """Each row starts with its segment."""
+    def _curves(self, baseline: str | None) -> Iterator[Difference]:
+        base = self._base(baseline)
+        for group in self._groups:
+            for index in range(len(group.estimates) - 1):
+                yield from (at.difference(index, base, group.first.level) for at in group.by_step)
+
+    def _rank(self, reward: str | None, baseline: str | None, joint: bool) -> pl.DataFrame:
+        decisions, base, rows = self._decisions(baseline, joint), self._base(baseline), []
+        failing = {(d.estimate.segment, d.estimate.policy) for d in decisions if not d.passes}
+        judged = {id(d.estimate): not d.obstacle for d in decisions}
+        first = self._groups[0].first if reward is None else self._chosen(reward, None)[0].first
+        for group, *_ in (g for (_, r), g in self._by_question().items() if r == first.reward):
+            order = sorted(
+                (standing(group.sign, group.gaps[at, base], judged.get(id(e), e.reliable)), at, e)
+                for at, e in enumerate(group.estimates[:-1])
+            )
+            for place, (_, at, e) in enumerate(order):
+                best, passes = group.could_be_best(at), (e.segment, e.policy) not in failing
+                rows.append((e.segment, e.policy, e.value, best or place == 0, passes))
+        return self._frame(rows, "policy value could_be_best passes")
+
+    def _frame(self, rows: Iterable[tuple[object, ...]], names: str) -> pl.DataFrame:
+        """Builds a frame from rows that each start with their segment."""
         schema = {name: _TYPES.get(name, pl.String) for name in ("segment", *names.split())}
         frame = pl.DataFrame(rows, schema=schema, orient="row")
         return frame.drop("segment") if self._groups[-1].first.segment is None else frame
 
 
-def _differences(group: Group, baseline: str | None, joint: bool) -> list[Difference]:
-    policies = [estimate.policy for estimate in group.estimates]
-    base = len(policies) - 1 if baseline is None else _position("baseline", baseline, policies)
-    return group.differences(base, joint)
-
-
 def _names(gap: Difference) -> tuple[str | None, ...]:
-    return gap.estimate.segment, gap.estimate.policy, gap.baseline.policy, gap.estimate.reward
-
-
-def _figures(gap: Difference) -> tuple[float, ...]:
-    return gap.value, gap.stderr, *gap.interval
+    e = gap.estimate
+    return e.segment, e.policy, gap.baseline.policy, e.reward, e.method
 
 
 def _position(part: str, name: object, names: Sequence[str]) -> int:

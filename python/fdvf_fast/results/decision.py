@@ -1,4 +1,4 @@
-"""Whether a policy beats a baseline, where the estimates can say."""
+"""A decision says whether a policy beats a baseline, where the estimates can tell."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from fdvf_fast.errors import Notice
 from fdvf_fast.results.record import Record
+from fdvf_fast.wording import number, span
 
 Verdict: TypeAlias = Literal[
     "better", "within margin", "short of margin", "worse", "no clear difference", "no verdict"
@@ -18,7 +19,7 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Difference:
-    """One policy's value less another's, from the same episodes and by the same method."""
+    """This is one policy's value less another's, from the same episodes and the same method."""
 
     estimate: Record
     baseline: Record
@@ -52,16 +53,25 @@ class Decision:
     difference: Difference
     others: Sequence[Difference]
     sign: int
-    """1 if more is better, and −1 if less is."""
+    """This is 1 if more is better, and −1 if less is."""
     margin: float | None
+    precision: float
+    """Gains and values are all rounded as for this standard error, so that they add up."""
 
     @property
     def estimate(self) -> Record:
         return self.difference.estimate
 
     @property
+    def figures(self) -> tuple[str, str]:
+        """Writes the gain and its interval. Without a verdict, a sign would be read as one."""
+        gap = self.difference
+        size = number(gap.value, self.precision * bool(gap.stderr), signed=True)
+        return ("", "") if self.obstacle else (size, span(gap.interval, gap.stderr, signed=True))
+
+    @property
     def dissent(self) -> list[str]:
-        """The reliable methods whose intervals do not meet the deciding one's."""
+        """Lists the reliable methods whose intervals do not meet the deciding one's."""
         usable = (other for other in self.others if other.usable)
         return [other.estimate.method for other in usable if other.excludes(self.difference)]
 
@@ -79,18 +89,18 @@ class Decision:
 
     @property
     def passes(self) -> bool:
-        """Whether its guard-rail holds, if it has one."""
+        """Tells whether the metric's guard-rail holds, if it has one."""
         return self.margin is None or self.verdict in ("better", "within margin")
 
     @property
     def breaks_margin(self) -> bool:
-        """Whether the whole interval is a greater loss than is tolerated."""
+        """Tells whether the whole interval is on the bad side of the margin."""
         best = max(self.sign * end for end in self.difference.interval)
         return self.margin is not None and not self.obstacle and best < -self.margin
 
     @property
     def obstacle(self) -> str:
-        """Why there is no verdict; empty if there is one."""
+        """Says why there is no verdict, and is empty if there is one."""
         difference = self.difference
         if not difference.reliable:
             of_baseline = difference.estimate.reliable and not difference.baseline.reliable
@@ -100,3 +110,8 @@ class Decision:
         if self.dissent:
             return f"{difference.estimate.method} is contradicted by {', '.join(self.dissent)}"
         return ""
+
+
+def standing(sign: int, gain: float, judged: bool) -> tuple[bool, float]:
+    """Sorts policies by their gains, best first, and puts those that were not judged last."""
+    return not judged, math.inf if math.isnan(gain) else -sign * gain

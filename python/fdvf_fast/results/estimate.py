@@ -18,7 +18,7 @@ __all__ = ["Diagnostics", "Estimate", "LogSummary"]
 
 
 class Estimate(Record, Summarised, Stored):
-    """What `evaluate` returns. It prints as a summary."""
+    """`evaluate` returns this estimate of one policy's value. It prints as a summary."""
 
     def plot(
         self,

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""A file is written whole or not at all."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
+    """Opens a file that takes the place of `path` once it is complete."""
     destination = check_destination(path)
     if destination.exists() and not destination.is_file():
         # Renaming onto a pipe or a device would destroy it.

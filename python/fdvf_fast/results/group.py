@@ -35,6 +35,8 @@ class Group(Stored):
     margin: float | None = None
     leeways: Floats | None = None
     """Each entry has the ratio of a difference's `Leeway`, and its reach below and above."""
+    by_step: tuple["Group", ...] = ()
+    """These answer the same question at growing horizons, if that was asked for."""
     _levels: dict[tuple[int, bool], float] = field(default_factory=dict, init=False, repr=False)
     """The joint levels found so far: each takes many draws."""
 

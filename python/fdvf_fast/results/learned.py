@@ -111,13 +111,8 @@ class Learned(Summarised, Stored):
         except InputError as error:
             sql = str(error)
         rules = report.rules(chart, _rule_table(self._rules.rules()), _HELD_OUT, sql)
-        with replacing(path) as file:
-            file.write(
-                report.page(
-                    title, report.of_comparison(overview, rules, _KEPT * self.keeps_logging)
-                ).encode()
-            )
-        return Path(path)
+        sections = report.of_comparison(overview, rules, _KEPT * self.keeps_logging)
+        return report.write(path, title, sections)
 
     def _summary(self, whole: bool = False) -> Summary:
         overview, rules = self._comparison._overview(None), self._rules.rules()
@@ -139,7 +134,6 @@ class Learned(Summarised, Stored):
             if self.keeps_logging
             else "Rules"
         )
-        first = overview.estimates[0]
         return Summary(
             [
                 lines,
@@ -149,11 +143,7 @@ class Learned(Summarised, Stored):
                     text.decision_table(overview.decisions),
                     _HELD_OUT,
                 ],
-                [
-                    f"Value: {text.question(overview.estimates)}.",
-                    f"Log: {first.log}.",
-                    *first.log._observation,
-                ],
+                text.facts(overview.estimates),
                 [
                     warning(notice)
                     for notice in dict.fromkeys(

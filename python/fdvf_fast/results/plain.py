@@ -1,4 +1,4 @@
-"""Results as values that JSON can hold."""
+"""This module turns results into values that JSON can hold."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import polars as pl
 
 
 def plain(value: object) -> Any:
-    """Dicts, lists, text and finite numbers. NaN becomes None, and infinities "inf" and "-inf"."""
+    """Gives dicts, lists, text and finite numbers. NaN becomes None, and infinity "inf"."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float) and not math.isfinite(value):

@@ -1,4 +1,4 @@
-"""The facts of one estimate."""
+"""This module holds the facts of one estimate, and of the log that it came from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from fdvf_fast.errors import Notice
 from fdvf_fast.results.diagnostics import Diagnostics
 from fdvf_fast.results.plain import plain
 from fdvf_fast.stored import Stored
-from fdvf_fast.wording import counted
+from fdvf_fast.wording import Terms, counted
 
 _MOST_NAMES = 8
 
@@ -28,17 +28,18 @@ class LogSummary(Stored):
     longest: int
     censored: int
     reaches_horizon: bool = False
-    """Whether the longest episodes were counted only up to the horizon."""
+    """This is true if the longest episodes were counted only up to the horizon."""
     clusters: int | None = None
     weighted: bool = False
     columns: tuple[tuple[str, str], ...] = ()
-    """Each of the observation's, with how it was read."""
+    """These are the observation's columns, each with how it was read."""
     joined: tuple[str, ...] = ()
-    """Those of them that were added because a policy chooses by them."""
+    """These columns joined the observation, because a policy chooses by them."""
+    terms: Terms = Terms()
 
     @property
     def _observation(self) -> list[str]:
-        """A sentence, unless it is one label."""
+        """Describes the observation in a sentence, or in none if it is one label."""
         kinds: dict[str, list[str]] = {}
         for name, kind in self.columns:
             kinds.setdefault(kind, []).append(name)
@@ -61,18 +62,18 @@ class LogSummary(Stored):
             text += f", in {counted(self.clusters, 'cluster')}"
         if self.censored:
             text += f"; {self.censored:,} were cut off"
-        if self.censored == self.episodes or (same and self.reaches_horizon):
-            return text
-        short = "the other short ones" if self.censored else "the short ones"
-        whole = "the others" if self.censored else "all"
-        return f"{text}; {whole if same else short} were taken to have ended"
+        if self.censored < self.episodes and not (same and self.reaches_horizon):
+            short = "the other short ones" if self.censored else "the short ones"
+            whole = "the others" if self.censored else "all"
+            text += f"; {whole if same else short} were taken to have ended"
+        return self.terms(text)
 
 
 @dataclass(frozen=True, repr=False)
 class Record:
     value: float
     stderr: float
-    """NaN if the method has none; a warning then says why."""
+    """This is NaN if the method has none, and a warning then says why."""
     interval: tuple[float, float]
     method: str
     warnings: tuple[Notice, ...]
@@ -84,24 +85,24 @@ class Record:
     log: LogSummary
     diagnostics: Diagnostics = field(compare=False)
     segment: str | None = None
-    """None for the whole log."""
+    """This is None for the whole log."""
     per: str | None = None
-    """For a ratio, what the reward is divided by."""
+    """A ratio divides the reward by this."""
 
     @property
     def reliable(self) -> bool:
-        """False whenever there is evidence that the interval may miss."""
+        """This is false whenever there is evidence that the interval may miss."""
         return not any(notice.unreliable for notice in self.warnings)
 
     @property
     def effective_sample_size(self) -> float | None:
-        """For weighted methods: how many unweighted episodes would be as informative."""
+        """So many unweighted episodes would be as informative, if the method uses weights."""
         return self.diagnostics.details.get("effective_sample_size")
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field and `reliable`, ready for `json.dumps`. NaN is None, and infinity "inf"."""
+        """Gives every field and `reliable` for `json.dumps`. NaN is None, and infinity "inf"."""
         return {"reliable": self.reliable} | plain(self)
 
     @property
     def _unit(self) -> str:
-        return f"{self.reward} per {self.per or 'episode'}"
+        return f"{self.reward} per {self.per or self.log.terms.episode}"

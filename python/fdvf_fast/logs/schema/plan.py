@@ -14,6 +14,7 @@ from fdvf_fast.logs.metrics import Metric, denominator_key
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained
 from fdvf_fast.sources.source import Source, Uses
+from fdvf_fast.wording import Terms, noun_in
 
 SHARD_EPISODES = 1 << 16
 SHARD_ROWS = 1 << 21
@@ -118,6 +119,15 @@ class Plan:
         """The names under which a policy may read the step."""
         stored = {self.step.source} if self.step and isinstance(self.step.source, str) else set()
         return stored | ({POSITION} & self.added) | {POSITION_COLUMN.name}
+
+    @property
+    def terms(self) -> Terms:
+        """Results use the names of the episode's, the step's and the segments' columns."""
+        parts = {"episode": self.episode[0] if len(self.episode) == 1 else None, "step": self.step}
+        words = {part: noun_in(c.name) for part, c in parts.items() if c and c.is_stored}
+        if self.segment and self.segment.name != "literal":
+            words["segment"] = self.segment.name
+        return Terms(**{part: word for part, word in words.items() if word})
 
     def is_added(self, name: str) -> bool:
         return name in self.added or name == POSITION_COLUMN.name or name.startswith(OBSERVED)

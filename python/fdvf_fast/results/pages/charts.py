@@ -1,7 +1,7 @@
-"""The two shapes of chart: intervals in rows, and lines over steps."""
+"""Charts have two shapes: intervals in rows, and lines over steps."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -14,12 +14,12 @@ from fdvf_fast.wording import shortened
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREY, FAINT = "#0072b2", "#d55e00", "#7a828c", "#e6e8eb"
-LINE_COLOURS = (BLUE, "#e69f00", "#009e73", "#cc79a7")
+LINE_COLOURS = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", RED, "#000000")
 WIDTH_INCHES = 4.4
-"""Legible when scaled to a phone."""
+"""A chart of this width is legible when it is scaled to a phone."""
 LABEL_COLUMNS = 58
 FARTHEST_SPANS = 20.0
-"""How far beyond the trusted rows the axis goes, in their span, to take in a doubted one."""
+"""To take in a doubted row, the axis goes at most so many spans beyond the trusted ones."""
 LARGEST_DRAWN = 1e100
 _ROUND_STEPS = [1, 2, 5, 10]
 # Labels are users' text, never TeX.
@@ -32,9 +32,9 @@ class Row(NamedTuple):
     interval: tuple[float, float]
     colour: str = BLUE
     trusted: bool = True
-    """If not, it is drawn hollow and dashed, and may not stretch the axis."""
+    """A row that is not trusted is drawn hollow and dotted, and may not stretch the axis."""
     note: str = ""
-    """Follows the label, and is never cut."""
+    """This follows the label, and is never cut."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Intervals:
     axis: str
     rows: Sequence[Row]
     reference: float = math.nan
-    """Where to draw a vertical line."""
+    """A solid vertical line is drawn here."""
     limit: float = math.nan
-    """Where to draw a dashed one."""
+    """A dashed vertical line is drawn here."""
 
     @property
     def size(self) -> tuple[float, float]:
@@ -99,25 +99,49 @@ class Intervals:
         return least - margin, most + margin
 
 
+class Line(NamedTuple):
+    """A trusted line has a band from `lower` to `upper`, and any other is dotted."""
+
+    label: str
+    steps: Any
+    values: Floats
+    lower: Floats
+    upper: Floats
+    trusted: bool = True
+
+
 @dataclass(frozen=True)
 class Lines:
     title: str
-    series: Mapping[str, Floats]
-    """By step."""
+    axis: str
+    lines: Sequence[Line]
+    unit: str = ""
+    reference: float = math.nan
     logarithmic: bool = False
-    size: tuple[float, float] = WIDTH_INCHES, 2.7
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH_INCHES, 2.5 + 0.2 * len(self.lines)
 
     def draw(self, ax: Axes) -> None:
         shown: list[float] = []
-        for (label, series), colour in zip(self.series.items(), LINE_COLOURS, strict=False):
-            drawable = np.abs(series) < LARGEST_DRAWN
+        for line, colour in zip(self.lines, LINE_COLOURS, strict=False):
+            drawable = np.abs(line.values) < LARGEST_DRAWN
             if self.logarithmic:
-                drawable &= series > 1 / LARGEST_DRAWN
-            label += " (gaps are off scale)" * (not drawable.all())
-            marker = "o" if len(series) <= 40 else ""
-            values = np.where(drawable, series, np.nan)
-            ax.plot(values, color=colour, label=label, marker=marker, ms=2.5, lw=1.5)
-            shown.extend(series[drawable])
+                drawable &= line.values > 1 / LARGEST_DRAWN
+            note = " (gaps are off scale)" * (not drawable.all())
+            # A legend would skip a label that starts with an underscore.
+            label = " " + shortened(line.label, 36) + (note if line.trusted else " (unreliable)")
+            style = "o" * (len(line.steps) <= 40) + ("-" if line.trusted else ":")
+            values = np.where(drawable, line.values, np.nan)
+            ax.plot(line.steps, values, style, color=colour, label=label, ms=2.5, lw=1.5)
+            band = drawable & line.trusted
+            ax.fill_between(
+                line.steps, line.lower, line.upper, band, color=colour, alpha=0.15, lw=0
+            )
+            shown.extend(line.values[drawable])
+        if not math.isnan(self.reference):
+            ax.axhline(self.reference, color=GREY, lw=1, zorder=1)
         if self.logarithmic and shown and max(shown) > 30 * min(shown):
             ax.set(yscale="log", ylim=(min(shown) / 2, max(shown) * 2))
             ax.yaxis.set_minor_formatter(NullFormatter())
@@ -126,8 +150,11 @@ class Lines:
         ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}"))
         ax.xaxis.set_major_locator(MaxNLocator(7, steps=_ROUND_STEPS, integer=True, min_n_ticks=1))
         ax.grid(axis="y", color=FAINT)
-        ax.legend(fontsize=8.5, frameon=False, loc="upper left", bbox_to_anchor=(-0.02, -0.25))
-        _frame(ax, self.title, "step")
+        ax.set_ylabel(shortened(self.unit, 30), size=9, **PLAIN_TEXT)
+        legend = ax.legend(fontsize=8.5, frameon=False, loc=2, bbox_to_anchor=(-0.02, -0.22))
+        for text in legend.get_texts():
+            text.set(**PLAIN_TEXT)
+        _frame(ax, self.title, self.axis)
 
 
 class Chart(Protocol):

@@ -1,4 +1,4 @@
-"""Charts as image files, whatever the user's matplotlib settings."""
+"""Charts become images here, whatever the user's matplotlib settings are."""
 
 import io
 import warnings

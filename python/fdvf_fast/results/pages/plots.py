@@ -1,20 +1,30 @@
-"""Which chart shows each kind of result."""
+"""This module picks the chart for each kind of result."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.intervals import confidence_interval
-from fdvf_fast.results.pages.charts import BLUE, GREY, RED, Chart, Intervals, Lines, Row
+from fdvf_fast.results.pages.charts import (
+    BLUE,
+    GREY,
+    LINE_COLOURS,
+    RED,
+    Chart,
+    Intervals,
+    Line,
+    Lines,
+    Row,
+)
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.words.overview import Overview, baseline_name
-from fdvf_fast.wording import percent
+from fdvf_fast.wording import Terms, percent
 
 _WEIGHTS = {
     "weight_second_moment": "mean squared weight (1 on-policy)",
@@ -47,29 +57,29 @@ def of_estimate(estimate: Record, kind: str | None) -> Chart:
 
 
 def of_comparison(overview: Overview, reward: str, segment: str | None, kind: str) -> Chart:
-    estimates = [e for e in overview.estimates if (e.reward, e.segment) == (reward, segment)]
-    charts: dict[str, Callable[[], Chart]] = {"values": lambda: values(estimates)}
+    charts: dict[str, Chart] = {"values": values(overview.values(reward, segment))}
     if overview.decisions:
-        charts["differences"] = lambda: differences(overview.on(reward, segment))
+        charts["differences"] = differences(overview.on(reward, segment))
     if overview.decisions and overview.segments:
-        by_policy = zip(
-            *(overview.on(reward, own) for own in (None, *overview.segments)), strict=True
-        )
-        charts["segments"] = lambda: differences([d for own in by_policy for d in own], True)
+        rows = zip(*(overview.on(reward, part) for part in (None, *overview.segments)), strict=True)
+        charts["segments"] = differences([d for by_segment in rows for d in by_segment], True)
+    if overview.curves:
+        charts["steps"] = curves(overview, overview.curve(reward, segment))[0]
     if kind not in charts:
-        raise InputError(f"This comparison can plot {list(charts)}, not {kind!r}.")
-    return charts[kind]()
+        needs = " That needs compare(..., by_step=True)." * (kind == "steps")
+        raise InputError(f"This comparison can plot {list(charts)}, not {kind!r}.{needs}")
+    return charts[kind]
 
 
 def estimate_charts(estimate: Record) -> dict[str, Chart]:
-    """Those for which the method has readings."""
+    """Gives the charts for which the estimate's method has readings, by their kinds."""
     charts: dict[str, Chart] = {"value": values([estimate])}
-    steps = estimate.diagnostics.steps
     if estimate.diagnostics.ladder.height:
         charts["ladder"] = _ladder(estimate)
-    if weights := _series(steps, _WEIGHTS):
-        charts["weights"] = Lines("Weights by step", weights, logarithmic=True)
-    charts["coverage"] = Lines("Coverage by step", _series(steps, _COVERAGE), logarithmic=True)
+    for kind, labels in ("weights", _WEIGHTS), ("coverage", _COVERAGE):
+        if lines := _lines(estimate.diagnostics.steps, labels, estimate.log.terms):
+            step = estimate.log.terms.step
+            charts[kind] = Lines(f"{kind.capitalize()} by {step}", step, lines, logarithmic=True)
     return charts
 
 
@@ -79,15 +89,34 @@ def values(estimates: Sequence[Record]) -> Intervals:
     return Intervals("Estimated values", _axis(estimates[0]), rows, next(iter(logged), math.nan))
 
 
+def curves(overview: Overview, gaps: Sequence[Difference]) -> tuple[Lines, Lines]:
+    """Draws the leading policies' gains as the horizon grows, and their values."""
+
+    def line(points: Sequence[Difference] | Sequence[Record], at: Sequence[Record]) -> Line:
+        figures = [(e.horizon, p.value, *p.interval) for p, e in zip(points, at, strict=True)]
+        return Line(at[0].policy, *np.array(figures, float).T, all(p.reliable for p in points))
+
+    gains, totals, first = [], [], gaps[0]
+    for decision in overview.ranked[: len(LINE_COLOURS) - 1]:
+        curve = [gap for gap in gaps if gap.estimate.policy == decision.estimate.policy]
+        estimates, baselines = [gap.estimate for gap in curve], [gap.baseline for gap in curve]
+        gains.append(line(curve, estimates))
+        totals.append(line(estimates, estimates))
+    totals.append(line(baselines, baselines))
+    axis, unit = overview.terms("steps counted"), first.estimate._unit
+    return (
+        Lines(f"Change from {baseline_name(first.baseline)}", axis, gains, unit, reference=0.0),
+        Lines("Estimated values", axis, totals, unit),
+    )
+
+
 def differences(decisions: Sequence[Decision], by_segment: bool = False) -> Intervals:
     def row(gap: Difference, decision: Decision) -> Row:
-        own = gap.estimate
-        where = "whole log" if own.segment is None else own.segment
-        label = f"{own.policy}, {where if by_segment else own.method}"
+        where = "whole log" if gap.estimate.segment is None else gap.estimate.segment
+        label = f"{gap.estimate.policy}, {where if by_segment else gap.estimate.method}"
         if gap.usable and not decision.dissent:
-            return Row(
-                label, gap.value, gap.interval, note=decision.verdict * (gap is decision.difference)
-            )
+            note = decision.verdict * (gap is decision.difference)
+            return Row(label, gap.value, gap.interval, note=note)
         note = "methods disagree" if gap.usable else "unreliable"
         return Row(label, gap.value, gap.interval, RED, trusted=False, note=note)
 
@@ -96,24 +125,24 @@ def differences(decisions: Sequence[Decision], by_segment: bool = False) -> Inte
     ]
     first = decisions[0].difference
     title, margin = f"Change from {baseline_name(first.baseline)}", decisions[0].margin
+    title += f", by {first.estimate.log.terms.segment}" * by_segment
     limit = math.nan if margin is None else -decisions[0].sign * margin
     return Intervals(title, _axis(first.estimate), rows, reference=0.0, limit=limit)
 
 
 def model_coverage(steps: pl.DataFrame) -> Lines:
-    """From `Coverage.to_polars()`."""
-    series = _series(steps, dict(zip(_COEFFICIENTS, _COEFFICIENTS, strict=True)))
-    return Lines("Coverage coefficients by step", series, logarithmic=True, size=(4.4, 3.4))
+    """Draws the frame that `Coverage.to_polars()` gives."""
+    lines = _lines(steps, dict(zip(_COEFFICIENTS, _COEFFICIENTS, strict=True)), Terms())
+    return Lines("Coverage coefficients by step", "step", lines, logarithmic=True)
 
 
 def _ladder(estimate: Record) -> Intervals:
     rows = []
     for rung, value, stderr, weight, _ in estimate.diagnostics.ladder.fill_null(math.nan).rows():
         interval = confidence_interval(value, stderr, estimate.level, math.inf)
-        if round(weight, 2) > 0:
-            rows.append(Row(rung, value, interval, note=f"{weight:.0%} of the answer"))
-        else:
-            rows.append(Row(rung, value, interval, GREY, trusted=False, note="not used"))
+        used = round(weight, 2) > 0
+        style = (BLUE, True, f"{weight:.0%} of the answer") if used else (GREY, False, "not used")
+        rows.append(Row(estimate.log.terms(rung), value, interval, *style))
     rows.append(_value_row(estimate, "answer"))
     return Intervals(f"What {estimate.method} tried", _axis(estimate), rows, estimate.value)
 
@@ -129,6 +158,6 @@ def _axis(estimate: Record) -> str:
     return f"{estimate._unit}, with {percent(estimate.level)} intervals"
 
 
-def _series(steps: pl.DataFrame, labels: Mapping[str, str]) -> dict[str, Floats]:
-    present = (name for name in labels if name in steps)
-    return {labels[name]: steps[name].cast(pl.Float64).to_numpy() for name in present}
+def _lines(steps: pl.DataFrame, labels: Mapping[str, str], terms: Terms) -> list[Line]:
+    columns = {name: steps[name].cast(pl.Float64).to_numpy() for name in labels if name in steps}
+    return [Line(terms(labels[n]), np.arange(len(c)), c, c, c) for n, c in columns.items()]

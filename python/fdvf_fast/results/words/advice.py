@@ -1,25 +1,20 @@
-"""The few sentences that sum up a comparison: which policy, by how much, and what to do next."""
+"""A few sentences sum up a comparison: which policy, by how much, and what to do next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import takewhile
 
+from fdvf_fast.findings import Kind
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.words.overview import Name, Overview, Sentence, baseline_name, listed
-from fdvf_fast.wording import number, percent, span
+from fdvf_fast.wording import percent
 
 MOST_HEADLINE_NAMES = 3
 _RELATIONS = {
     "worse": " is worse than ",
     "within margin": " is within the margin of ",
-    "short of margin": " is not shown to gain as much as was asked over ",
+    "short of margin": " is not shown to gain the margin that was asked over ",
+    "no clear difference": " is not clearly different from ",
 }
-_TRUSTED = {
-    "model_taken_as_untrained": "the model was not trained on this log",
-    "steps_pooled": "nothing changes over an episode",
-    "censored": "episodes were not cut off for how they were going",
-    "assumes_classes": "one of the candidates is right",
-}
-"""What a verdict assumes if it has the warning with this code."""
 
 
 def headline(overview: Overview) -> Sentence:
@@ -34,72 +29,76 @@ def headline(overview: Overview) -> Sentence:
         return ["This log gives no verdict on whether ", subject, " beats ", *against, "."]
     end = "." + f" There is no verdict on {unjudged} of the {len(aims)}." * bool(unjudged)
     if not better and only:
-        relation = _RELATIONS.get(aims[0].verdict, " is not clearly different from ")
-        return [_name(aims[0]), relation, *against, end]
+        return [_name(aims[0]), _RELATIONS[aims[0].verdict], *against, end]
     if not better:
-        return ["No policy is shown to be better than ", *against, end]
+        asked = " by the margin that was asked" * ((aims[0].margin or 0) < 0)
+        return ["No policy is shown to be better than ", *against, asked + end]
+    named = safe or better
+    verb, whose = (" is", "its") if len(named) == 1 else (" are", "their")
     if not safe:
-        whose = "its" if len(better) == 1 else "their"
         end = f", but {whose} guard-rails are not shown to hold{end}"
     elif _rails(overview, safe[0]):
-        against += [", within ", "its" if len(safe) == 1 else "their", " guard-rails"]
-    named = safe or better
+        end = f", within {whose} guard-rails{end}"
     which = listed(map(_name, named))
     if len(named) > MOST_HEADLINE_NAMES:
         which = [f"{len(named)} of {len(aims)} policies"]
-    return [*which, " is" if len(named) == 1 else " are", " better than ", *against, end]
+    return [*which, f"{verb} better than ", *against, end]
 
 
-def advice(overview: Overview) -> list[Sentence]:
-    """By how much, which guard-rails hold, what was taken on trust, and what to do next."""
+def advice(overview: Overview) -> Iterator[Sentence]:
+    """Says by how much, which guard-rails hold, what was taken on trust, and what to do next."""
     if not overview.ranked:
-        return []
-    lead, (better, safe) = leader(overview), _winners(overview)
+        return
+    lead = leader(overview)
     if lead.obstacle:
-        return _without_verdict(lead)
-    lines = [_size(lead, [d for d in safe[1:] if d.estimate.policy in overview.could_be_best])]
-    lines += _side_effects(overview, lead)
-    if safe and (passed_over := list(takewhile(lambda d: d is not lead, better))):
-        rest = " would gain more, but with a guard-rail that is not shown to hold."
-        lines.append([*listed(map(_name, passed_over)), rest])
-    return [*lines, [f"Taken on trust: {_trusted(lead)}."], ["Next: ", *_next(overview, lead)]]
+        fault = next((notice for notice in lead.difference.warnings if notice.unreliable), None)
+        yield ["For ", _name(lead), f": {fault.message if fault else lead.obstacle + '.'}"]
+        yield [f"Next: do not act on these numbers. {fault.remedy if fault else ''}".strip()]
+        return
+    yield _size(overview, lead)
+    yield from _side_effects(overview, lead)
+    yield [f"Taken on trust: {_trusted(lead)}."]
+    yield ["Next: ", *_next(overview, lead)]
 
 
 def leader(overview: Overview) -> Decision:
-    """The one that the advice is about."""
+    """Picks the decision that the advice is about."""
     better, safe = _winners(overview)
     return (safe or better or overview.ranked)[0]
 
 
 def _winners(overview: Overview) -> tuple[list[Decision], list[Decision]]:
-    """Those that are better on the first metric, and those of them whose guard-rails hold."""
+    """Lists those that are better on the first metric, and those of them whose guard-rails hold."""
     better = [decision for decision in overview.ranked if decision.verdict == "better"]
-    return better, [decision for decision in better if _passes(overview, decision)]
+    return better, [d for d in better if all(rail.passes for rail in _rails(overview, d))]
 
 
-def _without_verdict(first: Decision) -> list[Sentence]:
-    faults = [notice for notice in first.difference.warnings if notice.unreliable]
-    reason = faults[0].message if faults else f"{first.obstacle[0].upper()}{first.obstacle[1:]}."
-    remedy = f" {faults[0].remedy}" if faults else ""
-    return [["For ", _name(first), f": {reason}"], [f"Next: do not act on these numbers.{remedy}"]]
-
-
-def _size(lead: Decision, rivals: Sequence[Decision]) -> Sentence:
-    gap = lead.difference
-    size = number(gap.value, gap.stderr, signed=True)
-    ends = span(gap.interval, gap.stderr, signed=True)
-    level = percent(gap.estimate.level)
-    change = f" changes {gap.estimate._unit} by {size} ({level} interval {ends})."
-    others = [" ", *listed(map(_name, rivals)), " could be as good."] if rivals else []
-    return [_name(lead), change, *others]
+def _size(overview: Overview, lead: Decision) -> Sentence:
+    (size, ends), level = lead.figures, percent(lead.estimate.level)
+    sentence = [_name(lead), f" changes {lead.estimate._unit} by {size} ({level} interval {ends})."]
+    ahead = list(takewhile(lambda d: d is not lead, overview.ranked))
+    rivals = [d for d in _winners(overview)[1][1:] if d.estimate.policy in overview.could_be_best]
+    for some, words in (
+        (rivals, " could be as good."),
+        (
+            [d for d in ahead if d.verdict != "better"],
+            " may gain more, but the log does not show it.",
+        ),
+        (
+            [d for d in ahead if d.verdict == "better"],
+            " would gain more, but with a guard-rail that is not shown to hold.",
+        ),
+    ):
+        sentence += [" ", *listed(map(_name, some)), words] * bool(some)
+    return sentence
 
 
 def _side_effects(overview: Overview, lead: Decision) -> Iterator[Sentence]:
-    rails, aim = _rails(overview, lead), lead.estimate.reward
+    rails, policy, aim = _rails(overview, lead), lead.estimate.policy, lead.estimate.reward
     held, broken = [d for d in rails if d.passes], [d for d in rails if d.breaks_margin]
     unsettled = [d for d in rails if not (d.passes or d.breaks_margin)]
-    own = [d for d in overview.decisions if d.estimate.policy == lead.estimate.policy]
-    others = [d for d in own if d.estimate.segment is None and d.margin is None and d is not lead]
+    on_policy = [d for d in overview.decisions if d.estimate.policy == policy and d is not lead]
+    others = [d for d in on_policy if d.estimate.segment is None and d.margin is None]
     for words, some in (
         ("Its guard-rails hold on ", held),
         ("It breaks its guard-rails on ", broken),
@@ -109,51 +108,46 @@ def _side_effects(overview: Overview, lead: Decision) -> Iterator[Sentence]:
     ):
         if some:
             yield [words, *listed(d.estimate.reward for d in some), "."]
-    parts = [d for d in own if d.estimate.segment is not None]
-    harmed = [d for d in parts if d.estimate.reward == aim and d.verdict == "worse"]
+    parts = [d for d in on_policy if d.estimate.segment is not None]
     for words, some in (
-        ("By segment, it is worse in ", harmed),
-        ("By segment, it breaks a guard-rail in ", [d for d in parts if d.breaks_margin]),
+        ("is worse", [d for d in parts if d.estimate.reward == aim and d.verdict == "worse"]),
+        ("breaks a guard-rail", [d for d in parts if d.breaks_margin]),
     ):
         if some:
-            yield [words, *listed(dict.fromkeys(str(d.estimate.segment) for d in some)), "."]
+            segments = listed(dict.fromkeys(str(d.estimate.segment) for d in some))
+            yield [f"By {overview.terms.segment}, it {words} in ", *segments, "."]
 
 
 def _trusted(lead: Decision) -> str:
-    codes = {notice.code for notice in lead.difference.warnings}
+    log, kinds = lead.estimate.log, filter(None, map(Kind.of, lead.difference.warnings))
     clauses = [
-        "the logging policy saw only what its propensities were estimated from"
-        if "estimated_propensities" in codes
-        else "the propensities are true",
-        f"{'episodes' if lead.estimate.log.clusters is None else 'clusters'} are independent",
-        *(clause for code, clause in _TRUSTED.items() if code in codes),
+        "the propensities are true",
+        f"{'episodes' if log.clusters is None else 'clusters'} are independent",
+        *dict.fromkeys(kind.value.assumes for kind in kinds if kind.value.assumes),
     ]
-    return "; ".join(clauses)
+    return log.terms("; ".join(clauses))
 
 
 def _next(overview: Overview, lead: Decision) -> Sentence:
-    name, baseline, passes = _name(lead), _baseline(lead), _passes(overview, lead)
+    name, baseline, rails = _name(lead), _baseline(lead), _rails(overview, lead)
+    passes = all(rail.passes for rail in rails)
     if passes and lead.verdict == "better":
         return [name, " is the one to try live."]
     if passes and lead.verdict == "within margin":
         return [name, " can replace ", baseline, " within the margins, with no clear gain."]
     settled = lead.verdict == "worse" or not lead.difference.stderr
-    if settled or any(rail.breaks_margin for rail in _rails(overview, lead)):
+    if settled or any(rail.breaks_margin for rail in rails):
         return ["keep ", baseline, "."]
-    if any(rail.obstacle for rail in _rails(overview, lead)):
+    if any(rail.obstacle for rail in rails):
         return ["keep ", baseline, " for now, and follow the warnings on the guard-rails."]
-    return ["keep ", baseline, " for now. More episodes would narrow the intervals."]
+    more = overview.terms("More episodes would narrow the intervals.")
+    return ["keep ", baseline, f" for now. {more}"]
 
 
 def _rails(overview: Overview, lead: Decision) -> list[Decision]:
-    """Its policy's, over the whole log."""
-    wanted = lead.estimate.policy, None
-    guarded = (decision for decision in overview.decisions if decision.margin is not None)
-    return [d for d in guarded if (d.estimate.policy, d.estimate.segment) == wanted]
-
-
-def _passes(overview: Overview, lead: Decision) -> bool:
-    return all(rail.passes for rail in _rails(overview, lead))
+    """Lists the decisions on the policy's metrics that have a margin, over the whole log."""
+    policy = lead.estimate.policy
+    return [d for d in overview.on() if d.margin is not None and d.estimate.policy == policy]
 
 
 def _name(decision: Decision) -> str:

@@ -1,4 +1,4 @@
-"""HTML in which every string is text, unless it was built here."""
+"""In the HTML that this module builds, every string is text unless it was built here."""
 
 from collections.abc import Iterable
 from html import escape
@@ -8,7 +8,7 @@ from fdvf_fast.wording import printable
 
 
 class Html(str):
-    """Markup that is already safe."""
+    """This markup is already safe."""
 
 
 Content: TypeAlias = str | Iterable["Content"]

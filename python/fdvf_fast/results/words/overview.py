@@ -1,4 +1,4 @@
-"""A comparison against one baseline, as it is shown."""
+"""An overview is a comparison against one baseline, in the order in which it is shown."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,44 +6,56 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from fdvf_fast.errors import Notice
+from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.results.decision import Decision
+from fdvf_fast.results.decision import Decision, Difference, standing
 from fdvf_fast.results.record import Record
+from fdvf_fast.wording import Terms
 
 MOST_NAMES = 6
 
 
 class Name(str):
-    """A user's label, which a page sets apart from the words around it."""
+    """A page sets a user's label apart from the words around it."""
 
 
 Sentence: TypeAlias = list[str]
 
 
 class Concern(NamedTuple):
-    """One warning, standing for all with its code."""
+    """One warning stands for all of its kind. `likewise` is a sentence on the others."""
 
     notice: Notice
     scope: str
-    """What it concerns."""
     likewise: str
-    """A sentence on any others, whose details differ."""
 
 
 @dataclass(frozen=True)
 class Overview:
     estimates: Sequence[Record]
-    """The whole log's first, then by reward and by policy."""
+    """These are ordered by segment, with the whole log first, then by reward and by policy."""
     decisions: Sequence[Decision]
     joint: bool
     could_be_best: frozenset[str]
+    curves: Sequence[Difference]
+    """These are the differences at each horizon, if they were asked for."""
 
-    def on(self, reward: str, segment: str | None = None) -> list[Decision]:
-        return [
-            d
-            for d in self.decisions
-            if (d.estimate.reward, d.estimate.segment) == (reward, segment)
-        ]
+    def on(self, reward: str | None = None, segment: str | None = None) -> list[Decision]:
+        """Lists the decisions in one segment, on one reward or else on all."""
+        inside = (d for d in self.decisions if d.estimate.segment == segment)
+        return [d for d in inside if reward in (None, d.estimate.reward)]
+
+    def values(self, reward: str | None = None, segment: str | None = None) -> list[Record]:
+        """Lists the estimates in one segment, of one reward or else of all."""
+        return [e for e in self.estimates if e.segment == segment and reward in (None, e.reward)]
+
+    def curve(self, reward: str, segment: str | None = None) -> list[Difference]:
+        wanted = reward, segment
+        return [gap for gap in self.curves if (gap.estimate.reward, gap.estimate.segment) == wanted]
+
+    @property
+    def terms(self) -> Terms:
+        return self.estimates[0].log.terms
 
     @cached_property
     def rewards(self) -> list[str]:
@@ -55,14 +67,12 @@ class Overview:
 
     @cached_property
     def ranked(self) -> list[Decision]:
-        """On the first metric, best first, and those without a verdict last."""
-        return sorted(
-            self.on(self.rewards[0]),
-            key=lambda d: (1, 0) if d.obstacle else (0, -d.sign * d.difference.value),
-        )
+        """Orders the decisions on the first metric as `Comparison.rank` orders their policies."""
+        aims = self.on(self.rewards[0])
+        return sorted(aims, key=lambda d: standing(d.sign, d.difference.value, not d.obstacle))
 
     def concerns(self) -> list[Concern]:
-        """Those of the whole log first, and among them the gravest."""
+        """Groups the warnings. The whole log's come first, and among them the gravest."""
         noted = [(e, e.warnings) for e in self.estimates]
         noted += [(d.estimate, d.difference.warnings) for d in self.decisions]
         noted = [(estimate, _telling(estimate, notices)) for estimate, notices in noted]
@@ -100,7 +110,7 @@ class Overview:
             if not word and set(named) >= targets and len(targets) > 1:
                 parts.append("all policies")
             elif field == "segment" and len(named) == len(self.segments) > 1 and None not in named:
-                parts.append("in every segment")
+                parts.append(f"in every {self.terms.segment}")
             elif len(named) < len(rivals) or not word:
                 names = listed("the whole log" if name is None else name for name in named)
                 parts.append(word + "".join(names))
@@ -109,7 +119,7 @@ class Overview:
 
 def _telling(estimate: Record, notices: tuple[Notice, ...]) -> tuple[Notice, ...]:
     """In a tiny segment, whatever else goes wrong follows from its size."""
-    tiny = tuple(n for n in notices if n.code == "small_sample" and n.unreliable)
+    tiny = tuple(n for n in notices if Kind.of(n) is Kind.TINY_SAMPLE)
     return tiny if tiny and estimate.segment is not None else notices
 
 

@@ -1,4 +1,4 @@
-"""Lines and tables, set once for terminals and notebooks alike."""
+"""A summary holds lines and tables, and sets them for a terminal or a notebook."""
 
 import textwrap
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _NOTEBOOK_STYLE = Html(
 
 
 class Heading(str):
-    """A line that stands out."""
+    """This line stands out, and is never wrapped."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Summary:
         return "\n\n".join("\n".join(map(_text, parts)) for parts in self.sections if parts)
 
     def html(self) -> Html:
-        parts = (_html(part) for section in self.sections for part in section)
+        parts = (as_html(part) for section in self.sections for part in section)
         return tag("div.fdvf-fast", tag("style", _NOTEBOOK_STYLE), parts)
 
 
 class Summarised:
-    """A result that prints as its summary."""
+    """A result of this class prints as its summary."""
 
     def _summary(self) -> Summary:
         raise NotImplementedError
@@ -63,7 +63,7 @@ def _text(part: str | Table) -> str:
     return _WRAPPER.fill(printable(part))
 
 
-def _html(part: str | Table) -> Html:
+def as_html(part: str | Table) -> Html:
     if isinstance(part, Table):
         return part.html()
     return tag("p", tag("strong", part) if isinstance(part, Heading) else part)

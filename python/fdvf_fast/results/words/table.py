@@ -1,4 +1,4 @@
-"""A table of text, for a terminal or a page."""
+"""A table holds text, and sets it for a terminal or a page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,20 +20,18 @@ class Column(NamedTuple):
 class Table:
     columns: Sequence[Column]
     flagged: Sequence[bool] = ()
-    """The rows that a page sets apart."""
+    """A page sets these rows apart."""
 
     @staticmethod
-    def of(frame: pl.DataFrame) -> "Table":
-        def column(own: pl.Series) -> Column:
-            if own.dtype == pl.Boolean:
-                own = own.replace_strict({True: "yes", False: "no"}, return_dtype=pl.String)
-            form = (
-                "{}" if own.dtype == pl.String else "{:,}" if own.dtype.is_integer() else "{:.5g}"
-            )
-            cells = ["-" if value is None else form.format(value) for value in own]
-            return Column(own.name, cells, own.dtype.is_numeric())
+    def of(frame: pl.DataFrame, form: str = "{:.5g}") -> "Table":
+        """Writes a frame's cells. `form` is that of its floats."""
 
-        return Table(list(map(column, frame)))
+        def cell(value: object) -> str:
+            if value is None or isinstance(value, bool):
+                return {None: "-", True: "yes", False: "no"}[value]
+            return {float: form, int: "{:,}"}.get(type(value), "{}").format(value)
+
+        return Table([Column(c.name, list(map(cell, c)), c.dtype.is_numeric()) for c in frame])
 
     @property
     def height(self) -> int:

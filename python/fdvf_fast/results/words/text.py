@@ -1,11 +1,11 @@
-"""What results say when they are printed."""
+"""This module writes what results say when they are printed."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.results.decision import Decision
+from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.words.advice import advice, headline
 from fdvf_fast.results.words.overview import Overview, baseline_name, listed
@@ -19,41 +19,21 @@ MOST_ACTIONS = 4
 
 
 def of_estimate(estimate: Record) -> Summary:
-    figures = estimate.value, estimate.stderr, estimate.interval, estimate.level
-    head = f"{estimate.policy}: {with_interval(*figures)}"
+    stderr, spread = estimate.stderr, "no interval"
+    if not math.isnan(stderr):
+        spread = f"{_level(estimate)} {span(estimate.interval, stderr)}"
+        spread += f", standard error {number(stderr, stderr)}"
+    head = f"{estimate.policy}: {number(estimate.value, stderr)} ({spread})"
     trust = "No check found a fault."
     if estimate.policy != LOGGING_POLICY.name:
         trust += " Next: to see whether it beats the logging policy, use compare."
     if not estimate.reliable:
         head = f"{UNRELIABLE} {head}"
         trust = "Do not act on this number: the interval may miss, for the reasons below."
-    leader = estimate.diagnostics.details.get("leading_rung")
-    method = f"Method: {estimate.method}" + f", mostly from {leader}" * bool(leader) + "."
-    log = "Log" if estimate.segment is None else f"Segment {estimate.segment}"
-    facts = [
-        Heading(head),
-        trust,
-        f"Value: {question([estimate])}.",
-        method,
-        f"{log}: {estimate.log}.",
-        *estimate.log._observation,
-    ]
-    return Summary([facts, [warning(notice) for notice in estimate.warnings]])
-
-
-def with_interval(
-    value: float,
-    stderr: float,
-    interval: tuple[float, float],
-    level: float,
-    *,
-    signed: bool = False,
-) -> str:
-    spread = "no interval"
-    if not math.isnan(stderr):
-        spread = f"{percent(level)} interval {span(interval, stderr, signed=signed)}"
-        spread += f", standard error {number(stderr, stderr)}"
-    return f"{number(value, stderr, signed=signed)} ({spread})"
+    leader = estimate.diagnostics.ladder.top_k(1, by="weight")["rung"]
+    method = f"Method: {', mostly from '.join([estimate.method, *leader])}."
+    lines = [Heading(head), trust, method, *facts([estimate])]
+    return Summary([lines, [warning(notice) for notice in estimate.warnings]])
 
 
 def opening(overview: Overview) -> list[str]:
@@ -64,46 +44,41 @@ def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
     """Long tables are cut to the leading policies, unless the `whole` is wanted."""
     places = {d.estimate.policy: place for place, d in enumerate(overview.ranked)}
 
-    def kept(rows: Sequence[Record]) -> list[int]:
-        def priority(row: int) -> tuple[bool, int]:
-            own = rows[row]
-            minor = own.segment is not None and own.reward != overview.rewards[0]
-            return minor, places.get(own.policy, -1)
-
-        return sorted(sorted(range(len(rows)), key=priority)[: None if whole else MOST_ROWS])
-
     def section(title: str, table: Table, rows: Sequence[Record], rest: str) -> list[str | Table]:
-        table = table.take(kept(rows))
-        left_out = len(rows) - table.height
-        more = [f"... and {counted(left_out, 'more row')}, in {rest}."]
-        return [Heading(title), table, *more * bool(left_out)]
+        def priority(row: int) -> tuple[bool, int]:
+            minor = rows[row].segment is not None and rows[row].reward != overview.rewards[0]
+            return minor, places.get(rows[row].policy, -1)
+
+        kept = sorted(sorted(range(len(rows)), key=priority)[: None if whole else MOST_ROWS])
+        more = [f"... and {counted(len(rows) - len(kept), 'more row')}, in {rest}."]
+        return [Heading(title), table.take(kept), *more * (len(kept) < len(rows))]
 
     def verdicts(title: str, decisions: Sequence[Decision]) -> list[str | Table]:
         rows = [decision.estimate for decision in decisions]
         return section(title, decision_table(decisions), rows, ".verdicts()")
 
-    tables = []
-    if overall := [d for d in overview.decisions if d.estimate.segment is None]:
+    tables, estimates = [], overview.values()
+    if overall := overview.on():
         first = overall[0].difference
         title = f"Against {baseline_name(first.baseline)}, by {first.estimate.method}"
         if overview.joint and len(places) > 1:
             title += ", with intervals that hold for all policies at once"
         tables.append(verdicts(title, overall))
     if by_segment := overview.decisions[len(overall) :]:
-        tables.append(verdicts("By segment", by_segment))
-    estimates = [estimate for estimate in overview.estimates if estimate.segment is None]
-    tables.append(section("Values", value_table(estimates), estimates, ".to_polars()"))
-    log = estimates[0].log
-    facts = [f"Value: {question(estimates)}.", f"Log: {log}.", *log._observation]
+        tables.append(verdicts(f"By {overview.terms.segment}", by_segment))
+    if gaps := [gap for gap in overview.curves if gap.estimate.segment is None]:
+        title, rows = overview.terms("The gain so far, by step"), [gap.estimate for gap in gaps]
+        tables.append(section(title, curve_table(gaps), rows, ".by_step()"))
+    tables.append(section("Values", value_table(estimates, overall), estimates, ".to_polars()"))
     warnings = [
         f"{warning(notice, scope)} {likewise}".rstrip()
         for notice, scope, likewise in overview.concerns()
     ]
-    return Summary([opening(overview), *tables, facts, warnings])
+    return Summary([opening(overview), *tables, facts(estimates), warnings])
 
 
 def choice(chances: Mapping[Any, float]) -> str:
-    """The actions that are taken, the likeliest first."""
+    """Lists the actions that a rule takes, the likeliest first."""
     taken = sorted(
         ((chance, shown(action)) for action, chance in chances.items() if chance > 0),
         key=lambda pair: -pair[0],
@@ -114,24 +89,36 @@ def choice(chances: Mapping[Any, float]) -> str:
     return ", ".join(f"{action} ({chance:.0%})" for chance, action in taken[:MOST_ACTIONS]) + rest
 
 
-def question(estimates: Sequence[Record]) -> str:
-    """What the values measure."""
+def facts(estimates: Sequence[Record]) -> list[str]:
+    """Says what the values measure, and which log they come from."""
     first = estimates[0]
     per = {estimate.reward: estimate.per for estimate in estimates}
-    ratios = "".join(f"; {name!r} is per {own}" for name, own in per.items() if own)
-    steps = "an episode"
-    if first.horizon is not None:
-        steps += f"'s first {counted(first.horizon, 'step')}"
-    discount = f", discounted by {first.discount:.10g} a step" * (first.discount != 1)
-    names = "".join(listed(map(repr, per)))
-    return f"the expected sum{'s' * (len(per) > 1)} of {names} over {steps}{discount}{ratios}"
+    sums = f"sum{'s' * (len(per) > 1)} of {''.join(listed(map(repr, per)))}"
+    steps = "" if first.horizon is None else f"'s first {counted(first.horizon, 'step')}"
+    steps += f", discounted by {first.discount:.10g} a step" * (first.discount != 1)
+    ratios = "".join(f"; {name!r} is per {unit}" for name, unit in per.items() if unit)
+    where = "" if first.segment is None else f", in {first.log.terms.segment} {first.segment}"
+    return [
+        f"Value: the expected {sums} over {first.log.terms('an episode' + steps)}{ratios}.",
+        f"Log{where}: {first.log}.",
+        *first.log._observation,
+    ]
 
 
-def value_table(estimates: Sequence[Record]) -> Table:
+def value_table(estimates: Sequence[Record], decisions: Sequence[Decision]) -> Table:
+    """A value beside a verdict is written as the baseline's plus the gain, each as it is shown."""
+    values = {id(estimate): number(estimate.value, estimate.stderr) for estimate in estimates}
+    for decision in (decision for decision in decisions if not decision.obstacle):
+        gap, precision = decision.difference, decision.precision
+        parts = gap.baseline.value, gap.value
+        written = sum(float(number(part, precision).replace(",", "")) for part in parts)
+        if math.isclose(sum(parts), gap.estimate.value, abs_tol=gap.rounding):
+            values[id(gap.estimate)] = number(written, precision)
+            values[id(gap.baseline)] = number(gap.baseline.value, precision)
     columns = [
         *_names(estimates),
         Column("method", [estimate.method for estimate in estimates]),
-        Column("value", [number(e.value, e.stderr) for e in estimates], numeric=True),
+        Column("value", [values[id(estimate)] for estimate in estimates], numeric=True),
         Column("stderr", [number(e.stderr, e.stderr) for e in estimates], numeric=True),
         Column(_level(estimates[0]), [span(e.interval, e.stderr) for e in estimates], numeric=True),
         Column("reliable", ["yes" if e.reliable else f"no: {_faults(e)}" for e in estimates]),
@@ -140,31 +127,36 @@ def value_table(estimates: Sequence[Record]) -> Table:
 
 
 def decision_table(decisions: Sequence[Decision]) -> Table:
-    """A difference without a verdict is left out, lest its sign be read as one."""
-    gaps, spans, verdicts = [], [], []
-    for decision in decisions:
-        gap, obstacle = decision.difference, decision.obstacle
-        gaps.append("-" if obstacle else number(gap.value, gap.stderr, signed=True))
-        spans.append("-" if obstacle else span(gap.interval, gap.stderr, signed=True))
-        verdicts.append(decision.verdict + f": {obstacle}" * bool(obstacle))
-    estimates = [decision.estimate for decision in decisions]
+    sizes, ends = zip(*(decision.figures for decision in decisions), strict=True)
     columns = [
-        *_names(estimates),
-        Column("difference", gaps, numeric=True),
-        Column(_level(estimates[0]), spans, numeric=True),
-        Column("verdict", verdicts),
+        *_names([decision.estimate for decision in decisions]),
+        Column("difference", [size or "-" for size in sizes], numeric=True),
+        Column(_level(decisions[0].estimate), [pair or "-" for pair in ends], numeric=True),
+        Column("verdict", [d.verdict + f": {d.obstacle}" * bool(d.obstacle) for d in decisions]),
     ]
     return Table(columns, [bool(decision.obstacle) for decision in decisions])
 
 
+def curve_table(gaps: Sequence[Difference]) -> Table:
+    """Gives each difference a row with its horizon. An unreliable one shows no figure."""
+    first = gaps[0].estimate
+    sizes = [number(g.value, g.stderr, signed=True) if g.usable else "-" for g in gaps]
+    ends = [span(g.interval, g.stderr, signed=True) if g.usable else "unreliable" for g in gaps]
+    columns = [
+        *_names([gap.estimate for gap in gaps]),
+        Column(first.log.terms("steps"), [str(g.estimate.horizon or "all") for g in gaps], True),
+        Column("difference", sizes, numeric=True),
+        Column(_level(first), ends, numeric=True),
+    ]
+    return Table(columns, [not gap.usable for gap in gaps])
+
+
 def _names(estimates: Sequence[Record]) -> list[Column]:
-    segment, policy, reward = (
-        Column(name, [getattr(estimate, name) for estimate in estimates])
-        for name in ("segment", "policy", "reward")
-    )
+    segment = Column(estimates[0].log.terms.segment, [str(e.segment) for e in estimates])
+    reward = Column("reward", [estimate.reward for estimate in estimates])
     return [
         *[segment] * (estimates[0].segment is not None),
-        policy,
+        Column("policy", [estimate.policy for estimate in estimates]),
         *[reward] * (len(set(reward.cells)) > 1),
     ]
 
