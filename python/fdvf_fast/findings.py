@@ -147,7 +147,7 @@ class Kind(Enum):
         "overstated.",
         "To judge a model on the log that it learns from, use Policy.from_learner.",
         unreliable=False,
-        assumes="the model was not trained on this log",
+        assumes="no policy was trained on this log",
     )
     POLICY_UNLEARNED = Wording(
         "model_taken_as_untrained",

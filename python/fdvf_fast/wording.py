@@ -37,6 +37,9 @@ class Terms(Stored):
         return _GENERAL_WORD.sub(replaced, prose)
 
 
+GENERAL_TERMS = Terms()
+
+
 def noun_in(column: str) -> str | None:
     """Finds "customer" in `customer_id` or `CustomerID`. A name such as `t` or `date` has none."""
     words = re.split(r"[ _.-]+|(?<=[a-z])(?=[A-Z])", column)

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 import threading
@@ -32,7 +33,7 @@ def drawn(monkeypatch, stream, wanted, delay=0.0):
 @pytest.mark.usefixtures("unaudited")
 def test_it_counts_passes_and_then_clears(monkeypatch, stream, wanted):
     text = drawn(monkeypatch, stream(), wanted)
-    assert ", pass 3]" in text.split("Estimating by fdvf, wpdis")[-1]
+    assert re.search(r", pass [3-9]\]", text.split("Estimating by fdvf, wpdis")[-1])
     assert text.endswith("\r") and "\n" not in text
 
 

@@ -1,4 +1,4 @@
-"""What each command does."""
+"""This module runs each command."""
 
 import json
 import os
@@ -46,7 +46,7 @@ _PRINTED_ROWS = 1 << 16
 
 
 def _evaluate(flags: Namespace) -> None:
-    if max(len(flags.targets), len(flags.method or ()), len(inputs.rewards_of(flags))) > 1:
+    if max(len(flags.targets), len(flags.method), len(inputs.rewards_of(flags))) > 1:
         raise UsageError("evaluate takes one target, method and reward. For more, use compare.")
     comparison = _estimate(flags)
     (estimate,) = comparison
@@ -55,73 +55,63 @@ def _evaluate(flags: Namespace) -> None:
 
 
 def _compare(flags: Namespace) -> None:
-    names = list(inputs.targets_of(flags))
-    if flags.baseline is not None and flags.baseline not in names:
+    names, rewards = list(inputs.targets_of(flags)), list(inputs.rewards_of(flags))
+    if flags.baseline not in (None, *names):
         raise UsageError(f"The baseline {flags.baseline!r} is not among the targets {names}.")
-    rewards = list(inputs.rewards_of(flags))
-    if flags.rank and flags.rank not in rewards:
-        raise UsageError(f"--rank takes one of the rewards {rewards}, not {flags.rank!r}.")
-    comparison, asked = _estimate(flags), {"baseline": None, "joint": not flags.no_joint}
-    tables = {}
+    gain, planned = flags.sample_size or (None, None)
+    for reward in flags.rank, planned:
+        if reward and reward not in rewards:
+            raise UsageError(f"{reward!r} is not among the rewards {rewards}.")
+    comparison, joint, tables = _estimate(flags, by=flags.by), not flags.no_joint, {}
     if flags.rank is not None:
-        ranked_by = flags.rank or rewards[0]
-        tables["rank"] = f"Ranked by {ranked_by}", comparison.rank(ranked_by)
-    if (gain := flags.sample_size) is not None:
-        title = f"Episodes needed to detect a gain of {gain:g}"
-        tables["sample_size"] = title, comparison.sample_size(gain, flags.power)
-    overview = comparison._overview(**asked)
-    result: str | dict[str, Any]
-    if flags.json:
-        result = comparison.to_dict(**asked) | {key: plain(own[1]) for key, own in tables.items()}
-    else:
-        further: list[list[str | Table]] = [
-            [Heading(title), Table.of(frame)] for title, frame in tables.values()
-        ]
-        result = Summary([*text.of_comparison(overview, whole=True).sections, *further]).text()
-    _deliver(result, flags, partial(comparison.report, **asked))
+        tables["rank"] = (
+            f"Ranked by {flags.rank or rewards[0]}",
+            comparison.rank(flags.rank or None),
+        )
+    overview = comparison._overview(None, joint)
+    if gain is not None:
+        title = overview.terms(f"Episodes needed to detect a gain of {gain:g}")
+        tables["sample_size"] = title, comparison.sample_size(gain, flags.power, reward=planned)
+    result = comparison.to_dict(joint=joint) if flags.json else {}
+    sections = list(text.of_comparison(overview, whole=True).sections)
+    for key, (title, frame) in tables.items():
+        result[key] = plain(frame)
+        sections.append([Heading(title), Table.of(frame)])
+    report = partial(comparison.report, joint=joint)
+    _deliver(result if flags.json else Summary(sections).text(), flags, report)
     kind = flags.plot_kind or ("differences" if overview.decisions else "values")
     _draw(flags.plot, lambda plots: plots.of_comparison(overview, rewards[0], None, kind))
 
 
-def _estimate(flags: Namespace) -> Comparison:
+def _estimate(flags: Namespace, **question: Any) -> Comparison:
     targets, methods = inputs.targets_of(flags), inputs.methods_of(flags)
-    _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
-    _check_output(flags.plot, flags.logs, flags, _PICTURES)
     if flags.plot_kind is not None and flags.plot is None:
         raise UsageError("--plot-kind needs --plot FILE.")
-    by = vars(flags).get("by")
-    comparison = api.compare(inputs.logs_of(flags), targets, methods, by=by, **_settings(flags))
-    return Comparison(
-        [_reworded(group, flags) for group in comparison._groups], vars(flags).get("baseline")
-    )
+    question |= _settings(flags)
+    found = api.compare(inputs.logs_of(flags), targets, methods, **question)
+    return Comparison(_reworded(found, flags), vars(flags).get("baseline"))
 
 
 def _learn(flags: Namespace) -> None:
     method, *others = inputs.methods_of(flags)
     if others:
         raise UsageError("learn takes one method.")
-    _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
     _check_output(flags.output, flags.logs, flags, (".json", ".txt"))
     _check_output(flags.sql, flags.logs, flags, (".sql", ".txt"))
-    _check_output(flags.plot, flags.logs, flags, _PICTURES)
     settings = {"max_depth": flags.max_depth, "folds": flags.folds, **_settings(flags)}
-    fit = learn(inputs.logs_of(flags), flags.features, method=method, **settings)
-    fit = Learned(fit._rules, [_reworded(group, flags) for group in fit._comparison._groups])
+    fit = learn(inputs.logs_of(flags), flags.features or None, method=method, **settings)
+    fit = Learned(fit._rules, _reworded(fit._comparison, flags))
     if flags.output is not None:
         print(f"Wrote {printable(str(fit.save(flags.output)))}", file=sys.stderr)
     _deliver(fit.to_dict() if flags.json else fit._summary(whole=True).text(), flags, fit.report)
-    if flags.plot is not None:
-        from fdvf_fast.results.pages.policy_chart import PolicyChart
-
-        _draw(flags.plot, lambda _: PolicyChart.of(fit._rules))
+    _draw(flags.plot, lambda plots: plots.PolicyChart.of(fit._rules))
     if flags.sql is not None:
         with replacing(flags.sql) as file:
             file.write(f"{fit.to_sql()}\n".encode())
 
 
 def _draw(path: str | None, chart: Callable[[Any], Any]) -> None:
-    """`chart` is given the module of plots, since importing matplotlib takes longer than most
-    commands."""
+    """Draws what `chart` picks from the module of plots, whose import is slow and so comes late."""
     if path is not None:
         from fdvf_fast.results.pages import images, plots
 
@@ -131,22 +121,28 @@ def _draw(path: str | None, chart: Callable[[Any], Any]) -> None:
 
 
 def _settings(flags: Namespace) -> dict[str, Any]:
-    plain_ones = {
-        name: getattr(flags, name) for name in ("horizon", "discount", "level", "seed", "progress")
-    }
-    return plain_ones | {"rewards": inputs.rewards_of(flags), "behavior": inputs.behavior_of(flags)}
+    """Gives the keywords that the commands on logs share, and checks their shared outputs."""
+    _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
+    _check_output(flags.plot, flags.logs, flags, _PICTURES)
+    same = {key: vars(flags)[key] for key in ("horizon", "discount", "level", "seed", "progress")}
+    return same | {"rewards": inputs.rewards_of(flags), "behavior": inputs.behavior_of(flags)}
 
 
-def _reworded(group: Group, flags: Namespace) -> Group:
+def _reworded(comparison: Comparison, flags: Namespace) -> list[Group]:
+    """Gives a comparison's groups, with remedies that name flags in place of keywords."""
+
     @cache
-    def reworded(notice: Notice) -> Notice:
-        return replace(notice, remedy=in_flags(notice.remedy, flags))
+    def reworded(notices: tuple[Notice, ...]) -> tuple[Notice, ...]:
+        return tuple(replace(notice, remedy=in_flags(notice.remedy, flags)) for notice in notices)
 
-    estimates = (
-        replace(own, warnings=tuple(map(reworded, own.warnings))) for own in group.estimates
-    )
-    notices = {pair: tuple(map(reworded, own)) for pair, own in group.notices.items()}
-    return replace(group, estimates=tuple(estimates), notices=notices)
+    return [
+        replace(
+            group,
+            estimates=tuple(replace(e, warnings=reworded(e.warnings)) for e in group.estimates),
+            notices={pair: reworded(notices) for pair, notices in group.notices.items()},
+        )
+        for group in comparison._groups
+    ]
 
 
 def _deliver(
@@ -182,16 +178,11 @@ def _simulate(flags: Namespace) -> None:
 def _coverage(flags: Namespace) -> None:
     _check_output(flags.plot, [flags.model], flags, _PICTURES)
     model, behavior = _model_and_behavior(flags)
+    settings = {
+        k: vars(flags)[k] for k in ("discount", "reward_shift", "method", "samples", "seed")
+    }
     found = coverage(
-        model,
-        behavior,
-        inputs.table_of(flags.target, flags),
-        flags.horizon,
-        discount=flags.discount,
-        reward_shift=flags.reward_shift,
-        method=flags.method,
-        samples=flags.samples,
-        seed=flags.seed,
+        model, behavior, inputs.table_of(flags.target, flags), flags.horizon, **settings
     )
     tables = {"worst": found.worst(), "steps": found.to_polars()}
     _print(plain(tables) if flags.json else str(found))
@@ -208,16 +199,15 @@ def _model_and_behavior(flags: Namespace) -> tuple[POMDP, PolicyLike]:
 def _check_output(
     path: str | None, sources: list[str], flags: Namespace, suffixes: Collection[str]
 ) -> str:
-    """Its suffix. It is checked before the work, and may not be one of the inputs."""
+    """Checks an output before the work, and gives its suffix. It may not be one of the inputs."""
     if path is None:
         return ""
     suffix = Path(path).suffix.lower()
     if suffix not in suffixes:
         raise UsageError(f"The name {path!r} must end in {' or '.join(suffixes)}.")
     if (destination := check_destination(path)).exists():
-        read = (
-            file for source in sources + inputs.policy_files(flags) for file in find_files([source])
-        )
+        sources = sources + inputs.policy_files(flags)
+        read = (file for source in sources for file in find_files([source]))
         if any(os.path.samefile(destination, file.path) for file in read):
             raise UsageError(f"{path} is one of the inputs, and would be overwritten.")
     return suffix

@@ -1,7 +1,8 @@
-"""From flags to the objects that the library takes."""
+"""This module turns flags into the objects that the library takes."""
 
 import os
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,22 +43,19 @@ def logs_of(flags: Namespace) -> Logs:
 
 
 def rewards_of(flags: Namespace) -> dict[str, Metric]:
-    outcomes = flags.outcome or []
-    given = outcomes + (flags.reward or []) or ["reward"]
+    given = flags.outcome + flags.reward or ["reward"]
     if len(set(given)) < len(given):
         raise UsageError("--reward or --outcome names a column twice.")
-    costs = _by_reward(
-        "--lower-is-better", [f"{name}=" for name in flags.lower_is_better or ()], given
-    )
+    costs = _by_reward("--lower-is-better", [f"{name}=" for name in flags.lower_is_better], given)
     margins: dict[str, Any] = _by_reward("--margin", flags.margin, given)
     per, missing = _by_reward("--per", flags.per, given), flags.missing_reward
     return {
         name: Metric(
-            name if missing is None else _filled(_column(name), missing, name in outcomes),
+            name if missing is None else _filled(_column(name), missing, name in flags.outcome),
             greater_is_better=name not in costs,
             margin=margins.get(name),
             per=per.get(name),
-            outcome=name in outcomes or (False if flags.no_outcome else None),
+            outcome=name in flags.outcome or (False if flags.no_outcome else None),
         )
         for name in given
     }
@@ -69,10 +67,7 @@ def _by_reward(flag: str, settings: list[str], rewards: list[str]) -> dict[str, 
         name, sign, value = setting.rpartition("=")
         name = name if sign or len(rewards) > 1 else rewards[0]
         if name not in rewards or name in found:
-            raise UsageError(
-                f"{flag} must name, once each, rewards among {rewards}, not "
-                f"{setting.rstrip('=')!r}."
-            )
+            raise UsageError(f"{flag} must name, once each, rewards among {rewards}, not {name!r}.")
         found[name] = column_or_number(value)
     return found
 
@@ -100,16 +95,15 @@ def behavior_of(flags: Namespace) -> Policy | Counts | None:
 def targets_of(flags: Namespace) -> dict[str, Policy]:
     if not flags.targets:
         raise UsageError("Name a policy to evaluate, with --target FILE.")
-    given = [(kind, *_named(kind, text)) for kind, text in flags.targets]
-    short = [name or _short_name(kind, source) for kind, name, source in given]
-    targets = {}
-    for (kind, name, source), usual in zip(given, short, strict=True):
+    given, targets = [(flag, *_named(flag, text)) for flag, text in flags.targets], {}
+    short = [
+        name or (_stem(source) if flag == "--target" else source) for flag, name, source in given
+    ]
+    for (flag, name, source), usual in zip(given, short, strict=True):
         name = name or (usual if short.count(usual) == 1 else source)
         if name in targets:
-            raise UsageError(
-                f"Two targets are named {name!r}. Name each, as in --target NAME=FILE."
-            )
-        targets[name] = _policy(kind, source, flags)
+            raise UsageError(f"Two targets are named {name!r}. Name each: --target NAME=FILE.")
+        targets[name] = table_of(source, flags) if flag == "--target" else _RULES[flag](source)
     return targets
 
 
@@ -137,9 +131,8 @@ def methods_of(flags: Namespace) -> list[str | Method]:
 
 
 def policy_files(flags: Namespace) -> list[str]:
-    tables = [
-        _named(kind, text)[1] for kind, text in vars(flags).get("targets", ()) if kind == "table"
-    ]
+    targets = vars(flags).get("targets", ())
+    tables = [_named(flag, text)[1] for flag, text in targets if flag == "--target"]
     return [path for path in (*tables, vars(flags).get("target"), flags.behavior) if path]
 
 
@@ -157,28 +150,29 @@ def _read_options(flags: Namespace, prefix: str) -> dict[str, Any]:
     return given | dict(getattr(flags, prefix + "read_option"))
 
 
-def _named(kind: str, text: str) -> tuple[str, str]:
+def _named(flag: str, text: str) -> tuple[str, str]:
     """Splits NAME=SOURCE, unless the sign belongs to a path, as in day=3/policy.csv."""
     name, sign, source = text.partition("=")
-    return ("", text) if not sign or (kind == "table" and os.path.exists(text)) else (name, source)
+    return (
+        (name, source) if sign and not (flag == "--target" and os.path.exists(text)) else ("", text)
+    )
 
 
-def _short_name(kind: str, source: str) -> str:
-    if kind != "table":
-        return source
+def _stem(source: str) -> str:
     path = Path(source)
     return Path(path.stem).stem if path.suffix in (".gz", ".zst", ".zip") else path.stem or source
 
 
-def _policy(kind: str, source: str, flags: Namespace) -> Policy:
-    if kind == "table":
-        return table_of(source, flags)
-    if kind == "action":
-        return Policy(action=_column(source))
-    if kind == "logged_probability":
-        return Policy(logged_probability=_column(source))
+def _by_action(source: str) -> Policy:
     actions, signs, columns = zip(*(pair.rpartition(":") for pair in names(source)), strict=True)
     labels = typed_values(pl.Series("action", actions))
     if not all(signs) or labels.is_duplicated().any():
         raise UsageError(f"Expected one ACTION:COLUMN for each action, not {source!r}.")
     return Policy(probabilities=dict(zip(labels, map(_column, columns), strict=True)))
+
+
+_RULES: dict[str, Callable[[str], Policy]] = {
+    "--target-action": lambda name: Policy(action=_column(name)),
+    "--target-probability": lambda name: Policy(logged_probability=_column(name)),
+    "--target-probabilities": _by_action,
+}

@@ -1,4 +1,4 @@
-"""Running a command, and ending with one line and an exit code if it fails."""
+"""A command that fails ends with one line and an exit code."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.wording import printable
 
 FAILED, MISUSED = 1, 2
-# What a shell reports for a process that SIGINT or SIGPIPE ends.
+# A shell reports these for a process that SIGINT or SIGPIPE ends.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 

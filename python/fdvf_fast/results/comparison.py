@@ -116,26 +116,27 @@ class Comparison(Summarised, Stored):
         """
         return self._rank(reward, None, True)
 
-    def sample_size(self, gain: float, power: float = 0.8) -> pl.DataFrame:
-        """How many episodes like these it takes for `verdicts()` to detect a gain of this size.
+    def sample_size(
+        self,
+        gain: float,
+        power: float = 0.8,
+        baseline: str | None = None,
+        reward: str | None = None,
+    ) -> pl.DataFrame:
+        """Counts the episodes like these that `verdicts()` needs to detect a gain of this size.
 
-        It is null where this log gives no verdict, or shows no noise to plan by.
+        Without `reward`, every metric has a row. A count is null where this log gives no verdict,
+        or shows no noise to plan by.
         """
         if not (isinstance(gain, Real) and 0 < abs(gain) < math.inf):
-            raise InputError(
-                f"gain must be a number other than 0, in the metric's units, not {gain!r}."
-            )
+            raise InputError(f"gain must be a number other than 0, not {gain!r}.")
         if not (isinstance(power, Real) and 0 < float(power) < 1):
-            raise InputError(
-                f"power must lie strictly between 0 and 1, such as 0.8, not {power!r}."
-            )
-        rows = [
-            (estimate.segment, estimate.policy, estimate.reward, episodes)
-            for group, *_ in self._by_question().values()
-            for estimate, episodes in zip(
-                group.estimates, group.episodes_needed(gain, power), strict=False
-            )
-        ]
+            raise InputError(f"power must lie between 0 and 1, such as 0.8, not {power!r}.")
+        base, rows = self._base(baseline), []
+        for group in self._deciding(reward):
+            others = (gap.estimate for gap in group.differences(base, False))
+            counts = zip(others, group.episodes_needed(gain, power, base), strict=True)
+            rows += [(e.segment, e.policy, e.reward, episodes) for e, episodes in counts]
         return self._frame(rows, "policy reward episodes")
 
     def to_dict(self, baseline: str | None = None, *, joint: bool = True) -> dict[str, Any]:
@@ -220,6 +221,11 @@ class Comparison(Summarised, Stored):
             segment = segments[_position("segment", segment, segments)]
         return questions[segment, rewards[_position("reward", reward, rewards)]]
 
+    def _deciding(self, reward: str | None) -> list[Group]:
+        """Lists the first method's groups in every segment, for one reward or else for all."""
+        name = reward and self._chosen(reward, None)[0].first.reward
+        return [g[0] for (_, r), g in self._by_question().items() if name in (None, r)]
+
     def _decisions(self, baseline: str | None, joint: bool) -> list[Decision]:
         decisions, base = [], self._base(baseline)
         for groups in self._by_question().values():
@@ -239,8 +245,7 @@ class Comparison(Summarised, Stored):
         decisions, base, rows = self._decisions(baseline, joint), self._base(baseline), []
         failing = {(d.estimate.segment, d.estimate.policy) for d in decisions if not d.passes}
         judged = {id(d.estimate): not d.obstacle for d in decisions}
-        first = self._groups[0].first if reward is None else self._chosen(reward, None)[0].first
-        for group, *_ in (g for (_, r), g in self._by_question().items() if r == first.reward):
+        for group in self._deciding(self._groups[0].first.reward if reward is None else reward):
             order = sorted(
                 (standing(group.sign, group.gaps[at, base], judged.get(id(e), e.reliable)), at, e)
                 for at, e in enumerate(group.estimates[:-1])

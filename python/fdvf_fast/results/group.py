@@ -80,18 +80,16 @@ class Group(Stored):
             return False
         return not beaten(self._level(index, True, one_sided=True))
 
-    def episodes_needed(self, gain: float, power: float) -> list[int | None]:
-        """For each target to get a verdict against the logging policy; None if the log cannot
-        say."""
+    def episodes_needed(self, gain: float, power: float, base: int) -> list[int | None]:
+        """Counts the episodes for a verdict on each other target. None means the log cannot say."""
         found: list[int | None] = []
-        logging = len(self.estimates) - 1
-        critical = ndtri((1 + self._level(logging, True)) / 2)
-        for index, gap in enumerate(self.differences(logging, True)):
-            noise = self.weak_noise[index, -1]
+        critical = ndtri((1 + self._level(base, True)) / 2)
+        for index, gap in zip(self._others(base), self.differences(base, True), strict=True):
+            noise = self.weak_noise[index, base]
             if not (gap.usable and noise > 0):
                 found.append(None)
                 continue
-            detectable = critical * self.weak_stderrs[index, -1] + ndtri(power) * noise
+            detectable = critical * self.weak_stderrs[index, base] + ndtri(power) * noise
             episodes = self.first.log.episodes * (max(detectable, 0) / gain) ** 2
             found.append(max(int(np.ceil(episodes)), 1) if episodes < 2**62 else None)
         return found

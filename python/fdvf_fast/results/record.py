@@ -8,7 +8,7 @@ from fdvf_fast.errors import Notice
 from fdvf_fast.results.diagnostics import Diagnostics
 from fdvf_fast.results.plain import plain
 from fdvf_fast.stored import Stored
-from fdvf_fast.wording import Terms, counted
+from fdvf_fast.wording import GENERAL_TERMS, Terms, counted
 
 _MOST_NAMES = 8
 
@@ -35,7 +35,7 @@ class LogSummary(Stored):
     """These are the observation's columns, each with how it was read."""
     joined: tuple[str, ...] = ()
     """These columns joined the observation, because a policy chooses by them."""
-    terms: Terms = Terms()
+    terms: Terms = GENERAL_TERMS
 
     @property
     def _observation(self) -> list[str]:

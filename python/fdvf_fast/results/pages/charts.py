@@ -100,13 +100,11 @@ class Intervals:
 
 
 class Line(NamedTuple):
-    """A trusted line has a band from `lower` to `upper`, and any other is dotted."""
+    """`figures` has three rows: the values, and the ends of a band that a trusted line shows."""
 
     label: str
     steps: Any
-    values: Floats
-    lower: Floats
-    upper: Floats
+    figures: Floats
     trusted: bool = True
 
 
@@ -126,20 +124,19 @@ class Lines:
     def draw(self, ax: Axes) -> None:
         shown: list[float] = []
         for line, colour in zip(self.lines, LINE_COLOURS, strict=False):
-            drawable = np.abs(line.values) < LARGEST_DRAWN
+            values, lower, upper = line.figures
+            drawable = np.abs(values) < LARGEST_DRAWN
             if self.logarithmic:
-                drawable &= line.values > 1 / LARGEST_DRAWN
+                drawable &= values > 1 / LARGEST_DRAWN
             note = " (gaps are off scale)" * (not drawable.all())
             # A legend would skip a label that starts with an underscore.
             label = " " + shortened(line.label, 36) + (note if line.trusted else " (unreliable)")
             style = "o" * (len(line.steps) <= 40) + ("-" if line.trusted else ":")
-            values = np.where(drawable, line.values, np.nan)
-            ax.plot(line.steps, values, style, color=colour, label=label, ms=2.5, lw=1.5)
+            drawn = np.where(drawable, values, np.nan)
+            ax.plot(line.steps, drawn, style, color=colour, label=label, ms=2.5, lw=1.5)
             band = drawable & line.trusted
-            ax.fill_between(
-                line.steps, line.lower, line.upper, band, color=colour, alpha=0.15, lw=0
-            )
-            shown.extend(line.values[drawable])
+            ax.fill_between(line.steps, lower, upper, band, color=colour, alpha=0.15, lw=0)
+            shown.extend(values[drawable])
         if not math.isnan(self.reference):
             ax.axhline(self.reference, color=GREY, lw=1, zorder=1)
         if self.logarithmic and shown and max(shown) > 30 * min(shown):

@@ -22,6 +22,7 @@ from fdvf_fast.results.pages.charts import (
     Lines,
     Row,
 )
+from fdvf_fast.results.pages.policy_chart import PolicyChart as PolicyChart
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.words.overview import Overview, baseline_name
 from fdvf_fast.wording import Terms, percent
@@ -92,9 +93,10 @@ def values(estimates: Sequence[Record]) -> Intervals:
 def curves(overview: Overview, gaps: Sequence[Difference]) -> tuple[Lines, Lines]:
     """Draws the leading policies' gains as the horizon grows, and their values."""
 
-    def line(points: Sequence[Difference] | Sequence[Record], at: Sequence[Record]) -> Line:
-        figures = [(e.horizon, p.value, *p.interval) for p, e in zip(points, at, strict=True)]
-        return Line(at[0].policy, *np.array(figures, float).T, all(p.reliable for p in points))
+    def line(points: Sequence[Difference | Record], at: Sequence[Record]) -> Line:
+        figures = np.array([(point.value, *point.interval) for point in points], float).T
+        horizons = np.array([estimate.horizon for estimate in at], float)
+        return Line(at[0].policy, horizons, figures, all(point.reliable for point in points))
 
     gains, totals, first = [], [], gaps[0]
     for decision in overview.ranked[: len(LINE_COLOURS) - 1]:
@@ -160,4 +162,6 @@ def _axis(estimate: Record) -> str:
 
 def _lines(steps: pl.DataFrame, labels: Mapping[str, str], terms: Terms) -> list[Line]:
     columns = {name: steps[name].cast(pl.Float64).to_numpy() for name in labels if name in steps}
-    return [Line(terms(labels[n]), np.arange(len(c)), c, c, c) for n, c in columns.items()]
+    return [
+        Line(terms(labels[n]), np.arange(len(c)), np.tile(c, (3, 1))) for n, c in columns.items()
+    ]
