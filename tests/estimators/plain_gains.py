@@ -47,10 +47,13 @@ def advantages(log, traces, discount, maps, smoother, decays, windows):
     return (found - parts[..., 8:12]) * log.alive[..., None]
 
 
-def terms(log, policy, advantages, worth, fading):
-    """[7, episode]: four of the first order, two of the second, and Σ|μ − 1|."""
-    tilt, step = ratios(log, policy) - 1, np.arange(log.steps)
-    first = np.einsum("h,he,hek->khe", worth, tilt, advantages)
-    ago = step[:, None] - step - 1
-    near, whole = ((ago >= 0) * rate ** np.maximum(ago, 0) @ tilt for rate in (fading, 1.0))
-    return np.array([*first, near * first[1], whole * first[3], np.abs(tilt)]).sum(1)
+def terms(log, policy, advantages, worth):
+    """[9, episode]: four of the first order, three of runs, one of the second, and Σ|μ − 1|."""
+    ratio = ratios(log, policy)
+    first = np.einsum("h,he,hek->khe", worth, ratio - 1, advantages)
+    runs = [
+        np.array([ratio[max(step - length, 0) : step].prod(0) - 1 for step in range(log.steps)])
+        for length in (2, 4, 8)
+    ]
+    earlier = np.cumsum(ratio - 1, axis=0) - (ratio - 1)
+    return np.array([*first, *(runs * first[2]), earlier * first[3], np.abs(ratio - 1)]).sum(1)

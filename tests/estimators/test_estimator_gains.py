@@ -12,7 +12,7 @@ from plain_estimators import ratios, summary
 from ragged import KINDS, Case, Log, Policy, random_log, random_policy
 
 from fdvf_fast.engine import covariance as spread
-from fdvf_fast.engine import gains, tally
+from fdvf_fast.engine import tally
 from fdvf_fast.engine.gains import Gains, GainTerm
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.step_counts import StepCounts
@@ -84,7 +84,7 @@ def test_the_terms_of_the_gain_match_their_twins(name, monkeypatch):
         found = run(spread.joint_covariance(study, [own.influence]))
     worth = SCALE * plain.worths(log, case.discount) * alive / np.maximum(alive - 1, 0.5)
     for lane, policy in enumerate(case.policies):
-        *terms, distance = plain.terms(log, policy, advantages, worth, gains.FADING)
+        *terms, distance = plain.terms(log, policy, advantages, worth)
         np.testing.assert_allclose(
             [(found.mean_of(mix), found.stderr(mix)) for mix in own.contrasts(found, lane)],
             [summary(term.mean(), term) for term in terms],
@@ -121,7 +121,7 @@ def test_the_second_order_is_exact_where_rewards_follow_two_decisions():
         own = Gains.of(study, study.targets, maker, maker.traces.scale, rewards)
         found = run(spread.joint_covariance(study, [own.influence]))
     first, second = map(
-        found.mean_of, own.contrasts(found, 0)[[GainTerm.WHOLE, GainTerm.SECOND_WHOLE]]
+        found.mean_of, own.contrasts(found, 0)[[GainTerm.WHOLE, GainTerm.SECOND_ORDER]]
     )
     gain = (discount ** np.arange(steps) @ reward) @ (ratios(log, policy).prod(0) - 1) / episodes
     assert abs(second) > 0.3 * abs(gain)

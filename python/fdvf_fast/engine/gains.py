@@ -21,23 +21,23 @@ from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tally import Rewards
 from fdvf_fast.logs.dataset import Target
 
-FADING = 0.8
-
 
 class GainTerm(IntEnum):
-    """The first-order term of each advantage, then two of the second order."""
+    """These are the first-order term of each advantage, and then what higher orders add to it."""
 
     SMOOTHED = 0
     NEAR = 1
     MIDDLE = 2
     WHOLE = 3
-    SECOND_NEAR = 4
-    SECOND_WHOLE = 5
+    RUNS_OF_2 = 4
+    """In a run term, ρ is the product of the last 2, 4 or 8 ratios."""
+    RUNS_OF_4 = 5
+    RUNS_OF_8 = 6
+    SECOND_ORDER = 7
 
 
 class _Request(NamedTuple):
     worth: Floats
-    fading: float
     trend: Floats
 
 
@@ -65,7 +65,7 @@ class Gains:
         late = study.mass * (step >= study.steps // 3)
         away = (step - np.average(step, weights=late)) * (late > 0)
         away = ratio_or(away, np.array(away**2 @ late), 0.0)
-        request = _Request(worth, FADING, np.column_stack([rewards.mean, away * study.mass[0]]))
+        request = _Request(worth, np.column_stack([rewards.mean, away * study.mass[0]]))
         kernel = partial(_influence, advantages, targets, request)
         influence = Influence(kernel, np.zeros(len(GainTerm) * len(targets)), len(targets) + 1)
         return Gains(

@@ -45,8 +45,8 @@ class Direct:
         terms = self.gains.contrasts(joint, lane) - (
             0 if base is None else self.gains.contrasts(joint, base)
         )
-        second = joint.mean_of(terms[GainTerm.SECOND_WHOLE])
-        contrasts = [terms[GainTerm.WHOLE], terms[GainTerm.WHOLE] + terms[GainTerm.SECOND_WHOLE]]
+        second = joint.mean_of(terms[GainTerm.SECOND_ORDER])
+        contrasts = [terms[GainTerm.WHOLE], terms[GainTerm.WHOLE] + terms[GainTerm.SECOND_ORDER]]
         if not any(self._builds_up(joint, own) for own in lanes):
             contrasts = [*terms[: GainTerm.WHOLE], *contrasts]
         rungs = [Rung(NAME, Fit(joint.mean_of(contrast), contrast)) for contrast in contrasts]

@@ -314,7 +314,6 @@ pub fn gain_influence<'py>(
     let request = gains::Request {
         advantages: &*advantages,
         worth: held.get(&request, "worth")?,
-        fading: field(&request, "fading")?,
         trend: held.get(&request, "trend")?.as_chunks().0,
     };
     let shape = [gains::COLUMNS * targets.len() + 1, members.1 - members.0];

@@ -12,15 +12,17 @@ use crate::simd::vectorised;
 use crate::with_lanes;
 
 const TILE: usize = 256;
-/// For each lane: the first-order term of each advantage; the second-order term of the nearer window,
-/// over a fading sum of the earlier μ − 1, and of the whole return, over their sum; and Σ|μ − 1|.
-pub const COLUMNS: usize = ADVANTAGES + 3;
+/// A run term weighs a decision by the product of so many earlier μ.
+const RUNS: [usize; 3] = [2, 4, 8];
+const LONGEST_RUN: usize = RUNS[RUNS.len() - 1];
+/// For each lane: the first-order term of each advantage; what each run's weight adds to that of the
+/// longer window; the whole return's second-order term; and Σ|μ − 1|.
+pub const COLUMNS: usize = ADVANTAGES + RUNS.len() + 2;
 
 pub struct Request<'a> {
     pub advantages: &'a dyn Features,
     /// Per step: what an advantage is worth.
     pub worth: &'a [f64],
-    pub fading: f64,
     /// Per step: a centre for the reward, and its weight in one further column.
     pub trend: &'a [[f64; 2]],
 }
@@ -28,7 +30,8 @@ pub struct Request<'a> {
 #[derive(Clone, Copy)]
 struct Sums<const L: usize> {
     columns: [[f64; L]; COLUMNS],
-    fading: [f64; L],
+    /// Entry k is the product of the last k + 1 ratios.
+    products: [[f64; L]; LONGEST_RUN],
     all: [f64; L],
 }
 
@@ -48,11 +51,11 @@ pub fn influence(
             request.advantages.fill(&tile, &mut column);
             let (advantages, first) = (column[0].numbers.as_chunks().0, tile.members.start - members.start);
             for (index, group) in groups.iter().enumerate() {
-                let mut sums = vec![Sums { columns: [[0.0; L]; COLUMNS], fading: [0.0; L], all: [0.0; L] }; tile.members.len()];
+                let mut sums = vec![Sums { columns: [[0.0; L]; COLUMNS], products: [[1.0; L]; LONGEST_RUN], all: [0.0; L] }; tile.members.len()];
                 for step in tile.window() {
                     let (rows, own) = (tile.at(step), &advantages[tile.room(step)]);
                     group.ratios(&rows, &mut ratios[..rows.count()]);
-                    vectorised(#[inline(always)] || add_step(&mut sums, &ratios, own, request.worth[step], request.fading));
+                    vectorised(#[inline(always)] || add_step(&mut sums, &ratios, own, request.worth[step]));
                 }
                 for (place, out) in out.chunks_exact_mut(members.len()).enumerate() {
                     let (column, lane) = (place / targets.len(), place % targets.len());
@@ -74,22 +77,26 @@ fn add_step<const L: usize>(
     ratios: &[[f64; L]],
     advantages: &[[f32; ADVANTAGES]],
     worth: f64,
-    fading: f64,
 ) {
     for ((sums, ratio), advantages) in sums.iter_mut().zip(ratios).zip(advantages) {
         let tilt: [f64; L] = from_fn(|l| ratio[l] - 1.0);
         let terms: [[f64; L]; ADVANTAGES] =
             from_fn(|k| from_fn(|l| tilt[l] * (worth * f64::from(advantages[k]))));
-        let [first @ .., near, far, distance] = &mut sums.columns;
+        let (first, rest) = sums.columns.split_at_mut(ADVANTAGES);
+        let (runs, rest) = rest.split_at_mut(RUNS.len());
         for l in 0..L {
             for k in 0..ADVANTAGES {
                 first[k][l] += terms[k][l];
             }
-            near[l] += sums.fading[l] * terms[1][l];
-            far[l] += sums.all[l] * terms[ADVANTAGES - 1][l];
-            distance[l] += tilt[l].abs();
-            sums.fading[l] = fading * sums.fading[l] + tilt[l];
+            for (run, length) in runs.iter_mut().zip(RUNS) {
+                run[l] += (sums.products[length - 1][l] - 1.0) * terms[ADVANTAGES - 2][l];
+            }
+            rest[0][l] += sums.all[l] * terms[ADVANTAGES - 1][l];
+            rest[1][l] += tilt[l].abs();
             sums.all[l] += tilt[l];
         }
+        let before = sums.products;
+        sums.products =
+            from_fn(|k| from_fn(|l| ratio[l] * if k == 0 { 1.0 } else { before[k - 1][l] }));
     }
 }
