@@ -108,8 +108,8 @@ class Kind(Enum):
     )
     CORRECTED_DROPOUT = Wording(
         "censored",
-        "Episodes were cut off {evidence}. The estimate corrects for that, and assumes that nothing "
-        "unlogged decided who was cut off.",
+        "Episodes were cut off {evidence}. The estimate corrects for that, and assumes that "
+        "nothing unlogged decided who was cut off.",
         "Put whatever else foretells a cut-off into the observation.",
         unreliable=False,
     )

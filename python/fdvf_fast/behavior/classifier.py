@@ -34,6 +34,11 @@ def boosted_trees(
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     settings = {"learning_rate": 0.3, "max_iter": 60, "min_samples_leaf": 5, "l2_regularization": 1}
+    if weight is None or np.ptp(weight) == 0:
+        weight = None
+    else:
+        # It takes a slow pass over the rows for each edge between weighted bins.
+        settings["max_bins"] = 24
     model = HistGradientBoostingClassifier(early_stopping=False, random_state=0, **settings | given)
     # Its sums would otherwise depend on the number of threads.
     with _threads().limit(limits=1, user_api="openmp"):
