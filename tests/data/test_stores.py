@@ -1,7 +1,6 @@
 """Spilled shards and shards on workers give what shards in memory give, and leave nothing."""
 
 import errno
-import os
 import signal
 import tempfile
 import threading
@@ -19,7 +18,7 @@ import fdvf_fast as ff
 from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 from fdvf_fast.store.local import LocalStore
-from fdvf_fast.store.space import Space
+from fdvf_fast.store.space import ArraySpace
 from log_twin import TARGET, make_log, read, shards_of
 
 LOG = make_log(np.random.default_rng(0).integers(1, 9, 6000))
@@ -89,17 +88,17 @@ def test_spilled_shards_give_the_same_bits(sources, source, spill, monkeypatch):
     expected = walk(sources[source])
     monkeypatch.setenv("FDVF_FAST_MEMORY_MB", "0")
     assert_same(walk(sources[source]), expected)
-    with load(sources[source]):
-        assert open_files(spill)
+    with load(sources[source]) as (dataset,):
+        shards = shards_of(dataset)
+        assert open_files(spill) and not shards[0].cell.flags.writeable
 
 
-def test_a_freed_array_keeps_its_values_while_it_is_held():
-    with closing(Space(0)) as space:
-        slot = space.keep(np.full(5000, 7.0))
-        held = space.view(slot)
-        space.free(slot)
-        assert np.all(space.view(space.keep(np.ones(5000))) == 1) and np.all(held == 7)
-        del held
+def test_an_array_on_disk_keeps_its_values_while_it_is_held():
+    with closing(ArraySpace(0)) as space:
+        slots = space.keep(np.full(5001, 7, np.uint8)), space.keep(np.ones((2500, 2)))
+        first, second = map(space.reader(), slots)
+    assert np.all(first == 7) and np.array_equal(second, np.ones((2500, 2)))
+    assert second.flags.aligned and not second.flags.writeable
 
 
 def test_the_thread_count_does_not_change_the_shards(sources, monkeypatch):
@@ -125,11 +124,11 @@ def test_an_error_or_an_interrupt_leaves_no_files(sources, source, monkeypatch):
 
 
 def test_a_full_disk_is_explained(monkeypatch):
-    def full(*args):
+    def full(**options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setenv("FDVF_FAST_MEMORY_MB", "0")
-    monkeypatch.setattr(os, "posix_fallocate", full, raising=False)
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
     with pytest.raises(OSError, match=r"No space left.*TMPDIR") as raised:
         read(LOG)
     assert raised.value.errno == errno.ENOSPC
@@ -161,15 +160,8 @@ def test_large_items_run_side_by_side(monkeypatch):
             both.wait()
         return item
 
-    assert list(LocalStore(0).on_threads(meet, range(9), large=True)) == list(range(9))
-
-
-def test_arrays_cut_from_slabs_do_not_overlap():
-    space, counts = Space(1 << 30), np.random.default_rng(0).integers(1, 3_000_000, 12)
-    arrays = [space.empty(count, np.float64) for count in counts]
-    for index, array in enumerate(arrays):
-        array[:] = index
-    assert [(len(a), a.min(), a.max()) for a in arrays] == [(n, i, i) for i, n in enumerate(counts)]
+    store = LocalStore(ArraySpace(0))
+    assert list(store.on_threads(meet, range(9), large=True)) == list(range(9))
 
 
 @pytest.mark.parametrize("executor", ["client", "processes"])

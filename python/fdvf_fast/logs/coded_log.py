@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Integers, code_type
+from fdvf_fast import _native
+from fdvf_fast.arrays import Codes, Integers, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding
 from fdvf_fast.logs.dataset import Dataset
@@ -20,12 +21,12 @@ from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
 from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.logs.ingest.calendar import cut_by_export
 from fdvf_fast.logs.ingest.episodes import find_episode, refuse_respelled
-from fdvf_fast.logs.ingest.ordering import ingest
-from fdvf_fast.logs.ingest.reading import apply_codes
+from fdvf_fast.logs.ingest.reading import NUMBERS, SHARE, ingest
 from fdvf_fast.logs.ingest.steps import check_origins, date_format_of
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.logs.schema.scan import scan_log
+from fdvf_fast.sources.labels import Registry
 from fdvf_fast.sources.source import Frame, Source
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Projected, Store
@@ -106,33 +107,50 @@ def read_log(
     if executor is not None and not plan.episode and source.is_query:
         # Workers share out the rows by number, and each would number them differently.
         frame = frame.lazy().collect()
-    with ingest(frame, plan, executor, progress) as (store, summary):
-        if not summary.rows_read:
+    with ingest(frame, plan, executor, progress) as (store, totals):
+        if not totals.rows:
             raise InputError(f"{source.owner} is empty.")
         if source.file_count > 1 and plan.episode:
-            refuse_respelled(frame, plan, int(summary.alive[0]))
-        origins = summary.origins
-        findings = check_origins(origins, summary.alive, plan)
-        findings += cut_by_export(summary.calendar, plan)
-        labels = {key: sorted_labels(parts) for key, parts in summary.labels.items()}
-        codes = {
-            key: (rows, np.arange(rows.height, dtype=code_type(rows.height)))
-            for key, rows in labels.items()
-        }
-        store.prepare(apply_codes, codes)
+            refuse_respelled(frame, plan, int(totals.alive[0]))
+        findings = check_origins(totals.origins, totals.alive, plan)
+        findings += cut_by_export(totals.calendar, plan)
+        labels, codes = {}, {}
+        for key, shares in totals.labels.items():
+            labels[key], registry = sorted_labels([met for _, met in shares]), Registry()
+            width = code_type(len(registry.add(labels[key])))
+            codes[key] = {share: registry.add(met).astype(width) for share, met in shares}
+        store.rewrite(_recoded, codes, labels[CELL].height)
+        first_steps = {origin.step for origin in totals.origins}
         yield CodedLog(
             frame,
             plan,
             store,
             labels,
-            summary.rows_read,
-            summary.alive,
-            summary.censored,
-            first_step=origins.lowest if origins else 0,
-            steps_alike=summary.counted_steps and origins is not None and origins.later is None,
+            totals.rows,
+            totals.alive,
+            totals.censored,
+            first_step=min(first_steps, default=0),
+            steps_alike=len(first_steps) == 1 and len(totals.origins) == 2 * len(totals.spans),
             findings=findings,
-            reward_facts=summary.rewards,
+            reward_facts={key: RewardFacts.of_log(facts) for key, facts in totals.rewards.items()},
         )
+
+
+def _recoded(shard: Shard, codes: Mapping[str, Mapping[int, Codes]], cells: int) -> Shard:
+    """Replaces a shard's own codes by the log's, given the log's code for each share's labels."""
+    columns = {**shard.columns, CELL: shard.cell}
+    share = int(columns.pop(SHARE)[0])
+    tables = {key: codes[key][share][columns.pop(NUMBERS + key)] for key in codes}
+    for key, table in tables.items():
+        out = np.empty(columns[key].shape, table.dtype)
+        _native.data.recode(columns[key].ravel(), table, out.ravel())
+        columns[key] = out
+    recoded = replace(shard, cell=columns.pop(CELL), columns=columns)
+    if shard.cell_propensity is None:
+        return recoded
+    by_cell = np.ones(cells)
+    by_cell[tables[CELL]] = shard.cell_propensity
+    return recoded.with_cell_propensity(by_cell)
 
 
 def _places(fields: Sequence[Field], among: Sequence[Field]) -> list[int]:

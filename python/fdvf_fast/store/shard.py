@@ -1,6 +1,6 @@
 """A block of validated, coded episodes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -54,6 +54,21 @@ class Shard:
     def unit_hash(self) -> NDArray[np.uint64]:
         """Gives the hash of each episode's independent unit, by which folds are drawn."""
         return self.episode_hash if self.cluster_hash is None else self.cluster_hash
+
+    def with_arrays(self, function: Callable[[Any], Any]) -> "Shard":
+        """Applies a function to each of its arrays, as when they move to a file and back."""
+        names = ("starts", "cell_propensity", *_BY_ROW, *_BY_EPISODE)
+        return replace(
+            self,
+            rewards=tuple(map(function, self.rewards)),
+            columns={key: function(column) for key, column in self.columns.items()},
+            **{name: function(held) for name in names if (held := getattr(self, name)) is not None},
+        )
+
+    def arrays(self) -> list[Any]:
+        found: list[Any] = []
+        self.with_arrays(found.append)
+        return found
 
     def rows(self, step: int) -> slice:
         """Gives the rows of `step`, which are none past the longest episode."""

@@ -1,26 +1,21 @@
-"""Room for arrays: memory up to a budget, then temporary files mapped into memory."""
+"""Room for arrays: memory up to a budget, and then a temporary file."""
 
-import math
 import mmap
 import os
 import tempfile
 import threading
-import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import IO, Any, TypeAlias
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fdvf_fast.errors import InputError
 
 BUDGET_VARIABLE = "FDVF_FAST_MEMORY_MB"
 _DEFAULT_BUDGET = 400 << 20
-_SEGMENT = 256 << 20
-_HUGE_PAGE = 2 << 20
-_SLAB = 64 << 20
 _CACHE_LINE = 64
 
 
@@ -47,11 +42,10 @@ def writing_to_disk() -> Iterator[None]:
         ) from error
 
 
-@dataclass(frozen=True)
-class Extent:
-    segment: int
+class Extent(NamedTuple):
+    """An extent says where in the file an array lies."""
+
     offset: int
-    size: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -59,161 +53,56 @@ class Extent:
 Slot: TypeAlias = NDArray[Any] | Extent
 
 
-class Space:
-    """Hands out slots, and arrays for them.
+class ArraySpace:
+    """It keeps arrays that will not change, and gives a slot for each.
 
-    Its files have no names, so the system removes them however the process ends. Given a `folder`,
-    it names them instead, and can be pickled for another process to carry on.
+    Its file has no name, so the system removes it however the process ends. Given a `path`, it
+    writes there instead, and can be pickled for another process to carry on.
     """
 
-    def __init__(self, budget: int, folder: str | None = None) -> None:
-        self._free_bytes, self._folder = budget, folder
-        self._segments: list[tuple[str, int]] = []
-        self.keep_on_disk = False
-        """If this is true, all but the smallest arrays go to disk, whatever the budget."""
-        self._used = 0
-        self._open()
-
-    def _open(self) -> None:
-        self._lock = threading.RLock()
-        self._files: dict[int, tuple[IO[bytes], mmap.mmap]] = {}
-        self._views: dict[Extent, NDArray[Any]] = {}
-        self._slab = np.empty(0, np.uint8)
+    def __init__(self, budget: int, path: Path | None = None) -> None:
+        self.free_bytes, self._path = budget, path
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None if path is None else open(path, "a+b")  # noqa: SIM115
         # Until glibc has seen so large a block freed, it gives each pass's tables back to the
         # system, and the next pass faults them in again.
         np.empty(30 << 20, np.uint8)
 
-    def __getstate__(self) -> dict[str, Any]:
-        local = ("_lock", "_files", "_views", "_slab")
-        return {name: value for name, value in vars(self).items() if name not in local}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._open()
-
-    def empty(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
-        """Gives an array to fill and then `keep`.
-
-        Large ones are cut from slabs, which get huge pages: alone, each would spend longer on the
-        small pages at its ends than on being filled.
-        """
-        size = count * np.dtype(dtype).itemsize
-        with self._lock:
-            largest = 0 if self.keep_on_disk else min(self._free_bytes, _SLAB // 2)
-            if not _HUGE_PAGE // 4 <= size <= largest:
-                return np.empty(count, dtype)
-            if len(self._slab) < size:
-                slab = np.empty(_SLAB, np.uint8)
-                self._slab = slab[-slab.ctypes.data % _HUGE_PAGE :]
-            array, self._slab = self._slab[:size], self._slab[_rounded_up(size, _CACHE_LINE) :]
-        return array.view(dtype)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArraySpace, (self.free_bytes, self._path)
 
     def keep(self, array: NDArray[Any]) -> Slot:
-        """Gives a slot with these values, which will not change."""
-        array = np.ascontiguousarray(array)
-        if not (self.keep_on_disk and array.nbytes >= mmap.PAGESIZE) and self._reserve(
-            array.nbytes
-        ):
-            return array
-        extent = self._allocate(array.shape, array.dtype)
-        self.view(extent)[...] = array
-        self.rest([extent])
-        return extent
-
-    def view(self, slot: Slot) -> NDArray[Any]:
-        if isinstance(slot, np.ndarray):
-            return slot
-        with self._lock:
-            if slot not in self._views:
-                memory = self._file(slot.segment)[1]
-                self._views[slot] = np.ndarray(slot.shape, slot.dtype, memory, slot.offset)
-            return self._views[slot]
-
-    def rest(self, slots: Iterable[Slot]) -> None:
-        """Hands the pages of these slots back to the system, which keeps their contents."""
-        if not hasattr(mmap, "MADV_DONTNEED"):
-            return
-        for slot in slots:
-            if isinstance(slot, Extent) and slot.segment in self._files:
-                # A fault maps the pages around it too, up to a huge page.
-                start = slot.offset // _HUGE_PAGE * _HUGE_PAGE
-                end = _rounded_up(slot.offset + slot.size, _HUGE_PAGE)
-                self._files[slot.segment][1].madvise(mmap.MADV_DONTNEED, start, end - start)
+        array = np.ascontiguousarray(array).view()
+        array.flags.writeable = False
+        with self._lock, writing_to_disk():
+            if array.nbytes < max(self.free_bytes, mmap.PAGESIZE):
+                self.free_bytes -= array.nbytes
+                return array
+            self._file = self._file or tempfile.TemporaryFile(prefix="fdvf_fast-")  # noqa: SIM115
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.writelines([array.data, bytes(-array.nbytes % _CACHE_LINE)])
+            self._file.flush()
+        return Extent(offset, array.shape, array.dtype)
 
     def free(self, slot: Slot) -> None:
         with self._lock:
-            if isinstance(slot, np.ndarray):
-                self._free_bytes += slot.nbytes
-            elif isinstance(slot, Extent):
-                # The disk space goes only with the last view, so that none turns to zeros.
-                weakref.finalize(self.view(slot), _punch, self._file(slot.segment)[1], slot)
-                del self._views[slot]
+            self.free_bytes += 0 if isinstance(slot, Extent) else slot.nbytes
+
+    def reader(self) -> Callable[[Slot], NDArray[Any]]:
+        """Gives a function from slots to arrays. The file stays mapped while one of them lives."""
+        memory: Any = None
+        if self._file is not None and os.fstat(self._file.fileno()).st_size:
+            memory = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+
+        def read(slot: Slot) -> NDArray[Any]:
+            if isinstance(slot, Extent):
+                return np.ndarray(slot.shape, slot.dtype, memory, slot.offset)
+            return slot
+
+        return read
 
     def close(self) -> None:
-        """Frees the space. A file that an array still maps is removed with that array."""
-        with self._lock:
-            for file, _ in self._files.values():
-                file.close()
-            self._segments = []
-            self._open()
-
-    def _reserve(self, size: int) -> bool:
-        with self._lock:
-            fits = size <= self._free_bytes or size < mmap.PAGESIZE
-            self._free_bytes -= size * fits
-            return fits
-
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Extent:
-        size = _rounded_up(math.prod(shape) * dtype.itemsize, mmap.PAGESIZE)
-        with self._lock, writing_to_disk():
-            if not self._segments or self._used + size > self._segments[-1][1]:
-                self._add_segment(size)
-            extent = Extent(len(self._segments) - 1, self._used, size, shape, dtype)
-            self._used += size
-            # A mapped page that finds the disk full kills the process, so claim the room now.
-            _claim(self._file(extent.segment)[0], extent.offset, size)
-        return extent
-
-    def _add_segment(self, size: int) -> None:
-        # Segments grow, so that a log of any size needs few open files.
-        so_far = sum(length for _, length in self._segments)
-        length = _rounded_up(max(size, _SEGMENT, so_far // 4), _HUGE_PAGE)
-        file: IO[bytes]
-        if self._folder is None:
-            file = tempfile.TemporaryFile(prefix="fdvf_fast-", buffering=0)  # noqa: SIM115
-        else:
-            file = tempfile.NamedTemporaryFile(dir=self._folder, buffering=0, delete=False)  # noqa: SIM115
-        try:
-            file.truncate(length)
-            self._files[len(self._segments)] = (file, mmap.mmap(file.fileno(), length))
-        except OSError:
-            file.close()
-            raise
-        self._segments.append((str(file.name), length))
-        self._used = 0
-
-    def _file(self, segment: int) -> tuple[IO[bytes], mmap.mmap]:
-        if segment not in self._files:
-            path, length = self._segments[segment]
-            file = open(path, "r+b", buffering=0)  # noqa: SIM115
-            self._files[segment] = (file, mmap.mmap(file.fileno(), length))
-        return self._files[segment]
-
-
-def _rounded_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
-def _claim(file: IO[bytes], offset: int, size: int) -> None:
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(file.fileno(), offset, size)
-        return
-    file.seek(offset)
-    while size:
-        size -= file.write(bytes(min(size, _HUGE_PAGE)))
-
-
-def _punch(memory: mmap.mmap, extent: Extent) -> None:
-    # Where holes cannot be punched, the space comes back when the file is closed.
-    with suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_REMOVE, extent.offset, extent.size)
+        # On a full disk, closing fails again to write what is buffered.
+        with suppress(OSError):
+            if self._file is not None:
+                self._file.close()

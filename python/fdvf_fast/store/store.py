@@ -11,6 +11,7 @@ from fdvf_fast.threads import ordered_map
 Result = TypeVar("Result")
 Job = Callable[[Sequence[Shard]], Result]
 """A job takes the shards of one block of the log: one shard, or one for each segment."""
+Rewrite = Callable[..., Shard | list[Shard]]
 
 
 class Store(ABC):
@@ -24,14 +25,9 @@ class Store(ABC):
     def reduce(self, job: Job[Result]) -> Result:
         """Runs a job on all blocks, and merges the results in order, so that sums never vary."""
 
-    def prepare(self, command: Callable[..., object], *args: Any) -> None:
-        """Changes the shards before the passes that read them: `command(store, *args)` on the store
-        of every process."""
-        raise NotImplementedError
-
-    def rewrite(self, function: Callable[..., Shard | list[Shard]], *args: Any) -> None:
+    def rewrite(self, function: Rewrite, *args: Any) -> None:
         """Replaces each shard with the one or more that `function(shard, *args)` gives."""
-        self.prepare(_rewrite, function, *args)
+        raise NotImplementedError
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         """Gives `function(shard, *args)` for each shard."""
@@ -57,18 +53,14 @@ class Projected(Store):
     def reduce(self, job: Job[Result]) -> Result:
         return self._store.reduce(partial(_on_projected, job, self._projection))
 
-    def prepare(self, command: Callable[..., object], *args: Any) -> None:
-        self._store.prepare(command, *args)
+    def rewrite(self, function: Rewrite, *args: Any) -> None:
+        self._store.rewrite(function, *args)
 
 
 def _on_projected(
     job: Job[Result], projection: Callable[[Shard], Shard], shards: Sequence[Shard]
 ) -> Result:
     return job(list(map(projection, shards)))
-
-
-def _rewrite(store: Store, function: Callable[..., Shard | list[Shard]], *args: Any) -> None:
-    store.rewrite(function, *args)
 
 
 def _each(function: Callable[..., Result], args: Any, shards: Sequence[Shard]) -> list[Result]:

@@ -11,15 +11,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from fdvf_fast.errors import InputError
-from fdvf_fast.sources.faults import POLARS_ERRORS
-from fdvf_fast.store.local import LocalStore
-from fdvf_fast.store.space import memory_budget, writing_to_disk
+from fdvf_fast.store.local import LocalStore, unreported
+from fdvf_fast.store.space import ArraySpace, memory_budget, writing_to_disk
 from fdvf_fast.threads import thread_count
 
 _PATIENCE_SECONDS = 0.5
@@ -31,8 +29,7 @@ class WorkerLostError(RuntimeError):
 
 
 class Shelf(ABC):
-    """Runs on workers. A store is off the shelf while a task uses it, so a task that dies leaves
-    nothing that could be mistaken for a finished state."""
+    """A worker keeps stores on a shelf. One that is in use is off it, so a task may safely die."""
 
     @abstractmethod
     def take(self, share: int, state: int | None) -> LocalStore | None:
@@ -45,21 +42,12 @@ class Shelf(ABC):
 class Workers(ABC):
     def __init__(self, count: int) -> None:
         self.count = count
-        self._tasks: dict[int, concurrent.futures.Future[bytes]] = {}
+        self._tasks: dict[int, concurrent.futures.Future[Any]] = {}
 
-    def dumps(self, command: object) -> bytes:
-        try:
-            return cloudpickle.dumps(command)
-        except (Exception, *POLARS_ERRORS) as error:
-            raise InputError(
-                f"The log, a policy or a feature cannot be pickled for the workers: {error}. Let "
-                "the function open such things itself, or leave out executor=."
-            ) from error
-
-    def submit(self, share: int, function: Callable[..., Any], order: object) -> None:
-        """Starts `function(shelf, order)` where the share is kept."""
+    def submit(self, share: int, task: Callable[[Shelf], Any]) -> None:
+        """Starts a task where the share is kept."""
         executor, shelf = self._place(share)
-        self._tasks[share] = executor.submit(_Call(function, shelf, order))
+        self._tasks[share] = executor.submit(partial(task, shelf))
 
     def result(self, share: int) -> Any:
         """Waits for the share's latest task."""
@@ -67,7 +55,7 @@ class Workers(ABC):
         while not concurrent.futures.wait([self._tasks[share]], _PATIENCE_SECONDS).done:
             if not self._is_alive(share):
                 raise WorkerLostError
-        return pickle.loads(self._tasks[share].result())
+        return self._tasks[share].result()
 
     def close(self) -> None:
         """Stops the tasks, and frees what the workers hold."""
@@ -79,17 +67,6 @@ class Workers(ABC):
 
     def _is_alive(self, share: int) -> bool:
         return True
-
-
-class _Call:
-    """It wraps a task as one opaque object, in which Dask does not search for futures."""
-
-    def __init__(self, function: Callable[..., Any], *args: object) -> None:
-        self._function, self._args = function, args
-
-    def __call__(self) -> bytes:
-        # Dask would leave arrays misaligned inside its message, which the kernels refuse.
-        return pickle.dumps(self._function(*self._args), pickle.HIGHEST_PROTOCOL)
 
 
 def open_workers(executor: object) -> Workers:
@@ -121,7 +98,7 @@ class _ProcessShelf(Shelf):
             held[1].close()
         if state is not None:
             return None
-        store = LocalStore(memory_budget(), threaded=self.threaded)
+        store = LocalStore(ArraySpace(memory_budget()), threaded=self.threaded)
         store.report = self._check
         return store
 
@@ -214,7 +191,7 @@ class _FolderShelf(Shelf):
             shutil.rmtree(home, ignore_errors=True)
             with writing_to_disk():
                 home.mkdir()
-            store = LocalStore(memory_budget(), folder=str(home), threaded=False)
+                store = LocalStore(ArraySpace(0, home / "arrays"), threaded=False)
         elif (home / f"state{state}").exists():
             store = pickle.loads((home / f"state{state}").read_bytes())
             (home / f"state{state}").unlink()
@@ -224,7 +201,7 @@ class _FolderShelf(Shelf):
         return store
 
     def put(self, share: int, state: int, store: LocalStore) -> None:
-        draft = self.folder / str(share) / "draft"
+        draft, store.report = self.folder / str(share) / "draft", unreported
         with writing_to_disk():
             draft.write_bytes(pickle.dumps(store))
         store.close()

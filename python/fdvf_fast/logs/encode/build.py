@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Floats, Singles
+from fdvf_fast.arrays import Floats, Integers, Singles
 from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
 from fdvf_fast.logs.encode.episode_values import (
     censored,
@@ -17,11 +17,11 @@ from fdvf_fast.logs.encode.episode_values import (
     sample_weights,
 )
 from fdvf_fast.logs.encode.outcomes import RewardFacts, summed_column
-from fdvf_fast.logs.encode.rows import Allocate, Coded, Rows
+from fdvf_fast.logs.encode.rows import Coded, Rows
 from fdvf_fast.logs.encode.vocabulary import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.encode.wide import WIDE, Field
-from fdvf_fast.logs.ingest.episodes import Block, ScatteredError, episode_hashes
-from fdvf_fast.logs.ingest.steps import Origins, check_steps
+from fdvf_fast.logs.ingest.episodes import episode_hashes
+from fdvf_fast.logs.ingest.steps import FirstStep, check_steps
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_narrow
 from fdvf_fast.store.shard import Shard
@@ -37,27 +37,43 @@ def cell_key(observation: int) -> str:
     return f"{CELL}{observation or ''}"
 
 
-@dataclass(frozen=True)
-class EncodedBlock:
-    """A shard whose codes are still its own."""
+@dataclass
+class ReadTotals:
+    """It records what has been read, apart from the shards. Its lists grow block by block."""
 
-    shard: Shard
-    labels: dict[str, pl.DataFrame]
-    """For `CELL` and each coded column, the labels of each code."""
-    origins: Origins | None
-    calendar: list[pl.DataFrame]
-    span: tuple[int, int] | None
-    """The first and last episode label, if the labels are integers that increase."""
-    rewards: dict[str, RewardFacts]
+    rows: int = 0
+    alive: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    censored: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    origins: list[FirstStep] = field(default_factory=list)
+    """Each block whose steps are integers adds its lowest and its highest first step."""
+    calendar: list[pl.DataFrame] = field(default_factory=list)
+    spans: list[tuple[int, int] | None] = field(default_factory=list)
+    """Each block adds its first and last episode label, if those are integers that increase."""
+    rewards: dict[str, list[RewardFacts]] = field(default_factory=dict)
+    labels: dict[str, list[tuple[int, pl.DataFrame]]] = field(default_factory=dict)
+    """For each coded column, this has each share's number and the labels that it met."""
+
+    def add(self, other: "ReadTotals") -> None:
+        for name, part in vars(other).items():
+            total = getattr(self, name)
+            if isinstance(part, dict):
+                total = {key: total.get(key, []) + part[key] for key in part} or total
+            elif isinstance(part, np.ndarray):
+                total = np.pad(total, (0, max(len(part) - len(total), 0)))
+                total[: len(part)] += part
+            else:
+                total += part
+            setattr(self, name, total)
 
 
-def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> EncodedBlock:
-    episodes = at_sorted_rows(block.frame.get_column(EPISODE), block.bounds[:-1])
-    hashes, span = episode_hashes(episodes), _span(episodes)
-    if not regrouped and span is None and has_repeats(hashes):
-        raise ScatteredError
-    origins, calendar = check_steps(block, plan, regrouped=regrouped)
-    rows = Rows(block, plan, allocate)
+def build(
+    frame: pl.DataFrame, bounds: Integers, plan: Plan, *, regrouped: bool
+) -> tuple[Shard, ReadTotals]:
+    """Turns whole episodes into a shard, whose codes follow the order in which labels appear."""
+    episodes = at_sorted_rows(frame.get_column(EPISODE), bounds[:-1])
+    hashes = episode_hashes(episodes)
+    origins, calendar = check_steps(frame, bounds, plan, regrouped=regrouped)
+    rows = Rows(frame, bounds, plan)
     units = hashes if plan.cluster is None else cluster_hashes(rows, plan.cluster)
     coded = _coded(rows)
     columns: dict[str, np.ndarray] = {key: rows.arranged(coded[key].codes) for key in coded}
@@ -90,9 +106,11 @@ def build(block: Block, plan: Plan, allocate: Allocate, *, regrouped: bool) -> E
         weight=None if plan.weight is None else sample_weights(rows, plan.weight)[order],
         cluster_hash=None if plan.cluster is None else units[order],
     )
-    labels = {key: coded[key].labels for key in coded}
-    facts = {key: facts for key, (_, facts) in summed.items()}
-    return EncodedBlock(shard, labels, origins, calendar, span, facts)
+    alive, labels = np.diff(shard.starts), {key: [(0, coded[key].labels)] for key in coded}
+    lost = np.zeros(0, np.int64) if cut is None else rows.lengths[cut] - 1
+    facts = {key: [facts] for key, (_, facts) in summed.items()}
+    counts = frame.height, alive, np.bincount(lost, minlength=len(alive))
+    return shard, ReadTotals(*counts, origins, calendar, [_span(episodes)], facts, labels)
 
 
 def _coded(rows: Rows) -> dict[str, Coded]:
@@ -109,7 +127,7 @@ def _coded(rows: Rows) -> dict[str, Coded]:
     coded |= {key: Coded.of([rows.labels(column)]) for key, column in plan.labels.items()}
     if plan.counted is not None:
         strata = [*map(rows.labels, plan.counted)] or [rows.seen[n] for n in plan.declared_names]
-        coded[COUNTED] = Coded.of([own.alias(str(at)) for at, own in enumerate(strata)] + choice)
+        coded[COUNTED] = Coded.of([part.alias(str(at)) for at, part in enumerate(strata)] + choice)
     return coded
 
 
@@ -143,20 +161,13 @@ def _propensities(rows: Rows, cells: Coded) -> tuple[Floats, None] | tuple[None,
 def _matrix(rows: Rows, fields: Sequence[Field]) -> Singles:
     """[rows, values], in the shard's order."""
     parts = [field.stored(rows.seen[field.name]) for field in fields]
-    out = rows.allocate(rows.count * sum(field.width for field in fields), np.float32)
+    out = np.empty(rows.count * sum(field.width for field in fields), np.float32)
     if not rows.arrangement.singles(parts, out):
-        for field, part in zip(fields, parts, strict=True):
+        for name, part in zip((wide.name for wide in fields), parts, strict=True):
             if (wrong := pl.Series(np.count_nonzero(np.isinf(part), axis=1) > 0)).any():
                 need = "finite, or null where it is not known"
-                rows.refuse(
-                    wrong, rows.seen[field.name], Column.of(field.name), "observation", need
-                )
+                rows.refuse(wrong, rows.seen[name], Column.of(name), "observation", need)
     return out.reshape(rows.count, -1)
-
-
-def has_repeats(hashes: np.ndarray) -> bool:
-    ordered = np.sort(hashes)
-    return bool(np.any(ordered[1:] == ordered[:-1]))
 
 
 def _span(episodes: pl.Series) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
 """Results that count once, at an episode's end, and rewards that look like such results."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,10 @@ class RewardFacts(NamedTuple):
     repeats: float = 0.0
     """So many rows repeat an episode's unusual reward. It is -inf if a reward ever changes."""
 
-    def merged(self, other: "RewardFacts") -> "RewardFacts":
-        return RewardFacts(max(self.last_outcome, other.last_outcome), self.repeats + other.repeats)
+    @staticmethod
+    def of_log(blocks: Sequence["RewardFacts"]) -> "RewardFacts":
+        last_outcomes, repeats = zip(*blocks, strict=True)
+        return RewardFacts(max(last_outcomes), sum(repeats))
 
 
 def summed_column(rows: Rows, key: str, cells: Coded) -> tuple[Floats, RewardFacts]:

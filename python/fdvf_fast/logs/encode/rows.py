@@ -1,26 +1,23 @@
 """The rows of a block of whole episodes: their values, checked, and moved into a shard's order."""
 
 import sys
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Codes, Floats
+from fdvf_fast.arrays import Codes, Floats, Indices, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.ingest.episodes import Block, episode_name
+from fdvf_fast.logs.ingest.episodes import episode_name
 from fdvf_fast.logs.schema.plan import OBSERVED, Plan
 from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, chunks, is_text, nan_as_null
 from fdvf_fast.sources.faults import shown
-from fdvf_fast.sources.labels import Indices, intern_narrow
+from fdvf_fast.sources.labels import intern_narrow
 from fdvf_fast.sources.text import FLAG_WORDS, MISSING, parse_numbers
-
-Allocate = Callable[[int, DTypeLike], NDArray[Any]]
 
 _FINITE = (-sys.float_info.max, sys.float_info.max)
 
@@ -42,12 +39,11 @@ class Coded:
 class Rows:
     """It holds a block's rows up to the horizon. Expressions see the rows past it too."""
 
-    def __init__(self, block: Block, plan: Plan, allocate: Allocate) -> None:
-        self.plan, self.allocate = plan, allocate
-        self._frame, self._whole = block.frame, block.bounds
-        self.lengths = np.diff(block.bounds)
+    def __init__(self, frame: pl.DataFrame, bounds: Integers, plan: Plan) -> None:
+        self._frame, self._whole, self.plan = frame, bounds, plan
+        self.lengths = np.diff(bounds)
         """These are the episodes' lengths before the horizon cuts them."""
-        self.bounds, self._kept = block.bounds, None
+        self.bounds, self._kept = bounds, None
         if plan.horizon is not None and self.lengths.max() > plan.horizon:
             self._kept = pl.Series(self._positions() < plan.horizon)
             self.bounds = np.append(0, np.cumsum(np.minimum(self.lengths, plan.horizon)))
@@ -151,18 +147,17 @@ class Rows:
         """Gives the numbers in the shard's order, or None if one lies outside `valid`."""
         if numbers.has_nulls():
             return None
-        out = self.allocate(self.count, np.float64)
+        out = np.empty(self.count)
         return out if self.arrangement.numbers(chunks(numbers), *valid, out) else None
 
     def arranged(self, values: NDArray[Any]) -> NDArray[Any]:
         """Moves numbers, codes, or rows of either into the shard's order."""
         if values.ndim == 2:
             return values.take(self.arranged(np.arange(self.count, dtype=np.uint32)), axis=0)
+        out = np.empty_like(values)
         if values.dtype == np.float64:
-            out = self.allocate(self.count, np.float64)
             self.arrangement.numbers([values], *_FINITE, out)
         else:
-            out = np.empty_like(values)
             self.arrangement.codes(values, out)
         return out
 

@@ -1,14 +1,12 @@
 """Episodes in a stream of rows: their hashes, their bounds, and blocks of whole ones."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Integers
+from fdvf_fast.arrays import Hashes, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import (
@@ -24,7 +22,8 @@ from fdvf_fast.sources.columns import (
 from fdvf_fast.sources.faults import explained, listed, shown
 from fdvf_fast.sources.source import Frame, batches
 
-Hashes = NDArray[np.uint64]
+Blocks = Iterator[tuple[pl.DataFrame, Integers]]
+"""Each block has the rows of one shard, of which episode i has `bounds[i]:bounds[i + 1]`."""
 
 _SPELLED_NUMBER = r"^0*([0-9]+?)(\.0*)?$"
 _NUMBER = "__fdvf_number"
@@ -33,14 +32,6 @@ _COMPARED_EPISODES = 100_000
 
 class ScatteredError(Exception):
     """The rows turn out not to be in episode order, so they must be regrouped."""
-
-
-@dataclass(frozen=True)
-class Block:
-    """A block has the rows of one shard: episode i has the rows `bounds[i]:bounds[i + 1]`."""
-
-    frame: pl.DataFrame
-    bounds: Integers
 
 
 def episode_hashes(labels: pl.Series, seed: int = 0) -> Hashes:
@@ -98,7 +89,7 @@ def _refuse_inexact(labels: pl.Series, column: Column) -> None:
         )
 
 
-def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -> Iterator[Block]:
+def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -> Blocks:
     """Cuts rows that come episode by episode into blocks.
 
     The log is cut where the first episode starts after each multiple of `shard_rows`. That depends
@@ -106,7 +97,7 @@ def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -
     """
     held: list[pl.DataFrame] = []
     starts = [np.array([first_row])]
-    row = first_row
+    row, size = first_row, plan.shard_rows
     for batch in stream:
         labels = batch.get_column(EPISODE)
         if held:
@@ -114,7 +105,7 @@ def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -
         found = label_changes(labels) + (row - bool(held))
         held.append(batch)
         row += batch.height
-        while len(found) and found[-1] >= (cut := next_cut(first_row, plan)):
+        while len(found) and found[-1] >= (cut := (first_row // size + 1) * size):
             before = int(np.searchsorted(found, cut))
             bounds = np.concatenate([*starts, found[: before + 1]]) - first_row
             frame = pl.concat(held, rechunk=False)
@@ -128,17 +119,13 @@ def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -
         yield from even_blocks(pl.concat(held, rechunk=False), bounds, plan)
 
 
-def next_cut(row: int, plan: Plan) -> int:
-    return (row // plan.shard_rows + 1) * plan.shard_rows
-
-
-def even_blocks(frame: pl.DataFrame, bounds: Integers, plan: Plan) -> Iterator[Block]:
+def even_blocks(frame: pl.DataFrame, bounds: Integers, plan: Plan) -> Blocks:
     """Cuts whole episodes into as few blocks as the limit allows, with equally many in each."""
     episodes = len(bounds) - 1
     count = -(-episodes // plan.shard_episodes)
     for index in range(count):
         part = bounds[index * episodes // count : (index + 1) * episodes // count + 1]
-        yield Block(frame.slice(part[0], part[-1] - part[0]), part - part[0])
+        yield frame.slice(part[0], part[-1] - part[0]), part - part[0]
 
 
 def episode_start(frame: Frame, row: int, rows: int) -> int:

@@ -1,253 +1,214 @@
-"""Reading a share of the log into a store, in this process or on a worker."""
+"""Filling a store with a log's shards: as the rows come if they are in order, else regrouped.
 
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+A reading is a function that fills one process's store with its share of the log.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fdvf_fast import _native
-from fdvf_fast.arrays import Codes, Integers
-from fdvf_fast.logs.encode.build import CELL, SEGMENT, build
-from fdvf_fast.logs.encode.outcomes import RewardFacts
+from fdvf_fast.arrays import Hashes, Integers
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.encode.build import SEGMENT, ReadTotals, build
 from fdvf_fast.logs.encode.segments import refuse_many
-from fdvf_fast.logs.ingest.episodes import (
-    Block,
-    Hashes,
-    ScatteredError,
-    checked_batches,
-    episode_start,
-    ordered_blocks,
-)
-from fdvf_fast.logs.ingest.regroup import Buckets, bucket_count, buckets_of, sorted_blocks
-from fdvf_fast.logs.ingest.steps import Origins
+from fdvf_fast.logs.ingest import episodes, regroup
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.sources.source import Frame, count_rows, runs
-from fdvf_fast.store.local import LocalStore, Part
+from fdvf_fast.store.cluster import ClusterStore
+from fdvf_fast.store.local import LocalStore, unreported
 from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.space import ArraySpace, memory_budget
+from fdvf_fast.store.store import Store
+from fdvf_fast.store.workers import open_workers
 
+Reading = Callable[[LocalStore], ReadTotals]
+Built = Generator[tuple[Shard, ReadTotals], None, None]
+
+NUMBERS = "load/"
+"""Before a column's key, this names the place of each of a shard's labels among its share's."""
+SHARE = "load share"
 _ROW_BYTES = 17
-_NUMBERS = "load/"
 _WATCHED = np.uint64(1 << 54)
+_HASHES_AT_ONCE = 1 << 22
 
 
-@dataclass(frozen=True)
-class Share:
-    """One process reads a share: ordered rows from `first_row` on, or some buckets of any rows."""
+@contextmanager
+def ingest(
+    frame: Frame, plan: Plan, executor: Executor | None, progress: Callable[[int], None]
+) -> Iterator[tuple[Store, ReadTotals]]:
+    """Reads the log into a store, in which each shard still has codes of its own."""
+    with ExitStack() as stack:
+        workers = None if executor is None else stack.enter_context(closing(open_workers(executor)))
+        cluster = None if workers is None else ClusterStore(workers)
+        attempt = stack.enter_context(ExitStack())
 
-    frame: Frame
-    plan: Plan
-    rows: int = 0
-    """This is roughly how many rows the share has, or 0 if that is unknown."""
-    first_row: int = 0
-    buckets: int | None = None
-    owned: range = range(0)
+        def read(readings: list[Reading]) -> tuple[Store, ReadTotals]:
+            attempt.close()
+            if cluster is not None:
+                totals = ReadTotals()
+                for part in cluster.read(readings):
+                    totals.add(part)
+                progress(totals.rows)
+                return cluster, totals
+            size = int(frame.estimated_size()) if isinstance(frame, pl.DataFrame) else 0
+            local = attempt.enter_context(closing(LocalStore(ArraySpace(memory_budget(size)))))
+            local.report = progress
+            totals, local.report = readings[0](local), unreported
+            return local, totals
 
-
-@dataclass
-class ReadTotals:
-    """It records what has been read, apart from the shards."""
-
-    rows_read: int = 0
-    alive: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
-    censored: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
-    origins: Origins | None = None
-    counted_steps: bool = True
-    """It is true if all steps are integers, and not times."""
-    spans: list[tuple[int, int] | None] = field(default_factory=list)
-    calendar: list[pl.DataFrame] = field(default_factory=list)
-    rewards: dict[str, RewardFacts] = field(default_factory=dict)
-    labels: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
-
-    def add(self, other: "ReadTotals") -> None:
-        self.rows_read += other.rows_read
-        self.counted_steps &= other.counted_steps
-        self.alive = _added(self.alive, other.alive)
-        self.censored = _added(self.censored, other.censored)
-        if other.origins is not None:
-            self.origins = self.origins.merged(other.origins) if self.origins else other.origins
-        self.spans += other.spans
-        self.calendar += other.calendar
-        for key, facts in other.rewards.items():
-            self.rewards[key] = facts.merged(self.rewards.get(key, RewardFacts()))
-        for key, labels in other.labels.items():
-            self.labels.setdefault(key, []).extend(labels)
-
-    @property
-    def increasing(self) -> bool:
-        """Tells whether the labels themselves show that no episode comes twice."""
-        spans = [span for span in self.spans if span is not None]
-        ordered = all(before[1] < after[0] for before, after in pairwise(sorted(spans)))
-        return ordered and len(spans) == len(self.spans)
+        count = 1 if workers is None else workers.count
+        try:
+            store, totals = read(_in_order(frame, plan, count))
+            scattered = _comes_twice(store, totals)
+        except episodes.ScatteredError:
+            scattered = True
+        except InputError:
+            # A piece of a scattered episode can look wrong when the whole is not.
+            if plan.row_wise or not plan.episode:
+                raise
+            scattered = True
+        yield read(_by_bucket(frame, plan, count)) if scattered else (store, totals)
 
 
-def _added(total: Integers, part: Integers) -> Integers:
-    longer, shorter = (total, part.copy()) if len(total) >= len(part) else (part.copy(), total)
-    longer[: len(shorter)] += shorter
-    return longer
-
-
-def ordered_shares(frame: Frame, plan: Plan, workers: int) -> list[Share]:
-    if workers == 1:
-        return [Share(frame, plan, count_rows(frame) if plan.counts_quickly else 0)]
-    rows = count_rows(frame)
+def _in_order(frame: Frame, plan: Plan, workers: int) -> list[Reading]:
+    """Gives each worker a run of whole episodes."""
+    rows = count_rows(frame) if workers > 1 or plan.counts_quickly else 0
+    if workers == 1 or not rows:
+        return [partial(_read_ordered, frame, plan, 0, rows, 0)]
     windows = -(-rows // plan.shard_rows)
     firsts = {round(worker * windows / workers) * plan.shard_rows for worker in range(workers)}
-    cuts = sorted({0, rows, *(episode_start(frame, row, rows) for row in firsts if row)})
-    shares = [
-        Share(frame.slice(start, end - start), plan, end - start, start)
-        for start, end in pairwise(cuts)
+    cuts = sorted({0, rows, *(episodes.episode_start(frame, row, rows) for row in firsts if row)})
+    return [
+        partial(_read_ordered, frame.slice(start, end - start), plan, share, end - start, start)
+        for share, (start, end) in enumerate(pairwise(cuts))
     ]
-    return shares or [Share(frame, plan)]
 
 
-def scattered_shares(frame: Frame, plan: Plan, workers: int) -> list[Share]:
+def _by_bucket(frame: Frame, plan: Plan, workers: int) -> list[Reading]:
+    """Gives each worker some of the buckets that episodes are hashed into."""
     rows = count_rows(frame)
-    count = bucket_count(rows, plan)
+    # Half full, which leaves room for buckets that come out larger by chance.
+    count = max(1, -(-2 * rows // plan.shard_rows))
     cuts = sorted({worker * count // workers for worker in range(workers + 1)})
-    shares = [
-        Share(frame, plan, rows * (end - start) // count, 0, count, range(start, end))
-        for start, end in pairwise(cuts)
+    frames = [frame] * (len(cuts) - 1)
+    if isinstance(frame, pl.DataFrame) and len(frames) > 1:
+        # A frame has to be sent, so each worker gets its own rows only.
+        found = [regroup.buckets_of(part, count) for part in episodes.checked_batches(frame, plan)]
+        owner = np.searchsorted(cuts[1:], np.concatenate(found), side="right")
+        frames = [frame.filter(owner == share) for share in range(len(frames))]
+    return [
+        partial(_read_regrouped, frames[share], plan, share, rows * len(held) // count, held, count)
+        for share, held in enumerate(map(range, cuts, cuts[1:]))
     ]
-    if isinstance(frame, pl.LazyFrame) or len(shares) == 1:
-        return shares
-    # A frame has to be sent, so each worker gets its own rows only.
-    buckets = np.concatenate([buckets_of(batch, count) for batch in checked_batches(frame, plan)])
-    masks = ((share.owned.start <= buckets) & (buckets < share.owned.stop) for share in shares)
-    return [replace(share, frame=frame.filter(next(masks))) for share in shares]
 
 
-@dataclass(frozen=True)
-class _Placed:
-    """It describes a shard that has been built and handed to the store's space."""
+def _read_ordered(
+    frame: Frame, plan: Plan, share: int, rows: int, first_row: int, store: LocalStore
+) -> ReadTotals:
+    """Reads about so many rows, and raises `ScatteredError` if they turn out to be out of order."""
 
-    part: Part
-    labels: dict[str, pl.DataFrame]
-    summary: ReadTotals
-    watched: list[int]
+    def built() -> Built:
+        blocks = episodes.ordered_blocks(_reported(frame, plan, store, first_row), plan, first_row)
+        watched = np.zeros(0, np.uint64)
+        task = partial(_kept, store, plan, False)
+        for shard, totals in store.on_threads(task, blocks, large=True):
+            # Following one episode in a thousand shows early that a log is in date partitions.
+            if plan.episode:
+                hashes = store.space.reader()(shard.episode_hash)
+                if _has_repeats(watched := np.append(watched[:4096], hashes[hashes < _WATCHED])):
+                    raise episodes.ScatteredError
+            yield shard, totals
 
-
-def read_share(store: LocalStore, share: Share) -> ReadTotals:
-    """Fills an empty store. Raises `ScatteredError` if ordered rows turn out not to be."""
-    values = sum(field.width for field in share.plan.fields)
-    # Keeping a small part of the shards in memory gains little.
-    store.space.keep_on_disk = (_ROW_BYTES + 4 * values) * share.rows > 2 * store.budget
-    summary = ReadTotals()
-    watched: set[int] = set()
-    reader = _read_ordered if share.buckets is None else _read_regrouped
-    with closing(reader(store, share)) as stream:
-        for placed in stream:
-            if not watched.isdisjoint(placed.watched):
-                raise ScatteredError
-            watched.update(placed.watched)
-            store.add(placed.part)
-            numbers = {
-                _NUMBERS + key: store.registries.setdefault(key, Registry()).add(labels)
-                for key, labels in placed.labels.items()
-            }
-            if share.plan.segment is not None:
-                refuse_many(store.registries[SEGMENT].labels.height, share.plan.segment)
-            shard = placed.part.shard
-            placed.part.replace(replace(shard, columns={**shard.columns, **numbers}))
-            del shard
-            placed.part.rest()
-            summary.add(placed.summary)
-    summary.labels = {key: [registry.labels] for key, registry in store.registries.items()}
-    return summary
+    return _fill(store, plan, share, rows, built())
 
 
-def _place(block: Block, store: LocalStore, plan: Plan, *, regrouped: bool) -> _Placed:
-    draft = build(block, plan, store.space.empty, regrouped=regrouped)
-    shard, counted = draft.shard, draft.origins is not None
-    alive = np.diff(shard.starts)
-    summary = ReadTotals(
-        block.frame.height,
-        alive,
-        _censored(shard),
-        draft.origins,
-        counted,
-        [draft.span],
-        draft.calendar,
-        draft.rewards,
-    )
-    # Following one episode in a thousand shows early that a log is in date partitions.
-    watched = [] if regrouped else shard.episode_hash[shard.episode_hash < _WATCHED].tolist()
-    return _Placed(Part(store.space, shard), draft.labels, summary, watched)
+def _read_regrouped(
+    frame: Frame, plan: Plan, share: int, rows: int, held: range, count: int, store: LocalStore
+) -> ReadTotals:
+    """Reads about so many rows, which are those in the buckets `held` out of `count`."""
+
+    def of_bucket(bucket: pl.DataFrame) -> list[tuple[Shard, ReadTotals]]:
+        store.report(0)
+        blocks = regroup.sorted_blocks(bucket, plan) if bucket.height else iter(())
+        del bucket
+        return [_kept(store, plan, True, block) for block in blocks]
+
+    def built() -> Built:
+        stream = runs(_reported(frame, plan, store), plan.shard_rows // 2)
+        if count == 1:
+            yield from chain.from_iterable(map(of_bucket, runs(stream, 2 * plan.shard_rows)))
+            return
+        fits = 8 * len(frame.collect_schema()) * rows <= memory_budget()
+        with closing(ArraySpace(memory_budget() * fits)) as space:
+            pack = partial(regroup.Run, space, held, count)
+            packed = list(store.on_threads(pack, stream, large=True))
+            for shards in store.on_threads(
+                lambda index: of_bucket(regroup.bucket(packed, index, space)), range(len(held))
+            ):
+                yield from shards
+
+    return _fill(store, plan, share, rows, built())
 
 
-def _censored(shard: Shard) -> Integers:
-    counts = np.zeros(shard.steps, np.int64)
-    if shard.censored is not None:
-        counts += np.bincount(shard.lengths(np.flatnonzero(shard.censored)) - 1, None, shard.steps)
-    return counts
-
-
-def _reported(store: LocalStore, share: Share) -> Iterator[pl.DataFrame]:
+def _reported(
+    frame: Frame, plan: Plan, store: LocalStore, first_row: int = 0
+) -> Iterator[pl.DataFrame]:
     rows = 0
-    for batch in checked_batches(share.frame, share.plan, share.first_row):
-        rows += batch.height
-        store.report(rows)
+    for batch in episodes.checked_batches(frame, plan, first_row):
+        store.report(rows := rows + batch.height)
         yield batch
 
 
-def _read_ordered(store: LocalStore, share: Share) -> Generator[_Placed, None, None]:
-    blocks = ordered_blocks(_reported(store, share), share.plan, share.first_row)
-    place = partial(_place, store=store, plan=share.plan, regrouped=False)
-    yield from store.on_threads(place, blocks, large=True)
+def _kept(
+    store: LocalStore, plan: Plan, regrouped: bool, block: tuple[pl.DataFrame, Integers]
+) -> tuple[Shard, ReadTotals]:
+    shard, totals = build(*block, plan, regrouped=regrouped)
+    return shard.with_arrays(store.space.keep), totals
 
 
-def _read_regrouped(store: LocalStore, share: Share) -> Generator[_Placed, None, None]:
-    plan = share.plan
-
-    def place(frame: pl.DataFrame) -> list[_Placed]:
-        store.report(0)
-        blocks = sorted_blocks(frame, plan) if frame.height else iter(())
-        del frame
-        return [_place(block, store, plan, regrouped=True) for block in blocks]
-
-    stream = runs(_reported(store, share), plan.shard_rows // 2)
-    if share.buckets == 1:
-        yield from chain.from_iterable(map(place, runs(stream, 2 * plan.shard_rows)))
-        return
-    schema = share.frame.collect_schema()
-    on_disk = 8 * len(schema) * share.rows > store.budget
-    with closing(Buckets(schema, share.buckets or 1, share.owned, on_disk=on_disk)) as buckets:
-        for packed in store.on_threads(buckets.pack, stream, large=True):
-            buckets.append(*packed)
-        for bucket in store.on_threads(lambda index: place(buckets.read(index)), share.owned):
-            yield from bucket
+def _fill(store: LocalStore, plan: Plan, share: int, rows: int, built: Built) -> ReadTotals:
+    """Adds shards to an empty store, and numbers their labels in the order in which they come."""
+    row_bytes = _ROW_BYTES + 4 * sum(field.width for field in plan.fields)
+    if row_bytes * rows > 2 * store.space.free_bytes:
+        # Keeping a small part of the shards in memory gains little.
+        store.space.free_bytes = 0
+    totals, registries = ReadTotals(), defaultdict[str, Registry](Registry)
+    with closing(built):
+        for shard, part in built:
+            columns: dict[str, Any] = {**shard.columns, SHARE: np.array([share])}
+            for key, [(_, labels)] in part.labels.items():
+                columns[NUMBERS + key] = store.space.keep(registries[key].add(labels))
+            if plan.segment is not None:
+                refuse_many(registries[SEGMENT].labels.height, plan.segment)
+            store.blocks.append([replace(shard, columns=columns)])
+            totals.add(replace(part, labels={}))
+    return replace(totals, labels={key: [(share, registries[key].labels)] for key in registries})
 
 
-def apply_codes(store: LocalStore, final: Mapping[str, tuple[pl.DataFrame, Codes]]) -> None:
-    """Recodes the shards, given every row of labels in the log and the code that it gets."""
-    tables = {}
-    for key, provisional in store.registries.items():
-        registry = Registry()
-        registry.add(final[key][0])
-        tables[key] = final[key][1][registry.add(provisional.labels)]
-    store.registries = {}
-    store.rewrite(_recoded, tables, final[CELL][0].height)
+def _comes_twice(store: Store, totals: ReadTotals) -> bool:
+    """Tells whether an episode comes twice. A collision of hashes only costs a regrouping."""
+    spans = sorted(span for span in totals.spans if span is not None)
+    if len(spans) == len(totals.spans) and all(one[1] < two[0] for one, two in pairwise(spans)):
+        return False
+    parts = -(-int(totals.alive[0]) // _HASHES_AT_ONCE)
+    hashes = (np.concatenate(store.map(_hashes_in_part, part, parts)) for part in range(parts))
+    return any(map(_has_repeats, hashes))
 
 
-def _recoded(shard: Shard, tables: Mapping[str, Codes], cells: int) -> Shard:
-    columns = {**shard.columns, CELL: shard.cell}
-    finals = {key: table[columns.pop(_NUMBERS + key)] for key, table in tables.items()}
-    for key, final in finals.items():
-        out = np.empty(columns[key].shape, final.dtype)
-        _native.data.recode(columns[key].ravel(), final, out.ravel())
-        columns[key] = out
-    recoded = replace(shard, cell=columns.pop(CELL), columns=columns)
-    if shard.cell_propensity is None:
-        return recoded
-    by_cell = np.ones(cells)
-    by_cell[finals[CELL]] = shard.cell_propensity
-    return recoded.with_cell_propensity(by_cell)
-
-
-def hashes_in_part(shard: Shard, part: int, parts: int) -> Hashes:
+def _hashes_in_part(shard: Shard, part: int, parts: int) -> Hashes:
     hashes = shard.episode_hash
-    return hashes[hashes % np.uint64(parts) == part]
+    return hashes if parts == 1 else hashes[hashes // np.uint64(2**64 // parts + 1) == part]
+
+
+def _has_repeats(hashes: Hashes) -> bool:
+    hashes.sort()
+    return bool(np.any(hashes[1:] == hashes[:-1]))

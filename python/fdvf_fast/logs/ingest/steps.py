@@ -1,22 +1,21 @@
 """The order of an episode's rows, and faults in it."""
 
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import polars as pl
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Integers
+from fdvf_fast.arrays import Indices, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.ingest.calendar import sampled_spans
-from fdvf_fast.logs.ingest.episodes import Block, ScatteredError, episode_name
+from fdvf_fast.logs.ingest.episodes import ScatteredError, episode_name
 from fdvf_fast.logs.ingest.times import DateFormat, find_date_format, parse_times, period_of
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.columns import EPISODE, Column, chunks, is_narrow, is_text, physical
 from fdvf_fast.sources.faults import shown
-from fdvf_fast.sources.labels import Indices
 from fdvf_fast.sources.source import FILE, Frame
 from fdvf_fast.sources.text import parse_numbers
 
@@ -24,24 +23,12 @@ STEP = "__fdvf_step"
 _SIGNED = pl.Int8 | pl.Int16 | pl.Int32 | pl.Int64
 
 
-@dataclass(frozen=True)
-class Origins:
-    """It sums up the integer steps at which episodes start."""
+class FirstStep(NamedTuple):
+    """The episode `example` starts at this step. If it is a block's lowest, `episodes` do so."""
 
-    lowest: int
-    at_lowest: int
+    step: int
+    episodes: int
     example: str
-    """This names an episode that starts at `lowest`."""
-    later: tuple[str, int] | None
-    """This names an episode that starts later, and gives its first step."""
-
-    def merged(self, other: "Origins") -> "Origins":
-        low, high = (self, other) if self.lowest <= other.lowest else (other, self)
-        if low.lowest < high.lowest:
-            later = low.later or (high.example, high.lowest)
-            return Origins(low.lowest, low.at_lowest, low.example, later)
-        at_lowest = low.at_lowest + high.at_lowest
-        return Origins(low.lowest, at_lowest, low.example, low.later or high.later)
 
 
 def date_format_of(frame: Frame, step: Column | None) -> DateFormat | None:
@@ -145,17 +132,16 @@ def refuse_wrapping(
 
 
 def check_steps(
-    block: Block, plan: Plan, *, regrouped: bool
-) -> tuple[Origins | None, list[pl.DataFrame]]:
+    frame: pl.DataFrame, bounds: Integers, plan: Plan, *, regrouped: bool
+) -> tuple[list[FirstStep], list[pl.DataFrame]]:
     """Refuses a repeated or missing step, and tells at which steps episodes start and stop.
 
     Before regrouping, either fault may be rows that are out of place.
     """
-    frame, bounds = block.frame, block.bounds
     if plan.step is None:
         if FILE in frame:
-            _refuse_spread(block, plan)
-        return None, []
+            _refuse_spread(frame, bounds, plan)
+        return [], []
     steps = step_keys(frame, plan.step, plan)
     if steps.dtype.is_float() and _counts_steps(steps.to_numpy(), bounds):
         steps = steps.cast(pl.Int64)
@@ -167,16 +153,11 @@ def check_steps(
         if not regrouped:
             raise ScatteredError
         _refuse_break(frame, steps, broken, plan.step, plan)
-    calendar = [sampled_spans(steps, bounds)]
-    if not counted:
-        return None, calendar
-
-    def name(episode: int) -> str:
-        return episode_name(frame[EPISODE][int(bounds[episode])], plan)
-
-    low, high = int(firsts.argmin()), int(firsts.argmax())
-    later = (name(high), int(firsts[high])) if firsts[high] > firsts[low] else None
-    return Origins(int(firsts[low]), int(np.sum(firsts == firsts[low])), name(low), later), calendar
+    origins: list[FirstStep] = []
+    for episode in map(int, (firsts.argmin(), firsts.argmax()) if counted else ()):
+        step, name = int(firsts[episode]), episode_name(frame[EPISODE][int(bounds[episode])], plan)
+        origins.append(FirstStep(step, 0 if origins else int(np.sum(firsts == step)), name))
+    return origins, [sampled_spans(steps, bounds)]
 
 
 def _counts_steps(steps: np.ndarray, bounds: Integers) -> bool:
@@ -205,11 +186,11 @@ def _refuse_break(
     )
 
 
-def _refuse_spread(block: Block, plan: Plan) -> None:
-    changes = _native.data.changes([block.frame[FILE].to_numpy().view(np.int32)])
-    inside = changes[~np.isin(changes, block.bounds)]
+def _refuse_spread(frame: pl.DataFrame, bounds: Integers, plan: Plan) -> None:
+    changes = _native.data.changes([frame[FILE].to_numpy().view(np.int32)])
+    inside = changes[~np.isin(changes, bounds)]
     if len(inside):
-        episode = episode_name(block.frame[EPISODE][int(inside[0])], plan)
+        episode = episode_name(frame[EPISODE][int(inside[0])], plan)
         raise InputError(
             f"step=None means row order, which is undefined for {episode}: its rows are in "
             "several files. Name the column that orders them with step=."
@@ -220,18 +201,17 @@ def _ranked(step: Column) -> str:
     return f'step={step.code}.rank("dense")'
 
 
-def check_origins(origins: Origins | None, alive: Integers, plan: Plan) -> list[Finding]:
+def check_origins(origins: Sequence[FirstStep], alive: Integers, plan: Plan) -> list[Finding]:
     """Refuses episodes that lack their first steps, where most start at 0 or 1."""
-    if origins is None or origins.later is None or plan.step is None:
+    if plan.step is None or len({origin.step for origin in origins}) < 2:
         return []
-    episode, first = origins.later
-    if origins.lowest in (0, 1) and 2 * origins.at_lowest >= alive[0]:
+    low, _, early = min(origins, key=lambda origin: origin.step)
+    high, _, late = max(origins, key=lambda origin: origin.step)
+    if low in (0, 1) and 2 * sum(count for step, count, _ in origins if step == low) >= alive[0]:
         raise InputError(
-            f"Step {origins.lowest} is missing from {episode}: {plan.step.title} starts at {first} "
-            f"there, and at {origins.lowest} in most episodes. If episodes do start at different "
-            f"steps, pass {_ranked(plan.step)}."
+            f"Step {low} is missing from {late}: {plan.step.title} starts at {high} there, and at "
+            f"{low} in most episodes. If episodes do start at different steps, pass "
+            f"{_ranked(plan.step)}."
         )
-    if len(alive) == 1:
-        return []
-    starts = f"{origins.example} at {origins.lowest}, {episode} at {first}"
-    return [Kind.UNEVEN_STARTS(starts=starts, ranked=_ranked(plan.step))]
+    starts = f"{early} at {low}, {late} at {high}"
+    return [Kind.UNEVEN_STARTS(starts=starts, ranked=_ranked(plan.step))] * (len(alive) > 1)
