@@ -21,9 +21,6 @@ import scipy.sparse
 import fdvf_fast as ff
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 from fdvf_fast.model.pomdp import tables_of
-from fdvf_fast.theory.moments import gather_moments
-from fdvf_fast.theory.setting import checked_setting
-from fdvf_fast.theory.sources import enumeration
 
 HALLWAY = Path(__file__).resolve().parents[2] / "shared/data/pomdp/pomdp-org/hallway.POMDP"
 
@@ -55,8 +52,7 @@ def listed_moments(horizon, repeats):
     policy = random_policy(model)
 
     def work():
-        futures = enumeration(checked_setting(model, policy, policy, horizon), True, range(horizon))
-        return gather_moments([futures])[:, :, 0].swapaxes(0, 1)
+        return ff.theory.Problem(model, policy, policy, horizon, method="exact")._futures.matrices
 
     return fastest(work, repeats)
 

@@ -1,4 +1,4 @@
-"""The threads that run shards and per-step solves.
+"""These threads run shards and per-step solves.
 
 They do without `concurrent.futures`, whose locks are released by Python code. A Ctrl-C that lands
 there leaves one held, and a thread that waits on it for ever keeps the process from ending.
@@ -18,15 +18,15 @@ Result = TypeVar("Result")
 
 
 def thread_count() -> int:
-    """`RAYON_NUM_THREADS`, which the Rust kernels obey too, or else the usable cores."""
+    """Reads `RAYON_NUM_THREADS`, which the Rust kernels obey too, or else counts usable cores."""
     setting = os.environ.get("RAYON_NUM_THREADS", "")
     if setting.isdigit() and int(setting) > 0:
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Task(Generic[Result]):
-    """It belongs to the first thread that claims it."""
+class _Call(Generic[Result]):
+    """A call belongs to the first thread that claims it."""
 
     def __init__(self, call: Callable[[], Result]) -> None:
         self._calls, self.done = [call], False
@@ -54,7 +54,7 @@ class _Task(Generic[Result]):
                 self._unfinished.release()
 
     def settle(self) -> None:
-        """Waits for it if another thread has it, and otherwise keeps it from starting."""
+        """Waits for the call if another thread has it, and otherwise keeps it from starting."""
         if not self._claim():
             with self._unfinished:
                 pass
@@ -68,9 +68,9 @@ class _Task(Generic[Result]):
 
 
 @cache
-def _pool(threads: int, process: int) -> SimpleQueue[_Task[Any] | None]:
+def _pool(threads: int, process: int) -> SimpleQueue[_Call[Any] | None]:
     # Keyed by process, because threads do not survive a fork.
-    tasks: SimpleQueue[_Task[Any] | None] = SimpleQueue()
+    tasks: SimpleQueue[_Call[Any] | None] = SimpleQueue()
 
     def serve() -> None:
         while (task := tasks.get()) is not None:
@@ -104,7 +104,7 @@ def ordered_map(
         yield from map(function, items)
         return
     pool = _pool(threads - 1, os.getpid())
-    pending: deque[_Task[Result]] = deque()
+    pending: deque[_Call[Result]] = deque()
 
     def oldest() -> Result:
         for task in pending:
@@ -117,7 +117,7 @@ def ordered_map(
 
     try:
         for item in items:
-            pending.append(_Task(partial(function, item)))
+            pending.append(_Call(partial(function, item)))
             pool.put(pending[-1])
             if len(pending) > ahead:
                 yield oldest()

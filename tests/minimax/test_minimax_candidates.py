@@ -53,7 +53,7 @@ def test_the_table_equals_its_plain_twin(case, counts, kind, centre, rows_per_en
             candidates, centre=centre, median_of_means=3 if kind == "median" else None
         )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fdvf_fast.methods.minimax.residual_sums.ROWS_PER_ENTRY", rows_per_entry)
+        patch.setattr("fdvf_fast.methods.minimax.loss_table.ROWS_PER_ENTRY", rows_per_entry)
         estimates = case.compare(method)
     functions = over_lags(log, values, True), over_lags(log, weights, False)
     groups = episode_hashes(log) % 3 if kind == "median" else None

@@ -245,7 +245,7 @@ LIMITS = {
     "actions or observations": "model/file/mod.rs.MAX_LABELS",
     "× actions": "model/file/mod.rs.MAX_PAIRS",
     "its tables": "model/file/mod.rs.MAX_ENTRIES",
-    "policy's table": "model.policy_forms.MAX_ENTRIES",
+    "policy's table": "model.policies.MAX_ENTRIES",
     "Horizon of": "model.checks.MAX_HORIZON",
     "simulated log": "model.simulate.MAX_ROWS",
     "Theory": "theory.setting.MAX_HORIZON",

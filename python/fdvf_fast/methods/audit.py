@@ -1,12 +1,10 @@
-"""Checking a named method against `auto`.
+"""The audit checks a named method against `auto`.
 
 A window that is too short biases a fit in ways that its own residuals hardly show, until the log is
 large. On a smaller log a second, sharper estimate is cheap, and shows it.
 """
 
 from dataclasses import replace
-
-import numpy as np
 
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
@@ -16,17 +14,16 @@ from fdvf_fast.methods.auto.method import Auto
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 
 MOST_ROWS = 2_000_000
-REAL_GAP = 2.3
-"""In paired standard errors."""
-HARMFUL_GAP = 1.5
-"""In the fit's own: a smaller gap leaves the other estimate inside its interval."""
+# A gap counts if it is beyond chance, in paired standard errors, and harmful, in the fit's: a
+# smaller one leaves the other estimate inside the fit's interval.
+REAL_GAP, HARMFUL_GAP = 2.3, 1.5
 
 
 def audited(method: Method, study: Study, compared: bool) -> Task[PendingFit]:
-    if not (method.needs_audit and study.steps > 1 and study.rows <= MOST_ROWS):
-        return (yield from method.plan(study, compared))
     draft = yield from method.plan(study, compared)
-    check = yield from unless_refused(study.shared("audit", lambda: Auto().plan(study, False)))
+    if not (method.needs_audit and study.steps > 1 and study.rows <= MOST_ROWS):
+        return draft
+    check = yield from unless_refused(study.shared(audited, lambda: Auto().plan(study, False)))
     if check is None or check.scope is not None:
         return draft
 
@@ -41,10 +38,8 @@ def _judged(joint: JointCovariance, fit: Fit, check: Fit) -> Fit:
     gap = fit - check
     if any(finding.unreliable for finding in gap.findings):
         return fit
-    least = np.max(
-        [REAL_GAP * gap.stderr(joint), HARMFUL_GAP * fit.stderr(joint), 1e-9 * abs(fit.value)]
-    )
-    if not abs(gap.value) > least:
+    floors = REAL_GAP * gap.stderr(joint), HARMFUL_GAP * fit.stderr(joint), 1e-9 * abs(fit.value)
+    if not all(abs(gap.value) > floor for floor in floors):
         return fit
     finding = Kind.CONTRADICTED(way="high" if gap.value > 0 else "low", size=abs(gap.value))
     return replace(fit, findings=[*fit.findings, finding])

@@ -1,4 +1,4 @@
-"""`model`: the value of the target in a model fitted to the log."""
+"""The method `model` gives the value of the target in a model that is fitted to the log."""
 
 from dataclasses import dataclass
 
@@ -23,6 +23,11 @@ CYCLES = (3, 200)
 
 @dataclass(frozen=True)
 class FittedModel(Method):
+    """The Baum–Welch algorithm fits hidden states, and the estimate is Σₛ P(s₁ = s)·V₁(s).
+
+    There Vₕ(s) = Σ P(o | s)·π(a | o)·E[r + γVₕ₊₁(s′) | s, o, a], over observations and actions.
+    """
+
     @property
     def label(self) -> str:
         return "model"

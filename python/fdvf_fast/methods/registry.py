@@ -1,4 +1,4 @@
-"""Methods by name."""
+"""Every method that can be asked for by name is listed here."""
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.methods.auto.method import Auto

@@ -1,1 +1,1 @@
-"""Models with hidden state: their exact values, their simulator and their file format."""
+"""This package holds known models with hidden state: their values, simulator and file format."""

@@ -1,4 +1,4 @@
-"""Seeded models and policies, for examples, tests and benchmarks."""
+"""These seeded models and policies serve examples, tests and benchmarks."""
 
 import numpy as np
 
@@ -18,13 +18,13 @@ def random_model(
     reward_noise: float = 0.0,
     terminal_probability: float = 0.0,
 ) -> POMDP:
-    """A model whose state persists, responds to actions, and shows through noise.
+    """Makes a model whose state persists, responds to actions, and shows through noise.
 
     Args:
         observation_noise: the share of emissions that ignore the state. The others fall among
-            the state's own observations, which it shares only if there are too few.
+            the state's typical observations, which it shares only if there are too few.
         stickiness: the chance that the state stays put. Otherwise it moves by a distribution
-            that depends on the state and the action, and leans toward the action's own state.
+            that depends on the state and the action, and leans toward the action's favourite.
         hidden_reward: the share of the reward that the state sets, and not the observation.
             Mean rewards lie in [0, 1].
         reward_noise: the deviation of Gaussian noise on rewards.
@@ -38,14 +38,14 @@ def random_model(
     transition = stickiness * np.eye(states) + (1 - stickiness) * drift
 
     shared = min(states, observations)
-    own = np.arange(states)[:, None] % shared == np.arange(observations) % shared
-    signal = own * random.uniform(0.5, 1.5, own.shape)
+    typical = np.arange(states)[:, None] % shared == np.arange(observations) % shared
+    signal = typical * random.uniform(0.5, 1.5, typical.shape)
     signal /= signal.sum(axis=1, keepdims=True)
     emission = (1 - observation_noise) * signal + observation_noise / observations
 
     worth = random.permutation(np.linspace(0, 1, states))
     by_state = 0.7 * worth[:, None] + 0.3 * random.random((states, actions))
-    seen_worth = worth @ own / own.sum(axis=0)
+    seen_worth = worth @ typical / typical.sum(axis=0)
     by_observation = 0.7 * seen_worth[:, None] + 0.3 * random.random((observations, actions))
 
     if terminal_probability:
@@ -68,7 +68,7 @@ def random_model(
 
 
 def random_policy(model: POMDP, seed: int = 0, *, exploration: float = 0.4) -> Floats:
-    """[O, A]: one action per observation, but uniform with probability `exploration`."""
+    """Makes a table [O, A] with one action per observation, mixed with uniform `exploration`."""
     chosen = np.random.default_rng(seed).integers(model.n_actions, size=model.n_observations)
     return (1 - exploration) * np.eye(model.n_actions)[chosen] + exploration / model.n_actions
 

@@ -1,26 +1,36 @@
-"""A policy as a checked table over a model's observations and actions."""
+"""A policy of any form becomes a checked table over a model's observations and actions."""
 
-from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.model.chain import Chain
-from fdvf_fast.model.policy_forms import Model, policy_array
-from fdvf_fast.model.tables import at
-from fdvf_fast.policies.form import sums_to_one
+from fdvf_fast.logs.logs import Logs
+from fdvf_fast.logs.schema.plan import make_plan
+from fdvf_fast.model.chain import StateChain
+from fdvf_fast.model.tables import Tables, at
+from fdvf_fast.policies.form import ChoiceError, Form, LoggedLabels, OpenLog, sums_to_one
+from fdvf_fast.policies.policy import form_of
+from fdvf_fast.policies.tables.arrays import ArrayTable
+from fdvf_fast.policies.tables.frames import FrameTable
+from fdvf_fast.policies.tables.reading import ACTION, POSITION, PROBABILITY
+from fdvf_fast.sources.faults import POLARS_ERRORS, explained
+from fdvf_fast.sources.frames import PolarsSource
+
+MAX_ENTRIES = 100_000_000
 
 
 def policy_table(
-    model: Model, policy: object, horizon: int | None, name: str, *, everywhere: bool = False
+    tables: Tables, policy: Any, horizon: int | None, name: str, *, everywhere: bool = False
 ) -> Floats:
-    """[1 or horizon, O, A]. A row may be all zero if the policy never meets its observation.
+    """Gives an array [1 or horizon, O, A], in which a row may be zero if the policy never meets it.
 
     With `everywhere`, it may be so only if no state emits the observation at that step.
     """
-    table = policy_array(model, policy, horizon, name)
-    shape = model.n_observations, model.n_actions
+    table = _array(tables, form_of(policy), horizon, name)
+    shape = tables.observations, tables.actions
     if table.shape[-2:] != shape:
         raise InputError(
             f"{name} must have the shape [O, A] or [H, O, A] with O = {shape[0]} and"
@@ -29,37 +39,96 @@ def policy_table(
     table = table.reshape(-1, *shape)
     if len(table) > 1 and (horizon is None or len(table) < horizon):
         raise InputError(f"{name} describes {len(table)} steps, but the horizon is {horizon}")
-    table = table[:horizon]
-    totals = table.sum(axis=2)
+    totals = table[:horizon].sum(axis=2)
     empty = totals == 0
     for step, observation in np.argwhere(~sums_to_one(totals, shape[1]) & ~empty)[:1]:
         raise InputError(
             f"the probabilities of {name} for observation {observation} at step {step} sum to"
             f" {totals[step, observation]:.9g}, not 1"
         )
-    table = np.ascontiguousarray(table / np.where(empty, 1, totals)[..., None])
+    table = np.ascontiguousarray(table[:horizon] / np.where(empty, 1, totals)[..., None])
     if empty.any():
-        chain = Chain(model._tables, table)
-        live = [~chain.tables.terminal] * (chain.settled + 1)
-        for step, states in enumerate(live if everywhere else _newly_reached(chain)):
-            if step == horizon:
-                break
-            met = (1.0 * states) @ at(chain.tables.emissions, step) > 0
-            for observation in np.flatnonzero(met & empty[min(step, len(empty) - 1)])[:1]:
-                raise InputError(
-                    f"{name} gives no action for observation {observation}, which can occur at"
-                    f" step {step}: its probabilities there sum to 0, not 1"
-                )
+        _refuse_gaps(StateChain(tables, table), empty, horizon, name, everywhere)
     return table
 
 
-def _newly_reached(chain: Chain) -> Iterator[Flags]:
-    """The states of each step, less those already met since the tables stopped varying."""
-    states = chain.tables.initial > 0
-    met, step = np.zeros_like(states), 0
-    while states.any():
-        yield states
+def _refuse_gaps(
+    chain: StateChain, empty: Flags, horizon: int | None, name: str, everywhere: bool
+) -> None:
+    tables, step = chain.tables, 0
+    states, checked = ~tables.terminal if everywhere else tables.initial > 0, tables.terminal
+    while states.any() and step != horizon:
+        met = (1.0 * states) @ at(tables.emissions, step) > 0
+        for observation in np.flatnonzero(met & empty[min(step, len(empty) - 1)])[:1]:
+            raise InputError(
+                f"{name} gives no action for observation {observation}, which can occur at"
+                f" step {step}: its probabilities there sum to 0, not 1"
+            )
+        # Once the tables stop varying, a state needs no second look.
         if step >= chain.settled:
-            met |= states
-        states = ((1.0 * states) @ chain.step(step)[0] > 0) & ~met
+            checked = checked | states
+        states = (states if everywhere else (1.0 * states) @ chain.step(step)[0] > 0) & ~checked
         step += 1
+
+
+def _array(tables: Tables, form: Form, horizon: int | None, name: str) -> Floats:
+    if isinstance(form, ArrayTable):
+        return form.array
+    # The policy is read as it would be for a log that the model simulates.
+    log = pl.DataFrame(schema=dict.fromkeys(["episode", "step", "observation", "action"], pl.Int64))
+    with explained(f"read {name}", POLARS_ERRORS):
+        form = form.for_log(OpenLog(make_plan(Logs(log), PolarsSource(log, "The model"))), name)
+        if not isinstance(form, FrameTable):
+            form = form.for_labels(LoggedLabels(lambda: pl.Series(range(tables.actions))))
+            return _from_rule(tables, form, horizon, name)
+        actions = pl.Series([*map(str, range(tables.actions)), *(tables.action_names or ())])
+        form = form.for_labels(LoggedLabels(lambda: actions.unique(maintain_order=True)))
+        return _from_frame(tables, cast(FrameTable, form).entries, horizon, name)
+
+
+def _zeros(tables: Tables, by_step: bool, horizon: int | None, name: str) -> Floats:
+    if by_step and horizon is None:
+        raise InputError(f"{name} reads the step, and so needs a horizon")
+    shape = horizon if by_step and horizon else 1, tables.observations, tables.actions
+    if np.prod(shape, dtype=float) > MAX_ENTRIES:
+        raise InputError(f"{name} needs a table {list(shape)}, above the limit of {MAX_ENTRIES:,}")
+    return np.zeros(shape)
+
+
+def _from_frame(tables: Tables, frame: pl.DataFrame, horizon: int | None, name: str) -> Floats:
+    table = _zeros(tables, POSITION in frame, horizon, name)
+    step = frame[POSITION].to_numpy() if POSITION in frame else np.zeros(frame.height, np.int64)
+    (observations, actions), used = tables.codebooks, step < len(table)
+    action = actions.codes(frame[ACTION], "action", name)
+    seen: Any = np.arange(tables.observations)
+    if "observation" in frame:
+        seen = observations.codes(frame["observation"], "observation", name)[used, None]
+    chances = frame[PROBABILITY].to_numpy()
+    np.add.at(table, (step[used, None], seen, action[used, None]), chances[used, None])
+    return table
+
+
+def _from_rule(tables: Tables, form: Form, horizon: int | None, name: str) -> Floats:
+    axes = ["step", "observation", *["action"] * form.reads_logged_action]
+    if not (form.reads <= set(axes) and all(column.row_wise for column in form.columns)):
+        raise InputError(
+            f"{name} reads {sorted(form.reads)}, but in a model a rule sees only the"
+            " `observation` and the `step` of one row"
+        )
+    table = _zeros(tables, "step" in form.reads, horizon, name)
+    places = np.indices(table.shape[: len(axes)]).reshape(len(axes), -1)
+    grid = pl.DataFrame(dict(zip(axes, places, strict=True)))
+    try:
+        values = [column.evaluate(grid) for column in form.columns]
+        choices = form.choose(values, np.zeros(grid.height, np.uint64))
+        if choices.row[row := int(choices.row.argmin())] < 0:
+            raise ChoiceError(choices.fault(row), row)
+    except ChoiceError as error:
+        where = grid["observation"][error.row]
+        raise InputError(f"{name} {error} for observation {where}") from error.__cause__
+    if form.reads_logged_action:
+        return choices.probability_of(grid["action"]).reshape(table.shape)
+    codes = tables.codebooks[1].codes(choices.actions, "action", name)
+    entries = choices.matrix[choices.row].tocoo()
+    np.add.at(table.reshape(-1, tables.actions), (entries.row, codes[entries.col]), entries.data)
+    return table

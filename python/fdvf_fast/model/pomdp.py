@@ -1,27 +1,21 @@
-"""The public model class."""
+"""`POMDP` is the public class of known models."""
 
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 from numpy.typing import ArrayLike
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.build import build_tables
-from fdvf_fast.model.chain import Chain
-from fdvf_fast.model.checks import (
-    MAX_HORIZON,
-    checked_horizon,
-    checked_seed,
-    real_number,
-    whole_number,
-)
+from fdvf_fast.model.chain import StateChain
+from fdvf_fast.model.checks import checked_horizon, checked_seed, real_number
 from fdvf_fast.model.policies import policy_table
-from fdvf_fast.model.simulate import MAX_ROWS, simulate
+from fdvf_fast.model.simulate import simulate
 from fdvf_fast.model.tables import Tables
 
 
 class POMDP:
-    """A finite model with a hidden state.
+    """A POMDP is a finite model with a hidden state.
 
     At each step the state s emits an observation o, the policy takes an action a, a reward is
     paid and the state moves to s'. The reward is the sum of the terms that are given. Any table
@@ -36,7 +30,7 @@ class POMDP:
         emission_reward: [S, O, A].
         transition_reward: [A, S, S], in either form that `transition` takes.
         reward_noise: the deviation of Gaussian noise on simulated rewards.
-        terminal: the states that end an episode when entered. Their own rows are not used.
+        terminal: the states that end an episode when entered. Their rows are not used.
         discount: kept as `model.discount`, and applied only where it is passed on.
         steps: the length of the step axis. Needed only when `reward` alone has one, and its
             length is also the number of states.
@@ -44,9 +38,6 @@ class POMDP:
 
     discount: float
     state_names: tuple[str, ...] | None = None
-    action_names: tuple[str, ...] | None = None
-    observation_names: tuple[str, ...] | None = None
-    """The names by code, where a file gives them. The blank observation's name is empty."""
     _tables: Tables
 
     def __init__(
@@ -65,24 +56,9 @@ class POMDP:
         steps: int | None = None,
     ) -> None:
         self.discount = real_number("discount", discount, 0, 1)
-        self._tables = build_tables(
-            initial,
-            transition,
-            emission,
-            reward=reward,
-            state_reward=state_reward,
-            emission_reward=emission_reward,
-            transition_reward=transition_reward,
-            reward_noise=reward_noise,
-            terminal=terminal,
-            steps=None if steps is None else whole_number("steps", steps, 1, MAX_HORIZON),
-        )
-
-    @classmethod
-    def _from_tables(cls, tables: Tables, discount: float) -> Self:
-        model = cls.__new__(cls)
-        model._tables, model.discount = tables, discount
-        return model
+        rewards = reward, state_reward, emission_reward, transition_reward
+        noise = real_number("reward_noise", reward_noise, 0)
+        self._tables = build_tables(initial, transition, emission, rewards, noise, terminal, steps)
 
     @property
     def n_states(self) -> int:
@@ -96,28 +72,36 @@ class POMDP:
     def n_actions(self) -> int:
         return self._tables.actions
 
+    @property
+    def action_names(self) -> tuple[str, ...] | None:
+        return self._tables.action_names
+
+    @property
+    def observation_names(self) -> tuple[str, ...] | None:
+        """A file may give a name for each code. The blank observation's name is empty."""
+        return self._tables.observation_names
+
     def value(self, policy: Any, horizon: int | None, *, discount: float = 1.0) -> float:
-        """The exact expected discounted sum of an episode's first `horizon` rewards.
+        """Gives the exact expected discounted sum of an episode's first `horizon` rewards.
 
         `horizon=None` sums them all, which needs a discount below 1 or episodes that end.
         """
         tables = self._tables
         discount = real_number("discount", discount, 0, 1)
         horizon = tables.max_horizon if horizon is None else checked_horizon(tables, horizon)
-        chain = Chain(tables, policy_table(self, policy, horizon, "policy"))
+        chain = StateChain(tables, policy_table(tables, policy, horizon, "policy"))
         return chain.endless_value(discount) if horizon is None else chain.value(horizon, discount)
 
     def simulate(
         self, behavior: Any, episodes: int, horizon: int, *, seed: int = 0, states: bool = False
     ) -> pl.DataFrame:
-        """A log of `behavior`, by episode and then step, with the columns that `Logs` expects.
+        """Draws a log of `behavior`, by episode and then step, in the columns of `Logs`.
 
-        An episode depends only on the seed and its own number. `states` adds a `state` column.
+        An episode depends only on the seed and its number. `states` adds a `state` column.
         """
         tables = self._tables
-        episodes = whole_number("episodes", episodes, 1, MAX_ROWS)
         horizon = checked_horizon(tables, horizon)
-        policy = policy_table(self, behavior, horizon, "behavior")
+        policy = policy_table(tables, behavior, horizon, "behavior")
         return simulate(tables, policy, episodes, horizon, checked_seed(seed), states)
 
     def __repr__(self) -> str:
@@ -128,7 +112,7 @@ class POMDP:
 
 
 def tables_of(model: object) -> Tables:
-    """The step tables of a model, for the package's own use."""
+    """Gives the tables of a model, and refuses anything that is not one."""
     if not isinstance(model, POMDP):
         raise InputError(f"model must be a POMDP, not {type(model).__name__}")
     return model._tables

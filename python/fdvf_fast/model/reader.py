@@ -1,18 +1,16 @@
-"""Models from files in Cassandra's `.pomdp` format."""
-
-from __future__ import annotations
+"""Models are read from files in Cassandra's `.pomdp` format."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy
+from scipy.sparse import csr_array
 
 from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.model.pomdp import POMDP
-from fdvf_fast.model.tables import Rewards, Sparse, Tables
+from fdvf_fast.model.tables import RewardTerms, Sparse, Tables
 from fdvf_fast.sources.formats.decoding import guess_encoding
 
 MAX_FILE_BYTES = 1 << 28
@@ -34,37 +32,34 @@ def read_pomdp(path: str | os.PathLike[str]) -> POMDP:
         parsed = _native.model.read(text.removeprefix("\ufeff"))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path}: {error}") from error
-    discount = parsed["discount"]
-    model = POMDP._from_tables(_tables(parsed), 1.0 if discount is None else discount)
-    states, actions, observations = parsed["names"]
-    if observations and parsed["starts_blank"]:
-        observations.insert(0, "")
-    model.state_names = tuple(states) or None
-    model.action_names = tuple(actions) or None
-    model.observation_names = tuple(observations) or None
+    model = POMDP.__new__(POMDP)
+    model._tables, model.state_names = _tables(parsed), tuple(parsed["names"][0]) or None
+    model.discount = 1.0 if parsed["discount"] is None else parsed["discount"]
     return model
 
 
-def _tables(parsed: _native.model.FileModel) -> Tables:
+def _tables(parsed: "_native.model.FileModel") -> Tables:
     states, observations = len(parsed["initial"]), parsed["observations"]
     emissions = [_sparse(parsed["emission"], observations)]
+    _, action_names, observation_names = map(tuple, parsed["names"])
     if parsed["starts_blank"]:
         blank = np.ones(states), np.zeros(states), np.arange(states + 1)
         emissions.insert(0, _sparse(blank, observations))
-    arrival = _sparse(parsed["arrival_reward"], observations)
+        observation_names = observation_names and ("", *observation_names)
+    paid, arrival = parsed["transition_reward"], _sparse(parsed["arrival_reward"], observations)
     return Tables(
         initial=parsed["initial"],
         emissions=tuple(emissions),
         transitions=(_sparse(parsed["transition"], states),),
-        rewards=Rewards(
-            transition=(parsed["transition_reward"],), arrival=arrival if arrival.nnz else None
-        ),
+        rewards=RewardTerms(transition=(paid,), arrival=arrival if arrival.nnz else None),
         terminal=np.zeros(states, bool),
         origin=parsed["origin"].astype(np.int64),
+        action_names=action_names or None,
+        observation_names=observation_names or None,
     )
 
 
 def _sparse(parts: tuple[Any, Any, Any], width: int) -> Sparse:
     values, columns, starts = parts
     indexed = values, columns.astype(np.int32), starts.astype(np.int32)
-    return scipy.sparse.csr_array(indexed, shape=(len(starts) - 1, width))
+    return csr_array(indexed, shape=(len(starts) - 1, width))

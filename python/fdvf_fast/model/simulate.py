@@ -1,14 +1,12 @@
-"""Logs drawn from a model."""
-
-from typing import Any
+"""The simulator draws logs from a model."""
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import InputError
+from fdvf_fast.model.checks import whole_number
 from fdvf_fast.model.tables import Tables
 
 MAX_ROWS = 2_000_000_000
@@ -27,13 +25,12 @@ _COLUMN_TYPES = {
 def simulate(
     tables: Tables, policy: Floats, episodes: int, horizon: int, seed: int, states: bool
 ) -> pl.DataFrame:
+    episodes = whole_number("episodes", episodes, 1, MAX_ROWS)
     source = _native.model.Episodes(tables.native, policy, horizon, seed)
     types = _COLUMN_TYPES | ({"state": np.int32} if states else {})
     try:
         starts = _episode_starts(source, tables, episodes, horizon)
-        columns: dict[str, NDArray[Any]] = {
-            name: np.empty(starts[-1], dtype) for name, dtype in types.items()
-        }
+        columns = {name: np.empty(starts[-1], dtype) for name, dtype in types.items()}
     except MemoryError as error:
         raise InputError(f"{episodes:,} episodes do not fit in memory: {error}") from error
     first = 0
@@ -50,7 +47,7 @@ def simulate(
 def _episode_starts(
     source: "_native.model.Episodes", tables: Tables, episodes: int, horizon: int
 ) -> Integers:
-    """Each episode's first row, and the end. Playing twice spares a second copy of the log."""
+    """Finds each episode's first row, and the end. Playing twice spares a copy of the log."""
     if not tables.terminal.any():
         _check_rows(episodes * horizon)
         return np.arange(episodes + 1, dtype=np.int64) * horizon

@@ -1,23 +1,19 @@
-"""A model as plain step tables, which is all that the rest of the package sees of it.
+"""The rest of the package sees a model only as these plain tables.
 
 Each tuple holds a table per step, and its last table serves all later steps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
-import scipy
+from scipy.sparse import csr_array
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Flags, Floats, Integers
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from fdvf_fast.model.labels import Codebook
 
 Sparse: TypeAlias = "csr_array[np.float64, tuple[int, int]]"
 Table = TypeVar("Table")
@@ -32,35 +28,24 @@ def at(tables: Any, step: int) -> Any:
 
 
 def entry_rows(table: Sparse) -> Integers:
-    """The row of each stored entry."""
+    """Gives the row of each stored entry."""
     return np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
 
 
-def with_values(table: Sparse, values: Floats) -> Sparse:
-    """A table with the same stored entries, holding other values."""
-    return scipy.sparse.csr_array((values, table.indices, table.indptr), shape=table.shape)
-
-
 @dataclass(frozen=True, eq=False)
-class Rewards:
-    """The terms that add up to a reward. An empty tuple is a term that the model lacks."""
+class RewardTerms:
+    """These terms add up to a reward. An empty tuple is a term that the model lacks."""
 
-    observation: tuple[Floats, ...] = ()
-    """[O, A]"""
-    state: tuple[Floats, ...] = ()
-    """[S, A]"""
-    emission: tuple[Floats, ...] = ()
-    """[S, O, A]"""
-    transition: tuple[Floats, ...] = ()
-    """One for each stored entry of the step's transition table."""
-    arrival: Sparse | None = None
-    """[stored entries of the transition table, the next observation]"""
-    noise: float = 0.0
-    """The deviation of added Gaussian noise."""
+    observation: tuple[Floats, ...] = ()  # [O, A]
+    state: tuple[Floats, ...] = ()  # [S, A]
+    emission: tuple[Floats, ...] = ()  # [S, O, A]
+    transition: tuple[Floats, ...] = ()  # [stored entries of the step's transition table]
+    arrival: "Sparse | None" = None  # [those entries, the next observation]
+    noise: float = 0.0  # the deviation of added Gaussian noise
 
     @property
     def visible(self) -> bool:
-        """Whether the observation and the action settle the reward's mean."""
+        """Tells whether the observation and the action settle the reward's mean."""
         return not (self.state or self.emission or self.transition) and self.arrival is None
 
 
@@ -68,23 +53,19 @@ class Rewards:
 class Tables:
     """At step h the state emits an observation, an action is taken, and the state moves.
 
-    An episode ends on entering a terminal state, whose own rows are empty. In a model from a
-    file, the emission of step 0 is the blank, and that of step 1 serves all later steps.
+    An episode ends on entering a terminal state, whose rows are empty. In a model from a file, the
+    emission of step 0 is the blank, and a state has a copy for each way that it emits.
     """
 
-    initial: Floats
-    """[S]"""
-    emissions: tuple[Sparse, ...]
-    """[S, O]"""
-    transitions: tuple[Sparse, ...]
-    """[A·S, S], with row `action * S + state`."""
-    rewards: Rewards
-    terminal: Flags
-    """[S]"""
-    origin: Integers
-    """[S]: the state as the user numbers it. A file's state has a copy for each way it emits."""
-    max_horizon: int | None = None
-    """The number of steps described, where tables are given step by step."""
+    initial: Floats  # [S]
+    emissions: tuple[Sparse, ...]  # [S, O]
+    transitions: tuple[Sparse, ...]  # [A·S, S], with row `action * S + state`
+    rewards: RewardTerms
+    terminal: Flags  # [S]
+    origin: Integers  # [S]: the state as the user numbers it
+    max_horizon: int | None = None  # the number of steps, where tables are given step by step
+    action_names: tuple[str, ...] | None = None
+    observation_names: tuple[str, ...] | None = None
 
     @property
     def states(self) -> int:
@@ -99,47 +80,44 @@ class Tables:
         return self.transitions[0].shape[0] // self.states
 
     @property
-    def distinct_steps(self) -> int:
-        """Steps from `distinct_steps - 1` on share their tables."""
+    def codebooks(self) -> tuple[Codebook, Codebook]:
+        observations = Codebook(self.observations, self.observation_names)
+        return observations, Codebook(self.actions, self.action_names)
+
+    def settled(self, policy: Floats) -> int:
+        """Gives the step from which neither the tables nor the policy vary."""
         rewards = self.rewards
         terms = (rewards.observation, rewards.state, rewards.emission, rewards.transition)
-        return max(map(len, (self.emissions, self.transitions, *terms)))
+        return max(map(len, (self.emissions, self.transitions, policy, *terms))) - 1
 
     def emission(self, step: int) -> Floats:
-        """Dense [S, O]."""
         return at(self.emissions, step).toarray()
 
     def transition(self, step: int) -> Floats:
-        """Dense [A, S, S]."""
         return at(self.transitions, step).toarray().reshape(self.actions, self.states, self.states)
 
-    def moves(self, step: int) -> list[Sparse]:
-        """Sparse [S, S] for each action."""
-        return at(self._moves, step)
-
     @cached_property
-    def _moves(self) -> list[list[Sparse]]:
+    def moves(self) -> list[list[Sparse]]:
+        """Each step has a sparse table [S, S] for each action."""
         firsts = range(0, self.actions * self.states, self.states)
         return [[table[row : row + self.states] for row in firsts] for table in self.transitions]
 
     def state_reward(self, step: int) -> Floats:
-        """[S, A]: the mean of the terms that do not read the step's own observation."""
+        """Gives the mean [S, A] of the terms that do not read this step's observation."""
         rewards, transition = self.rewards, at(self.transitions, step)
         moves = np.zeros(transition.nnz)
         if rewards.transition:
             moves += at(rewards.transition, step)
         if rewards.arrival is not None:
-            entry = entry_rows(rewards.arrival)
-            chance = at(self.emissions, step + 1)[
-                transition.indices[entry], rewards.arrival.indices
-            ]
+            entry, seen = entry_rows(rewards.arrival), rewards.arrival.indices
+            chance = at(self.emissions, step + 1)[transition.indices[entry], seen]
             moves += np.bincount(entry, rewards.arrival.data * chance, transition.nnz)
         by_row = np.bincount(entry_rows(transition), transition.data * moves, transition.shape[0])
         mean = by_row.reshape(self.actions, self.states).T.astype(float)
         return mean + at(rewards.state, step) if rewards.state else mean
 
     def mean_reward(self, step: int) -> Floats:
-        """Dense [S, O, A]."""
+        """Gives the mean [S, O, A] of the whole reward."""
         mean = np.repeat(self.state_reward(step)[:, None, :], self.observations, axis=1)
         for term in (self.rewards.observation, self.rewards.emission):
             if term:
@@ -147,7 +125,7 @@ class Tables:
         return mean
 
     @cached_property
-    def native(self) -> _native.model.Model:
+    def native(self) -> "_native.model.Model":
         return _native.model.Model(self)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,8 +1,8 @@
-"""Zhang & Jiang's theory (arXiv:2402.14703), computed for a given model."""
+"""This package computes Zhang & Jiang's theory (arXiv:2402.14703) for a given model."""
 
 from fdvf_fast.theory.coefficients import Coverage
 from fdvf_fast.theory.functions import FutureFunction, HistoryFunction
-from fdvf_fast.theory.logged.matrices import Matrices, count_matrices
+from fdvf_fast.theory.logged_matrices import Matrices, count_matrices
 from fdvf_fast.theory.matrices import PathMatrix
 from fdvf_fast.theory.moments import SecondMoments
 from fdvf_fast.theory.problem import Problem

@@ -1,4 +1,4 @@
-"""The result of `coverage`."""
+"""`coverage` returns its coefficients in this class."""
 
 from collections.abc import Mapping, Sequence
 
@@ -35,56 +35,42 @@ _FIGURES = (
     "max_abs_weighted",
     "max_abs_reward_weighted",
 )
-_SCHEMA = {
-    "step": pl.Int64,
-    "figure": pl.String,
-    "value": pl.Float64,
-    "stderr": pl.Float64,
-    "method": pl.String,
-    "lower_bound": pl.Boolean,
-}
+_SMALLER_IS_WORSE = "sigma_min_belief", "sigma_min_outcome", "sigma_min_outcome_matrix"
 
 
 class Coverage:
-    """How well a behavior policy covers a target in a model, at each step."""
+    """It tells how well a behavior policy covers a target in a model, at each step.
+
+    `figures` has a row per step and figure: its value, its standard error, its method ("exact" or
+    "monte_carlo"), and whether it is a sampled maximum, and so only a lower bound.
+    """
 
     def __init__(self, steps: Sequence[Mapping[str, Figure]]) -> None:
-        rows = [
-            (step, name, figure.value, figure.stderr, figure.method, figure.lower_bound)
-            for step, figures in enumerate(steps)
-            for name in _FIGURES
-            for figure in [figures[name]]
-        ]
-        self.horizon = len(steps)
-        self.figures = pl.DataFrame(rows, schema=_SCHEMA, orient="row")
-        """A row per step and figure: its value, its standard error, its method ("exact" or
-        "monte_carlo"), and whether it is a sampled maximum, and so only a lower bound."""
+        rows = [(h, name, *found[name]) for h, found in enumerate(steps) for name in _FIGURES]
+        types = pl.Int64, pl.String, pl.Float64, pl.Float64, pl.String, pl.Boolean
+        schema = dict(zip(("step", "figure", *Figure._fields), types, strict=True))
+        self.horizon, self.figures = len(steps), pl.DataFrame(rows, schema, orient="row")
 
     def to_polars(self) -> pl.DataFrame:
-        """A row per step, counted from 0, and a column per figure; then how each was found."""
-        parts = self.figures.partition_by("figure", as_dict=True)
+        """Gives a row per step, counted from 0, with each figure and then how it was found."""
 
-        def column(figure: str, field: str, name: str) -> pl.Series:
-            return parts[(figure,)][field].alias(name)
+        def column(figure: str, field: str) -> pl.Expr:
+            return pl.col(field).filter(figure=figure)
 
-        return pl.DataFrame(
-            [
-                column("belief_l2", "step", "step"),
-                *(column(name, "value", name) for name in _FIGURES),
-                *(column(name, "stderr", f"{name}_stderr") for name in _ESTIMATES),
-                column("belief_l2", "method", "belief_method"),
-                column("outcome_l2", "method", "outcome_method"),
-                column("outcome_regularity", "lower_bound", "outcome_regularity_is_lower_bound"),
-            ]
+        return self.figures.select(
+            column("belief_l2", "step"),
+            **{name: column(name, "value") for name in _FIGURES},
+            **{f"{name}_stderr": column(name, "stderr") for name in _ESTIMATES},
+            belief_method=column("belief_l2", "method"),
+            outcome_method=column("outcome_l2", "method"),
+            outcome_regularity_is_lower_bound=column("outcome_regularity", "lower_bound"),
         )
 
     def worst(self) -> pl.DataFrame:
-        """The row of `figures` at which each figure is worst."""
-        smaller_is_worse = pl.col("figure").str.starts_with("sigma_min")
-        badness = pl.when(smaller_is_worse).then(-pl.col("value")).otherwise("value")
-        return self.figures.group_by("figure", maintain_order=True).agg(
-            pl.all().get(badness.arg_max())
-        )
+        """Gives the row of `figures` at which each figure is worst."""
+        sign = pl.when(pl.col("figure").is_in(_SMALLER_IS_WORSE)).then(-1).otherwise(1)
+        worst = pl.all().get((sign * pl.col("value")).arg_max())
+        return self.figures.group_by("figure", maintain_order=True).agg(worst)
 
     def __repr__(self) -> str:
         lines = [f"Coverage over {self.horizon} steps, with each figure at its worst step"]

@@ -1,83 +1,120 @@
-"""Functions of futures and of histories that a model defines, to be evaluated on any log."""
+"""A model defines functions of futures and of histories, which can be evaluated on any log."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fdvf_fast.arrays import Floats
+from fdvf_fast.errors import InputError
+from fdvf_fast.loading import load
+from fdvf_fast.logs.logs import as_list
+from fdvf_fast.model.labels import CellCodes, cell_codes
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory.logged.reading import evaluate_rows
-from fdvf_fast.theory.logged.sweeps import CellCodes, Futures, sweep_beliefs, sweep_futures
+from fdvf_fast.theory import sweeps
 from fdvf_fast.theory.setting import Setting
 
-CONSTRUCTIONS = ("importance", "pseudo_inverse", "weighted", "reward_weighted")
+_StepValues = Iterator[tuple[int, Floats, Floats]]
+"""Each step comes with the values of its rows, and the vectors that they came from."""
+
+
+class Construction(StrEnum):
+    """Zhang & Jiang's Section 4 has four ways to build a future-dependent value function."""
+
+    IMPORTANCE = auto()  # V = R⁺ Πμ
+    PSEUDO_INVERSE = auto()  # V = u·θ, times a scale for the step
+    WEIGHTED = auto()  # V = p·θ (Eq. 7)
+    REWARD_WEIGHTED = auto()  # V = R⁺ p·θ (Eq. 12)
 
 
 @dataclass(frozen=True, eq=False)
 class FutureFunction:
-    """A future-dependent value function V(f), by one of the four constructions."""
+    """This is a future-dependent value function V(f), by one of the four constructions."""
 
-    construction: str
-    coefficients: Floats
-    """θ [H, S]. V is p·θ if `weighted`, and R⁺ p·θ if `reward_weighted`. For `pseudo_inverse`
-    it is u·θ times a scale for the step; `importance` has no use for θ."""
-    uncovered: Floats
-    """[H]: the norm of the part of V^e that it misses; 0 where it is an FDVF."""
+    construction: Construction
+    coefficients: Floats  # θ [H, S]
+    uncovered: Floats  # [H]: the norm of the part of V^e that it misses; 0 where it is an FDVF
     _setting: Setting = field(repr=False)
-    _log_scales: Floats = field(repr=False)
 
     def evaluate(self, logs: Any) -> pl.DataFrame:
-        """`episode`, `step` and `value` for each row of the log up to the horizon.
+        """Gives `episode`, `step` and `value` for each row of the log up to the horizon.
 
         A future that the model holds impossible has p = u = 0, and `possible` false.
         """
-        return evaluate_rows(self._setting, logs, self._on_shard, whole_futures=True)
+        return _evaluated(self._setting, logs, self._on_shard, whole_futures=True)
 
-    def _on_shard(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
-        for futures in sweep_futures(self._setting, shard, codes):
-            yield futures.step, self._values(futures), futures.posteriors
+    def _on_shard(self, shard: Shard, codes: CellCodes) -> _StepValues:
+        for futures in sweeps.sweep_futures(self._setting, shard, codes):
+            values = self._factors(futures)
+            if self._per_reward:
+                values = futures.returns * np.where(futures.returns, values, 0)
+            yield futures.step, values, futures.posteriors
 
-    def _values(self, futures: Futures) -> Floats:
-        plain, per_reward = self._terms(futures)
-        return np.asarray(plain + futures.returns * np.where(futures.returns, per_reward, 0))
+    @property
+    def _per_reward(self) -> bool:
+        return self.construction in (Construction.IMPORTANCE, Construction.REWARD_WEIGHTED)
 
-    def _terms(self, futures: Futures) -> tuple[Floats, Floats]:
-        """V = first + R⁺ · second."""
-        nothing = np.zeros(len(futures.returns))
-        if self.construction == "importance":
-            return nothing, futures.ratios
+    def _factors(self, futures: sweeps.Futures) -> Floats:
+        """Gives V, without its factor R⁺ if it has one."""
+        if self.construction is Construction.IMPORTANCE:
+            return futures.ratios
         product = futures.posteriors @ self.coefficients[futures.step]
-        if self.construction == "reward_weighted":
-            return nothing, product
-        if self.construction == "pseudo_inverse":
+        if self.construction is Construction.PSEUDO_INVERSE:
             with np.errstate(over="ignore"):
-                scale = np.exp(futures.log_totals - self._log_scales[futures.step])
+                scale = np.exp(futures.log_totals - self._setting.outcome_grams[1][futures.step])
                 product *= np.where(product, scale, 0)
-        return product, nothing
+        return product
 
 
 @dataclass(frozen=True, eq=False)
 class HistoryFunction:
-    """b(τ)·θ: an effective history weight, or a Bellman residual given the history."""
+    """The function b(τ)·θ is an effective history weight, or a Bellman residual given τ."""
 
-    coefficients: Floats
-    """θ [H, S]"""
-    uncovered: Floats
-    """[H]: for weights, the norm of the part of d^e that they miss; otherwise 0."""
+    coefficients: Floats  # θ [H, S]
+    uncovered: Floats  # [H]: for weights, the norm of the part of d^e that they miss; otherwise 0
     _setting: Setting = field(repr=False)
 
     def evaluate(self, logs: Any) -> pl.DataFrame:
-        """`episode`, `step` and `value` for each row of the log up to the horizon.
+        """Gives `episode`, `step` and `value` for each row of the log up to the horizon.
 
         A history that the model holds impossible has b = 0, and `possible` false.
         """
-        return evaluate_rows(self._setting, logs, self._on_shard, whole_futures=False)
+        return _evaluated(self._setting, logs, self._on_shard, whole_futures=False)
 
-    def _on_shard(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
-        for step, beliefs in enumerate(sweep_beliefs(self._setting, shard, codes)):
+    def _on_shard(self, shard: Shard, codes: CellCodes) -> _StepValues:
+        for step, beliefs in enumerate(sweeps.sweep_beliefs(self._setting, shard, codes)):
             yield step, beliefs @ self.coefficients[step], beliefs
+
+
+def _evaluated(
+    setting: Setting, logs: Any, function: Callable[..., _StepValues], *, whole_futures: bool
+) -> pl.DataFrame:
+    logs = sweeps.paths_only(logs, rewards=whole_futures)
+    if logs.available is not None:
+        raise InputError("a model has a choice at every step, so available= does not apply")
+    columns = [] if logs.episode is None else as_list(logs.episode)
+    keys = {f"episode_{i}" if len(columns) > 1 else "episode": c for i, c in enumerate(columns)}
+    with load(logs, horizon=setting.horizon, labels=keys) as (dataset,):
+        if whole_futures:
+            sweeps.check_whole_futures(dataset, setting)
+        codes = cell_codes(dataset.vocabulary, *setting.tables.codebooks)
+        rows = pl.concat(dataset.store.map(_rows, function, codes, list(keys)))
+    if not keys:
+        return rows.with_row_index("episode")
+    # Codes are in the order of their labels.
+    rows = rows.sort(*keys, "step")
+    return rows.with_columns(dataset.labels[key].gather(rows[key]).alias(key) for key in keys)
+
+
+def _rows(
+    shard: Shard, function: Callable[..., _StepValues], codes: CellCodes, keys: list[str]
+) -> pl.DataFrame:
+    values, possible = np.empty(len(shard.cell)), np.empty(len(shard.cell), bool)
+    for step, part, vectors in function(shard, codes):
+        values[shard.rows(step)], possible[shard.rows(step)] = part, vectors.any(axis=1)
+    steps = np.repeat(np.arange(shard.steps, dtype=np.int32), np.diff(shard.starts))
+    labels = {key: shard.columns[key] for key in keys}
+    return pl.DataFrame({**labels, "step": steps, "value": values, "possible": possible})

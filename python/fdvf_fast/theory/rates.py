@@ -1,4 +1,4 @@
-"""The error rates of Theorems 2, 9 and 10."""
+"""The coverage coefficients give the error rates of Zhang & Jiang's Theorems 2, 9 and 10."""
 
 import math
 import sys
@@ -25,7 +25,7 @@ def error_rates(
     critic_range: float | None = None,
     approximation_error: float = 0.0,
 ) -> pl.DataFrame:
-    """A row per theorem: how its estimator's error scales, **up to an unstated constant**.
+    """Gives a row per theorem: how its estimator's error scales, **up to an unstated constant**.
 
     Args:
         functions: the size of the class 𝒱 of value functions.
@@ -49,10 +49,8 @@ def error_rates(
         (10, "weighted_minimax", shared * worst["belief_linf"] + approximation),
     ]
     if class_coverage is not None:
-        largest = max(
-            real_number("function_range", function_range, 0) + 1,
-            real_number("critic_range", critic_range, 0),
-        )
+        function_range = real_number("function_range", function_range, 0)
+        largest = max(function_range + 1, real_number("critic_range", critic_range, 0))
         conversion = float(class_coverage.iv.max()) * float(class_coverage.dr.max())
         rows.insert(0, (2, "minimax", coverage.horizon * largest * conversion * noise))
     elif function_range is not None or critic_range is not None:

@@ -1,43 +1,36 @@
-"""Running a visitor over the paths of some steps: all of them, or a sample.
+"""A source runs a visitor over the paths of some steps: over all of them, or over a sample.
 
 Work is cut by its size alone and merged in order, so threads never change a result. Python
 regains control several times a second, so that Ctrl-C works.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from fdvf_fast import _native
+from fdvf_fast._native import theory
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.model.chain import Chain
-from fdvf_fast.theory.counts import Counts, count_paths
-from fdvf_fast.theory.outcome_gram import outcome_grams
+from fdvf_fast.model.chain import StateChain
+from fdvf_fast.theory.counts import PathCounts, count_paths
 from fdvf_fast.theory.setting import MAX_NUMBERS, Setting
 from fdvf_fast.threads import ordered_map
 
-Gathered: TypeAlias = dict[str, Any]
-NewVisitor: TypeAlias = "Callable[[], _native.theory.Visitor]"
+Gathered = dict[str, Any]
+NewVisitor = Callable[[], theory.Visitor]
 
 # Work is counted in multiplications: see `path_cost`.
-MAX_WORK = 2e12
-"""An exact request beyond this is refused."""
-AUTO_WORK = 1e10
-"""`auto` lists every path if that takes no more than this."""
-PARTIAL_WORK = 2e8
-"""Otherwise it lists the steps that take this much, and samples the others."""
+MAX_WORK = 2e12  # An exact request beyond this is refused.
+AUTO_WORK = 1e10  # `auto` lists every path if that takes no more than this.
+PARTIAL_WORK = 2e8  # Otherwise it lists the steps that take this much, and samples the others.
 _WORK_PER_CALL = 2e8
 _MAX_SHARES = 64
 _NUMBERS_PER_WALK = 1 << 20
 _FEWEST_PER_STATE = 4
-_BATCH = 256
-"""The episodes that the Rust sampler steps together."""
+_BATCH = 256  # The Rust sampler steps so many episodes together.
 
 
 def path_cost(setting: Setting) -> int:
@@ -46,15 +39,17 @@ def path_cost(setting: Setting) -> int:
 
 @dataclass(frozen=True)
 class Enumeration:
+    """This source walks through every history or future of its steps, depth first."""
+
     setting: Setting
     futures: bool
     steps: range
-    counts: Counts
+    counts: PathCounts
     method = "exact"
 
     @property
     def length(self) -> int:
-        """Of the longest paths."""
+        """This is the length of the longest paths."""
         return self.setting.horizon - self.steps[0] if self.futures else self.steps[-1]
 
     def run(self, new_visitor: NewVisitor) -> Gathered:
@@ -64,7 +59,7 @@ class Enumeration:
         return _merge(visitor.take() for visitor in visitors)
 
     def stream(self, new_visitor: NewVisitor) -> Iterator[Gathered]:
-        """What each visitor holds, every time that it pauses."""
+        """Yields what each visitor holds, every time that it pauses."""
         for visitor in self._advance([new_visitor() for _ in range(min(self._shares(), 16))]):
             yield visitor.take()
 
@@ -75,7 +70,7 @@ class Enumeration:
         room = MAX_NUMBERS // (2 * len(self.steps) * states**2 + 2 * blocks)
         return int(max(1, min(work // 5e7, room, _MAX_SHARES)))
 
-    def _advance(self, visitors: list[_native.theory.Visitor]) -> Iterator[_native.theory.Visitor]:
+    def _advance(self, visitors: list[theory.Visitor]) -> Iterator[theory.Visitor]:
         paths = self.counts.paths[: self.length + 1]
         plenty = np.flatnonzero(paths >= 64 * len(visitors))
         level = max(int(plenty[0] if len(plenty) else paths.argmax()), 1)
@@ -105,13 +100,13 @@ class Sampling:
 
     @cached_property
     def episodes(self) -> Integers:
-        """[steps]: how many episodes have started by each step."""
+        """This counts the episodes that have started by each step."""
         if not self.futures:
             return np.full(len(self.steps), self.samples)
         return self._plan[0][:: self.setting.tables.states][1:]
 
     def stderr(self, sums: Floats, squares: Floats) -> Floats:
-        """Of sums over episodes, from the sums of their terms' squares; the first axis is steps.
+        """Gives the standard errors of sums [steps, …] over episodes, from their terms' squares.
 
         It ignores that starts are stratified, which errs on the large side.
         """
@@ -136,19 +131,19 @@ class Sampling:
 
     @cached_property
     def _plan(self) -> tuple[Integers, Floats, Floats]:
-        """The running count of starts, the expected crowds, and the gains on the mass."""
+        """The sampler takes the running count of starts, the expected crowds, and mass gains."""
         each = -(-self.samples // int(self.setting.live.sum()))
         floor = max(each // 2, 1)
         starts, crowds = self._top_up(each, floor)
         while starts[1:].sum() > self.samples / 2 and floor > _FEWEST_PER_STATE:
             floor = max(floor // 2, _FEWEST_PER_STATE)
             starts, crowds = self._top_up(each, floor)
-        scales = np.append(outcome_grams(self.setting).log_scales, 0)
+        scales = np.append(self.setting.outcome_grams[1], 0)
         return np.append(0, np.cumsum(starts)), crowds, np.exp(np.diff(scales))
 
     def _top_up(self, each: int, floor: int) -> tuple[Integers, Floats]:
         setting = self.setting
-        chain = Chain(setting.tables, setting.behavior)
+        chain = StateChain(setting.tables, setting.behavior)
         starts = np.zeros((len(self.steps), setting.tables.states), np.int64)
         crowds, arriving = np.zeros(starts.shape), np.zeros(starts.shape[1])
         for step in self.steps:
@@ -159,11 +154,11 @@ class Sampling:
         return starts, crowds
 
 
-Source: TypeAlias = Enumeration | Sampling
+Source = Enumeration | Sampling
 
 
 def enumeration(setting: Setting, futures: bool, steps: range) -> Enumeration:
-    """Every path of these steps, or a refusal if they are too many to finish."""
+    """Plans a walk through every path of these steps, or refuses if it could not finish."""
     length = setting.horizon - steps[0] if futures else steps[-1]
     counts = count_paths(setting, futures, length)
     limit = MAX_WORK / path_cost(setting)
@@ -181,7 +176,7 @@ def enumeration(setting: Setting, futures: bool, steps: range) -> Enumeration:
 def choose_sources(
     setting: Setting, futures: bool, method: str, samples: int, seed: int
 ) -> list[Source]:
-    """Sources that cover every step once, in the order of steps."""
+    """Chooses sources that cover every step once, in order, by the `method` of `Problem`."""
     horizon = setting.horizon
     if method == "exact":
         return [enumeration(setting, futures, range(horizon))]

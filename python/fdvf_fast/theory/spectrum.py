@@ -1,6 +1,6 @@
-"""Solving with the second moments, which are singular more often than not."""
+"""The second moments are singular more often than not, so they are solved through their SVD."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +12,19 @@ RANGE_TOLERANCE = RANK_CUT**0.5
 """A covered vector may reach this far into the directions that the cut drops."""
 
 
-@dataclass(frozen=True)
-class Solution:
-    """θ = centre + offset, where the centre is a multiple of all-ones."""
+class NearestSolution(NamedTuple):
+    """θ is a centre, which is a multiple of all-ones, plus the least offset that fits."""
 
+    spectrum: "Spectrum"
     theta: Floats
     offset: Floats
-    gap: Floats
-    """What the centre leaves of the right side, and the offset solves for."""
-    outside: Floats
-    """The part of the right side that is out of the matrix's range; zeros if it is covered."""
-
-    @property
-    def uncovered(self) -> float:
-        return float(np.linalg.norm(self.outside))
+    gap: Floats  # what the centre leaves of the right side, and the offset solves for
+    outside: Floats  # the part of the right side that is out of range; zeros if it is covered
+    uncovered: float  # the norm of that part
 
 
 class Spectrum:
-    """The singular values and vectors of a matrix on the `live` states, largest first."""
+    """It holds the singular values and vectors of a matrix on the `live` states, largest first."""
 
     def __init__(self, matrix: Floats, live: Flags, *, symmetric: bool = True) -> None:
         left, self.values, right = np.linalg.svd(matrix[np.ix_(live, live)], hermitian=symmetric)
@@ -39,8 +34,8 @@ class Spectrum:
         self.rank = int((self.values > RANK_CUT * self.values[0]).sum())
         self._kept = self.left[:, : self.rank], self.values[: self.rank], self.right[:, : self.rank]
 
-    def solve(self, wanted: Floats, centre: float = 0.0, image: Floats | float = 0.0) -> Solution:
-        """The solution nearest `centre` · 1, given the exact `image` of that point.
+    def solve(self, wanted: Floats, centre: float, image: Floats | float) -> NearestSolution:
+        """Finds the solution nearest `centre` · 1, given the exact `image` of that point.
 
         Only the gap meets the matrix, so a sampled matrix still gives on-policy answers exactly.
         """
@@ -51,13 +46,14 @@ class Spectrum:
         scale = max(np.linalg.norm(wanted), np.linalg.norm(image))
         if np.linalg.norm(outside) <= RANGE_TOLERANCE * scale:
             outside = np.zeros_like(outside)
-        return Solution(centre * self.live + offset, offset, gap, outside)
+        uncovered = float(np.linalg.norm(outside))
+        return NearestSolution(self, centre * self.live + offset, offset, gap, outside, uncovered)
 
     def inverse_row(self, state: int) -> Floats:
         left, values, right = self._kept
         return left @ (right[state] / values)
 
     def root(self, power: float) -> Floats:
-        """[rank, S]: W with WᵀW = Σ^(2·power) on the range of a symmetric Σ."""
+        """Gives W [rank, S] with WᵀW = Σ^(2·power) on the range of a symmetric Σ."""
         left, values, _ = self._kept
         return np.asarray((left * values**power).T)

@@ -1,1 +1,1 @@
-"""The estimators of Zhang & Jiang (2024), Eq. 5 and Eq. 13, for linear and finite classes."""
+"""This package holds Zhang & Jiang's two minimax estimators, over linear and finite classes."""

@@ -1,84 +1,72 @@
-"""Finite classes of value functions and of weights, as a pass evaluates them."""
+"""A pass evaluates finite classes of functions on each batch of episodes through these types."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats
+from fdvf_fast._native import loss
+from fdvf_fast.arrays import Codes, Floats, Singles
 from fdvf_fast.engine.study import View
-from fdvf_fast.methods.minimax.matrix import FeatureMatrix
 
 
-@dataclass(frozen=True)
-class Values:
-    """V at one step, a column per candidate: `matrix` times `numbers`, or else `numbers` itself."""
+class FeatureMatrix(NamedTuple):
+    """The features X of some rows are held as blocks of columns, and never written out.
+
+    A block is a matrix, or codes with their number, which stand for an indicator of each code.
+    Rows past a block's end are zero.
+    """
+
+    blocks: list[tuple[Codes, int] | Singles]
+    rows: int
+
+    @staticmethod
+    def constant(rows: int) -> "FeatureMatrix":
+        return FeatureMatrix([(np.zeros(rows, np.uint8), 1)], rows)
+
+    @property
+    def widths(self) -> list[int]:
+        return [block[1] if isinstance(block, tuple) else block.shape[1] for block in self.blocks]
+
+    def cross(self, other: "FeatureMatrix", weights: Floats | None) -> Floats:
+        """Gives Xᵀ·diag(weights)·other."""
+        return loss.cross(self.blocks, other.blocks, min(self.rows, other.rows), weights)
+
+
+class FunctionColumns(NamedTuple):
+    """Each function at one step is a column of `matrix` times `numbers`, or of `numbers` alone."""
 
     matrix: FeatureMatrix | None
     numbers: Floats
 
     def evaluated(self) -> Floats:
-        return self.numbers if self.matrix is None else self.matrix.times(self.numbers)
+        if self.matrix is None:
+            return self.numbers
+        return loss.times(*self.matrix, np.ascontiguousarray(self.numbers))
 
 
 @dataclass(frozen=True)
-class Weights:
-    """The functions of the history at one step.
+class CoefficientClasses:
+    """Value functions and weights are given by coefficients [features, candidates] for each step.
 
-    With `coefficients`, there is one for each column of `matrices[0]` times them. Without, each
-    matrix stands for its whole span, and the loss takes the best function in it.
+    `matrices` gives the features of the history and of the future at each of a shard's steps. Both
+    begin with a block of indicators that covers every row.
     """
 
-    matrices: list[FeatureMatrix]
-    coefficients: Floats | None
-
-
-class FiniteClasses(ABC):
-    """It travels to the shards, so it must pickle."""
-
-    @property
-    @abstractmethod
-    def numbers_per_row(self) -> int:
-        """How many numbers `on` holds for each row, which bounds the size of a batch."""
-
-    @abstractmethod
-    def on(self, view: View) -> tuple[list[Values], Iterator[Weights]]:
-        """For each of the shard's steps."""
-
-    @abstractmethod
-    def narrowed(self, value: int, weights: Sequence[int]) -> "FiniteClasses":
-        """One value function and a few weights, none of them a span."""
-
-
-@dataclass(frozen=True)
-class LinearClasses(FiniteClasses):
-    """Coefficients [features, candidates] for each step. The first step's weight is a constant.
-
-    Each side begins with a block of indicators that covers every row.
-    """
-
-    matrices: Callable[[View], list[tuple[FeatureMatrix, FeatureMatrix]]]
-    """The history's and the future's, at each of a shard's steps."""
+    matrices: Callable[[View], list[tuple[FeatureMatrix, ...]]]
     values: Sequence[Floats]
-    weights: Sequence[Floats | None]
-    numbers: int = 0
+    weights: Sequence[Floats]
+    numbers_per_row: int = 0
+    span = 0
 
-    @property
-    def numbers_per_row(self) -> int:
-        return self.numbers
-
-    def on(self, view: View) -> tuple[list[Values], Iterator[Weights]]:
+    def on(self, view: View) -> tuple[list[FunctionColumns], Iterable[FunctionColumns]]:
+        """Gives the value functions and the weights at each of the shard's steps."""
         histories, futures = zip(*self.matrices(view), strict=True)
-        weights = (
-            Weights([history], own) for history, own in zip(histories, self.weights, strict=False)
-        )
-        return [Values(*pair) for pair in zip(futures, self.values, strict=False)], weights
+        values = list(map(FunctionColumns, futures, self.values))
+        return values, map(FunctionColumns, histories, self.weights)
 
-    def narrowed(self, value: int, weights: Sequence[int]) -> "LinearClasses":
-        ones = np.ones((1, len(weights)))
-        return replace(
-            self,
-            values=[part[:, [value]] for part in self.values],
-            weights=[ones if part is None else part[:, list(weights)] for part in self.weights],
-        )
+    def narrowed(self, value: int, weights: list[int]) -> "CoefficientClasses":
+        """Keeps one value function and a few weights."""
+        values = [by_step[:, [value]] for by_step in self.values]
+        return replace(self, values=values, weights=[w[:, weights] for w in self.weights])

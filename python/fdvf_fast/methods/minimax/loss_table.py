@@ -1,4 +1,4 @@
-"""The loss of every value function against every weight at every step, in one pass.
+"""One pass finds the loss of every value function against every weight at every step.
 
 Episodes that were cut off have no whole future, so the others stand in for them: each is weighted
 by the inverse of its chance of being logged to its end.
@@ -6,159 +6,144 @@ by the inverse of its chance of being logged to its end.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fdvf_fast._native import engine
+from fdvf_fast._native import engine, loss
 from fdvf_fast.arrays import Floats, Integers, ratio_or
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.minimax.classes import FiniteClasses, Values, Weights
-from fdvf_fast.methods.minimax.equations import Space
-from fdvf_fast.methods.minimax.residual_sums import Rows, residual_sums
+from fdvf_fast.methods.minimax.classes import FeatureMatrix, FunctionColumns
+from fdvf_fast.methods.minimax.equations import Basis
+from fdvf_fast.methods.minimax.model_classes import FiniteClasses
 
 BATCH_NUMBERS = 1 << 23
+# Tables of ψ against φ pay off when there are this many rows for each of their entries.
+ROWS_PER_ENTRY = 1.0
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some of a shard's episodes, as a shard of their own."""
+class StepRows(NamedTuple):
+    """The rows of one step of a batch come with the functions that are evaluated on them."""
 
-    view: View
-    episodes: Integers
-    inflation: Floats | None
-    """For each episode: how many it stands for, since others were cut off."""
-    reward: Floats
+    episodes: Integers  # their places in the shard
     ratio: Floats
+    reward: Floats
+    stand_in: Floats  # how many episodes each stands for, since others were cut off
+    weight: Floats  # the sample weight
+    now: FunctionColumns
+    following: FunctionColumns
+    history: FunctionColumns
 
-    def rows(self, step: int, *, weighted: bool = True) -> Rows:
-        shard, weight = self.view.shard, self.inflation
-        if weighted and shard.weight is not None:
-            weight = shard.weight if weight is None else shard.weight * weight
-        own, weight = shard.rows(step), None if weight is None else weight[: shard.alive(step)]
-        return Rows(self.ratio[own], self.reward[own], weight, self.view.scope.discount)
 
-
-@dataclass(frozen=True)
-class Plan:
-    """What a pass over finite classes needs. Episodes fall into `groups` by their hash."""
-
-    classes: FiniteClasses
-    target: Target
-    groups: int = 1
-
-    def batches(self, view: View, chosen: Integers) -> Iterator[Batch]:
-        shard, scope = view
-        inflation = np.append(1.0, scope.inflation).cumprod()
-        size = (
-            BATCH_NUMBERS // max(self.classes.numbers_per_row * min(shard.steps, scope.steps), 1)
-            + 1
-        )
-        for first in range(0, len(chosen), size):
-            episodes, weight = chosen[first : first + size], None
-            part = (
-                shard
-                if len(episodes) == shard.episodes and scope.cut is None
-                else shard.take(episodes)
-            )
-            if inflation[-1] != 1:
-                weight = inflation[np.minimum(shard.lengths(episodes), scope.steps) - 1]
-                weight *= 1 if part.censored is None else ~part.censored
-            own = View(part, scope)
-            yield Batch(own, episodes, weight, *engine.rows(own, self.target.on(part))[:2])
+def step_rows(
+    view: View, classes: FiniteClasses, target: Target, chosen: Integers
+) -> Iterator[tuple[int, StepRows]]:
+    """Goes through the chosen episodes of a shard in batches, and through each batch by step."""
+    shard, scope = view
+    inflation = np.append(1.0, scope.inflation).cumprod()
+    size = BATCH_NUMBERS // max(classes.numbers_per_row * min(shard.steps, scope.steps), 1) + 1
+    for first in range(0, len(chosen), size):
+        episodes = chosen[first : first + size]
+        whole = len(episodes) == shard.episodes and scope.cut is None
+        batch = shard if whole else shard.take(episodes)
+        stand_in = inflation[np.minimum(shard.lengths(episodes), scope.steps) - 1]
+        if inflation[-1] != 1 and batch.censored is not None:
+            stand_in *= ~batch.censored
+        weight = np.ones(len(episodes)) if batch.weight is None else batch.weight
+        reward, ratio = engine.rows(View(batch, scope), target.on(batch))[:2]
+        values, histories = classes.on(View(batch, scope))
+        values.append(FunctionColumns(None, np.zeros((0, values[0].numbers.shape[1]))))
+        for step, history in enumerate(histories):
+            rows, alive = batch.rows(step), slice(batch.alive(step))
+            columns = episodes[alive], ratio[rows], reward[rows], stand_in[alive], weight[alive]
+            yield step, StepRows(*columns, values[step], values[step + 1], history)
 
 
 @dataclass(frozen=True)
 class LossTable:
-    losses: Floats
-    """[values, weights, steps]: |Ê[wδ]|, or Ê[δξ − ξ²/2]."""
-    first_values: Floats
-    """[values]: Ê[V(f₁)]."""
-    levels: Floats
-    """[steps, values]: the ȳ that δ is centred on, or zeros."""
+    """A loss is |Ê[wδ]| if `weighted`, and otherwise Ê[δξ − ξ²/2].
 
-    @staticmethod
-    def of(
-        study: Study, plan: Plan, shape: tuple[int, int], weighted: bool, centre: bool
-    ) -> "Task[LossTable]":
-        """`shape` counts the value functions and the weights."""
-        losses = np.zeros((*shape, study.steps))
-        sums, masses, episodes, by_step = yield from study.sum(_sum_table, plan, shape[0], weighted)
+    Episodes fall into `groups` by their hash, and the first Ê is the median over those groups.
+    """
+
+    classes: FiniteClasses
+    target: Target
+    shape: tuple[int, int]  # the numbers of value functions and of weights
+    weighted: bool
+    groups: int
+
+    def computed(self, study: Study, centre: bool) -> Task[tuple[Floats, Floats, Floats]]:
+        """Gives the losses [values, weights, steps], Ê[V(f₁)], and the ȳ [steps, values] in δ."""
+        sums, masses, episodes, totals, grams = yield from study.sum(self._sums)
         levels = ratio_or(sums[:, 0], masses[:, None], 0.0) * centre
-        for step, (totals, squares) in enumerate(by_step):
-            if np.ndim(totals) == 0:
-                continue
-            # The last column holds Σψ(μ − 1).
-            centred = totals[..., :-1] - totals[..., -1:] * levels[step]
-            means = centred[episodes > 0] / episodes[episodes > 0, None, None]
-            if weighted:
-                losses[..., step] = np.abs(np.median(means, axis=0)).T
-            elif squares.ndim == 1:
-                losses[..., step] = means[0].T - squares / episodes[0] / 2
-            else:
-                losses[..., step] = _best_in_spans(means[0], squares / episodes[0])
-        return LossTable(losses, sums[0, 1] / episodes.sum(), levels)
+        centred = totals[..., :-1] - totals[..., -1:] * levels[:, None]
+        means = centred[episodes > 0] / episodes[episodes > 0, None, None, None]
+        if self.weighted:
+            losses = np.abs(np.median(means, axis=0))
+        else:
+            grams /= episodes[0]
+            means = means.reshape(*grams.shape[:3], -1)
+            losses = means[:, :, 0] - grams[:, :, 0, :1] / 2
+            # The best ξ in a span gives mᵀG⁺m/2. At the first step, ξ spans the constants.
+            for place in np.ndindex(len(grams) if self.classes.span else 1, self.shape[1]):
+                whitener = Basis.of(grams[place][0], grams[place]).whitener
+                losses[place] = np.sum((whitener @ means[place]) ** 2, axis=0) / 2
+        return losses.T.copy(), sums[0, 1] / episodes.sum(), levels
+
+    def _sums(self, view: View) -> tuple[Floats, ...]:
+        """Sums [μy, V], μ, the episodes, w·[δ, μ − 1] and wwᵀ over one shard."""
+        (values, weights), steps, span = self.shape, view.scope.steps, self.classes.span or 1
+        sums, masses = np.zeros((steps, 2, values)), np.zeros(steps)
+        totals = np.zeros((self.groups, steps, weights * span, values + 1))
+        episodes, grams = np.zeros(self.groups), np.zeros((steps, weights, span, span))
+        for group in range(self.groups):
+            chosen = np.flatnonzero(view.shard.episode_hash % np.uint64(self.groups) == group)
+            for step, rows in step_rows(view, self.classes, self.target, chosen):
+                weight = rows.weight * rows.stand_in
+                by_weight, by_value = _residual_sums(rows, weight, view.scope.discount)
+                totals[group, step] += by_weight
+                sums[step] += by_value
+                masses[step] += (weight * rows.ratio).sum()
+                episodes[group] += 0 if step else weight.sum()
+                if self.classes.span:
+                    spans = rows.history.numbers.T.reshape(weights, span, -1)
+                    grams[step] += spans * weight @ spans.swapaxes(1, 2)
+                elif not self.weighted:
+                    grams[step, :, 0, 0] += weight @ rows.history.evaluated() ** 2
+        return sums, masses, episodes, totals, grams
 
 
-def _best_in_spans(means: Floats, grams: Floats) -> Floats:
-    """mᵀG⁺m/2 for each span. All are padded to one width."""
-    parts = zip(np.split(means, len(grams)), grams, strict=True)
-    return np.column_stack(
-        [
-            np.sum(Space.of(gram[0], gram).whitener.whiten(part) ** 2, axis=0) / 2
-            if gram.any()
-            else 0 * part[0]
-            for part, gram in parts
-        ]
-    )
+def _residual_sums(rows: StepRows, weight: Floats, discount: float) -> tuple[Floats, Floats]:
+    """Gives Σw·[δ, μ − 1] and [Σμy, ΣV] for every candidate, by the cheaper of two routes."""
+    now, following, (features, numbers) = rows.now, rows.following, rows.history
+    history = features or FeatureMatrix([np.ascontiguousarray(numbers, np.float32)], len(weight))
+    ratio, candidates = weight * rows.ratio, now.numbers.shape[1]
+    if now.matrix and ROWS_PER_ENTRY * sum(history.widths) * len(now.numbers) <= len(weight):
+        # As c + γNθ′ − Aθ, a row costs the same however many candidates there are.
+        values = history.cross(now.matrix, weight) @ now.numbers
+        backups = loss.totals(history.blocks, ratio * rows.reward) + np.zeros_like(values)
+        if following.matrix:
+            backups += discount * (history.cross(following.matrix, ratio) @ following.numbers)
+        # The history's first block of indicators adds up to 1 in every row.
+        sums = np.array([backups, values])[:, : history.widths[0]].sum(1)
+        residuals = backups - values
+    else:
+        panels = -(-candidates // loss.PANEL)
+        sides = _in_panels(now, panels), _in_panels(following, panels)
+        columns = rows.ratio, rows.reward, weight, discount
+        found = loss.residual_sums(columns, *sides, history.blocks, panels)
+        residuals, sums = (np.hstack(list(by_panel))[:, :candidates] for by_panel in found)
+    totals = np.hstack([residuals, loss.totals(history.blocks, ratio - weight)])
+    return numbers.T @ totals if features else totals, sums
 
 
-def _sum_table(
-    view: View, plan: Plan, candidates: int, weighted: bool
-) -> tuple[Floats, Floats, Floats, tuple[Any, ...]]:
-    """Per step [Σμy, ΣV] and Σμ; each group's episodes; and per step, each group's Σw·[δ, μ − 1]
-    with Σw². A step that the shard lacks has zeros for the last two."""
-    steps, shard = view.scope.steps, view.shard
-    sums, masses, episodes = (
-        np.zeros((steps, 2, candidates)),
-        np.zeros(steps),
-        np.zeros(plan.groups),
-    )
-    by_step: list[list[Any]] = [[0.0, 0.0] for _ in range(steps)]
-    for group in range(plan.groups):
-        for batch in plan.batches(
-            view, np.flatnonzero(shard.episode_hash % np.uint64(plan.groups) == group)
-        ):
-            episodes[group] += batch.rows(0).weighted(np.ones(len(batch.episodes))).sum()
-            values, all_weights = plan.classes.on(batch.view)
-            values.append(Values(None, np.zeros((0, candidates))))
-            for step, weights in enumerate(all_weights):
-                rows = batch.rows(step)
-                parts, own_sums = residual_sums(rows, values[step], values[step + 1], weights)
-                totals = _by_weight(weights, parts)
-                if np.ndim(by_step[step][0]) == 0:
-                    by_step[step][0] = np.zeros((plan.groups, *totals.shape))
-                by_step[step][0][group] += totals
-                if not weighted:
-                    by_step[step][1] += _squares(weights, rows.weighted(np.ones(len(rows.ratio))))
-                sums[step] += own_sums
-                masses[step] += rows.weighted(rows.ratio).sum()
-    return sums, masses, episodes, tuple(map(tuple, by_step))
-
-
-def _by_weight(weights: Weights, parts: list[Floats]) -> Floats:
-    """Sums against each matrix's features, as sums against each weight or each padded span."""
-    if weights.coefficients is not None:
-        return weights.coefficients.T @ parts[0]
-    width = max(map(len, parts))
-    return np.vstack([np.pad(part, ((0, width - len(part)), (0, 0))) for part in parts])
-
-
-def _squares(weights: Weights, weight: Floats) -> Floats:
-    if weights.coefficients is not None:
-        return weight @ weights.matrices[0].times(weights.coefficients) ** 2
-    grams = [matrix.cross(matrix, weight) for matrix in weights.matrices]
-    width = max(map(len, grams))
-    return np.array([np.pad(gram, (0, width - len(gram))) for gram in grams])
+def _in_panels(functions: FunctionColumns, count: int) -> tuple[Any, Floats]:
+    """Lays out functions as the kernel takes them, in panels of `loss.PANEL` columns."""
+    matrix, numbers = functions
+    panels = np.zeros((len(numbers), count, loss.PANEL))
+    panels.reshape(len(numbers), count * loss.PANEL)[:, : numbers.shape[1]] = numbers
+    if matrix is None:
+        return None, panels
+    return matrix.blocks, np.ascontiguousarray(panels.transpose(1, 0, 2))

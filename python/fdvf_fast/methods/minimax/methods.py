@@ -1,7 +1,7 @@
-"""The settings objects of the two minimax estimators."""
+"""The two minimax estimators are named and set up through these classes."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import ClassVar
 
@@ -13,7 +13,6 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, together
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.lags import Lags
-from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.fit import Method, PendingFit
 from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.finite import finite
@@ -61,28 +60,22 @@ class _MinimaxPair(Method):
         return self.features.number_columns()
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
-        features, ridge = self.features, None if self.ridge is None else float(self.ridge)
+        features, weighted, centre = self.features, self._weighted, bool(self.centre)
         if isinstance(features, Candidates):
             study.require_labels("Candidates")
-            settings = self._weighted, bool(self.centre), self._groups
-            drafts = yield from together(
-                finite(study, features, target, *settings) for target in study.targets
-            )
-            return PendingFit.joined(drafts)
-        linear = LinearClass(features, self._weighted, ridge, bool(self.centre))
-        if not self.stationary:
-            return (yield from stepwise(study, linear))
-        draft = yield from pooled(study, linear, [*study.targets, *[LOGGING_POLICY] * compared])
-        return replace(draft, has_logging=compared)
-
-    @property
-    def _groups(self) -> int:
-        return 1
+            groups = int(getattr(self, "median_of_means", None) or 1)
+            tasks = (finite(study, features, t, weighted, centre, groups) for t in study.targets)
+            return PendingFit.joined((yield from together(tasks)))
+        linear = LinearClass(features, weighted, self.ridge, centre)
+        task = pooled(study, linear, compared) if self.stationary else stepwise(study, linear)
+        return (yield from task)
 
 
 @dataclass(frozen=True)
 class Minimax(_MinimaxPair):
-    """argmin over V of max over ξ of Σₕ Ê[δₕξ(τₕ) − ξ(τₕ)²/2] (Zhang & Jiang 2024, Eq. 5).
+    """V minimises the largest Σₕ Ê[δₕξ(τₕ) − ξ(τₕ)²/2] over ξ (Zhang & Jiang 2024, Eq. 5).
+
+    The residual is δₕ = μₕ(rₕ + γV(fₕ₊₁)) − V(fₕ), and the estimate is Ê[V(f₁)].
 
     Args:
         features: the linear classes of V and of ξ, or finite ones as `Candidates`.
@@ -97,7 +90,7 @@ class Minimax(_MinimaxPair):
 
 @dataclass(frozen=True)
 class WeightedMinimax(_MinimaxPair):
-    """argmin over V of max over w of Σₕ |Ê[w(τₕ)δₕ]| (Zhang & Jiang 2024, Eq. 13).
+    """V minimises the largest Σₕ |Ê[w(τₕ)δₕ]| over weights w (Zhang & Jiang 2024, Eq. 13).
 
     A linear class of w has Ê[w²] ≤ 1 at each step. The settings are those of `Minimax`, and:
 
@@ -118,7 +111,3 @@ class WeightedMinimax(_MinimaxPair):
                     "median_of_means applies to Candidates only: over a linear class its loss is "
                     "not convex."
                 )
-
-    @property
-    def _groups(self) -> int:
-        return int(self.median_of_means or 1)

@@ -1,10 +1,9 @@
-"""The minimax estimators over a linear class, with the moments of all steps pooled.
+"""A stationary minimax fit over a linear class pools the moments of all steps.
 
 An endless horizon has one θ, and then the two losses have the same minimiser (Uehara et al. 2022).
 A finite one has a θ for each number of steps to go, and the same moments in every equation.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,30 +19,23 @@ from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.pooling import Residuals, pooled_design, pooled_lanes, unmatched_error
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, early
-from fdvf_fast.logs.dataset import Target
+from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.fit import Fit, PendingFit
-from fdvf_fast.methods.minimax.equations import Backup, Equation, Space
-from fdvf_fast.methods.minimax.linear import (
-    LinearClass,
-    bias_allowance,
-    solution_details,
-    solution_findings,
-)
-from fdvf_fast.methods.minimax.solve import Solution
+from fdvf_fast.methods.minimax.equations import Basis, Equation
+from fdvf_fast.methods.minimax.linear import LinearClass
+from fdvf_fast.methods.minimax.solve import Minimum
 from fdvf_fast.methods.minimax.sums import StepSums, dense_sums, is_tabular, sparse_sums
 from fdvf_fast.methods.stationary import tested
 
 
-def pooled(study: Study, settings: LinearClass, targets: Sequence[Target]) -> Task[PendingFit]:
+def pooled(study: Study, settings: LinearClass, compared: bool) -> Task[PendingFit]:
+    targets = [*study.targets, *[LOGGING_POLICY] * compared]
     yield from early(tally.rewards(study), tally.aims(study, targets))
     design, pool = yield from pooled_design(study, settings.features, targets)
-    design, horizon = (
-        design.by_cell(study),
-        pooled_horizon(study),
-    )
+    design, horizon = design.by_cell(study), pooled_horizon(study)
     steps = horizon or 1
     entries = steps * min(design.history.width * design.future.width, study.rows)
-    settings.refuse_oversized(design, steps, 1, entries if is_tabular(design) else None)
+    settings.refuse_oversized(design, steps, 1, entries)
     if horizon is None and study.discount == 1 and not some_end(study):
         raise endless_error()
     if is_tabular(design):
@@ -51,81 +43,70 @@ def pooled(study: Study, settings: LinearClass, targets: Sequence[Target]) -> Ta
     else:
         sums = dense_sums((yield from moments(study, design, targets, pool=pool)), 0)
     rewards, aims = (yield from tally.rewards(study)), (yield from tally.aims(study, targets))
-    ones, first = sums.future.ones, sums.future.whitener.whiten(sums.first[:, None])[:, 0]
+    ones, first = sums.future.ones, sums.future.whitener @ sums.first
     first += (1 - first @ ones) * ones
     fits, functions = [], []
     for index, (target, aim) in enumerate(zip(targets, aims, strict=True)):
         if not sums.scalars[index][:, 0].any():
             raise unmatched_error(target)
-        equation, ratio_square = (
-            _equation(study, settings, sums, index, horizon is None),
-            tally.ratio_square(study, aim),
-        )
-        solution = settings.solve(rewards, [equation] * steps, first, ratio_square)
-        fits.append(_fit(sums, solution, ratio_square, horizon))
-        functions.append(_residuals(study, design, sums, solution, first))
+        equations = [_equation(study, settings, sums, index, horizon is None)] * steps
+        minimum, fit = settings.solve(rewards, equations, first, tally.ratio_square(study, aim))
+        fits.append(_with_readings(fit, sums, minimum, horizon))
+        functions.append(_residuals(study, design, sums, minimum, first))
     lanes = yield from pooled_lanes(study, (design, pool, sums.totals), targets, functions)
     parts = list(zip(fits, lanes, aims, strict=True))
     return PendingFit(
         [lanes[0].influence],
         lambda joint: [tested(study, fit, lane, (aim, rewards), joint) for fit, lane, aim in parts],
+        has_logging=compared,
     )
 
 
 def _equation(
     study: Study, settings: LinearClass, sums: StepSums, index: int, endless: bool
 ) -> Equation:
-    ratios, reward, _, going_on = sums.scalars[index].T
-    following, ones = (
-        sums.history.between(sums.following[index] * study.discount, sums.future),
-        sums.future.ones,
-    )
+    going_on, ones = sums.scalars[index][:, 3], sums.future.ones
+    following = sums.history.between(sums.following[index] * study.discount, sums.future)
     # Next futures that the features miss are given the mean value; see `_coefficients`.
     missed = study.discount * going_on - following @ ones
-    backup = Backup(reward, following, missed[:, None], ones[:, None])
     rows = sums.totals.rows * study.step_counts.effective[0] / study.mass[0]
-    return settings.equation(
-        (sums.history, sums.future), sums.current, backup, ratios, rows, 1.0, endless
-    )
+    return replace(settings.equation(sums, index, (following, missed, ones), rows), endless=endless)
 
 
-def _fit(sums: StepSums, solution: Solution, ratio_square: float, horizon: int | None) -> Fit:
-    visits = solution.weights.reshape(horizon or 1, -1).sum(0)
+def _with_readings(fit: Fit, sums: StepSums, minimum: Minimum, horizon: int | None) -> Fit:
+    visits = minimum.weights.reshape(horizon or 1, -1).sum(0)
     steps = float(sums.history.ones @ visits)
     moment = float(visits @ visits / steps**2) if steps else np.inf
     features = max(sums.history.rank, sums.future.rank)
-    findings = solution_findings(solution, ratio_square) + pooled_stability(
-        sums.totals, features, moment, steps, steps < 0
-    )
-    details = solution_details(solution) | {
+    findings = [*fit.findings, *pooled_stability(sums.totals, features, moment, steps, steps < 0)]
+    details = {
+        **fit.details,
         "horizon": horizon,
         "pooled_rows": sums.totals.rows,
         "features": features,
-        "ridge": solution.system.equations[0].ridge,
+        "ridge": minimum.system.equations[0].ridge,
         "weight_second_moment": moment,
     }
-    fit = Fit(solution.value, None, findings, bias_allowance(solution), details=details)
-    return replace(fit, pooled=True, pooled_horizon=horizon)
+    return replace(fit, findings=findings, details=details, pooled=True, pooled_horizon=horizon)
 
 
-def _coefficients(future: Space, coordinates: Floats) -> Floats:
-    """The constant that ends φ carries the mean, since a feature that occurs only in last steps has
-    no coefficient."""
+def _coefficients(future: Basis, coordinates: Floats) -> Floats:
+    """The constant that ends φ carries the mean, for the features that only last steps have."""
     means = future.ones @ coordinates
-    return np.vstack([future.whitener.unwhiten(coordinates - np.outer(future.ones, means)), means])
+    return np.vstack([future.whitener.T @ (coordinates - np.outer(future.ones, means)), means])
 
 
 def _residuals(
-    study: Study, design: Design, sums: StepSums, solution: Solution, first: Floats
+    study: Study, design: Design, sums: StepSums, minimum: Minimum, first: Floats
 ) -> Residuals:
-    equations = solution.system.equations
+    equations = minimum.system.equations
     values, weights = (
-        part.reshape(len(equations), -1).T for part in (solution.tame_values, solution.weights)
+        part.reshape(len(equations), -1).T for part in (minimum.tame_values, minimum.weights)
     )
     following = values if equations[0].endless else np.pad(values[:, 1:], ((0, 0), (0, 1)))
     mixing = engine.fewest_combinations(np.ascontiguousarray(weights))
-    reward, on_history = mixing.sum(0), sums.history.whitener.unwhiten(weights @ mixing)
-    level = np.tile(equations[0].backup.level_at(reward, following @ mixing), (design.cells, 1))
+    reward, on_history = mixing.sum(0), sums.history.whitener.T @ (weights @ mixing)
+    level = np.tile(equations[0].level_at(reward, following @ mixing), (design.cells, 1))
     none = np.zeros((0, len(reward)))
     parts = (
         _coefficients(sums.future, values[:, :1]),

@@ -1,4 +1,4 @@
-"""Minimising the two losses over a linear class.
+"""The two losses are minimised over a linear class by reweighted least squares.
 
 With ℓₕ² = shareₕ·(‖mₕ‖² + ridgeₕ·‖Pθₕ‖²), `minimax` minimises Σℓₕ²/2 and `weighted_minimax` Σℓₕ.
 Each round of the second is the first with step h weighted by 1/ℓₕ, which never raises its loss.
@@ -28,34 +28,29 @@ NORM_FLOOR_WITH_RIDGE = 0.1
 
 
 @dataclass(frozen=True)
-class Solution:
-    """The value, and what its error is made of. For any V, the value is
-    Ê[V(f₁)] + Σₕ Ê[wₕδₕ(V)] − `unmatched`ᵀθ(V), with the same weights w."""
+class Minimum:
+    """The minimiser θ of a loss gives the value, and the weights w that its error is made of.
+
+    For any V, the value is Ê[V(f₁)] + Σₕ Ê[wₕδₕ(V)] − `unmatched`ᵀθ(V), with the same weights.
+    The least loss fits the noise in the moments, so its residuals would overstate the standard
+    error several times. They are taken at `tame_values`, under a ridge as large as that noise.
+    """
 
     system: System
     value: float
-    values: Floats
-    """θ, at the least loss."""
     tame_values: Floats
-    """θ under a ridge as large as the noise in the moments. The least loss fits that noise, so
-    its own residuals would overstate the standard error several times."""
-    noise: Floats
-    attenuation: float
-    """How far that ridge moves the value. The noise pulls it in the same way already."""
-    weights: Floats
-    """w, in each step's basis of ψ."""
-    unmatched: Floats
-    """The part of the target's mean of φ that the weights do not reproduce."""
-    losses: Floats
-    """Each step's term of the papers' loss, which has no ridge."""
+    attenuation: float  # how far that ridge moves the value, as the noise does already
+    weights: Floats  # in each step's basis of ψ
+    unmatched: Floats  # the part of the target's mean of φ that the weights do not reproduce
+    losses: Floats  # each step's term of the paper's loss, which has no ridge
     rounds: int
     converged: bool
 
 
 def minimise(
     system: System, first: Floats, weighted: bool, reward_scale: float, noise: Floats
-) -> Solution:
-    """`first` is the mean of the first step's basis, and `noise` what sampling adds to MₕᵀMₕ."""
+) -> Minimum:
+    """Minimises a loss. `first` is Ê[φ(f₁)], and `noise` is what sampling adds to each MₕᵀMₕ."""
     shares = system.shares
     values, weights = np.zeros(len(system.column_step)), shares
     floor = reward_scale * np.maximum(NORM_FLOOR, NORM_FLOOR_WITH_RIDGE * np.sqrt(system.ridge))
@@ -93,12 +88,10 @@ def minimise(
     pull = (weights * extra)[system.column_step] * system.penalised(values)
     shrinkage, tamed = _inverse(system, weights, system.ridge + extra)(pull, 1e-5)
     squares = shares * system.squares_by_step(moments)
-    return Solution(
+    return Minimum(
         system,
         float(wanted @ values),
-        values,
         values - shrinkage,
-        noise,
         -float(wanted @ shrinkage),
         -matching / shares[system.row_step],
         wanted - system.transposed_times(matching),

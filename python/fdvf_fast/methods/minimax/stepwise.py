@@ -1,30 +1,24 @@
-"""The minimax estimators over a linear class with its own coefficients at each step."""
+"""By default, a minimax fit over a linear class has separate coefficients at each step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats
 from fdvf_fast.checks import residuals
 from fdvf_fast.checks.stability import stability
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import Design
 from fdvf_fast.engine.moments import moments
-from fdvf_fast.engine.steps import Functions, lanes_of, solve_steps
-from fdvf_fast.engine.steps import Solution as Fitted
+from fdvf_fast.engine.steps import Functions, Solution, lanes_of, solve_steps
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, early
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fit import Fit, PendingFit
-from fdvf_fast.methods.minimax.equations import Backup, Equation
-from fdvf_fast.methods.minimax.linear import (
-    LinearClass,
-    bias_allowance,
-    solution_details,
-    solution_findings,
-)
-from fdvf_fast.methods.minimax.solve import Solution
+from fdvf_fast.methods.minimax.equations import Equation
+from fdvf_fast.methods.minimax.linear import LinearClass
+from fdvf_fast.methods.minimax.solve import Minimum
 from fdvf_fast.methods.minimax.sums import StepSums, dense_sums, is_tabular, sparse_sums
 
 # A mean with so much mass behind it stays as it is when a row is left out.
@@ -37,15 +31,10 @@ def stepwise(study: Study, settings: LinearClass) -> Task[PendingFit]:
     study.require_whole_horizon()
     yield from early(tally.rewards(study), tally.aims(study, study.targets))
     design = (yield from settings.features.design(study, pooled=False)).by_cell(study)
-    pairs = int(np.minimum(design.history.width * design.future.width, study.alive).sum())
-    settings.refuse_oversized(
-        design, study.steps, study.steps, pairs if is_tabular(design) else None
-    )
-    entries = (
-        pairs
-        if is_tabular(design)
-        else study.steps * (design.history.width + design.future.width) ** 2
-    )
+    history, future = design.history.width, design.future.width
+    pairs = int(np.minimum(history * future, study.alive).sum())
+    settings.refuse_oversized(design, study.steps, study.steps, pairs)
+    entries = pairs if is_tabular(design) else study.steps * (history + future) ** 2
     size, drafts = max(_ENTRIES_AT_ONCE // entries, 1), []
     for first in range(0, len(study.targets), size):
         drafts += yield from _drafts(study, settings, design, study.targets[first : first + size])
@@ -64,54 +53,35 @@ def _drafts(
         sums = [dense_sums(found, step) for step in range(study.steps)]
         # A minimax fit spends its spare directions on a misfit, so its own loss does not show one.
         (checks,) = lanes_of(study, [(yield from solve_steps(found))])
-    features = np.array([max(own.history.rank, own.future.rank) for own in sums])
+    features = np.array([max(step.history.rank, step.future.rank) for step in sums])
 
     def draft(index: int) -> PendingFit:
-        ratio_square = tally.ratio_square(study, aims[index])
+        ratio_square, one = tally.ratio_square(study, aims[index]), slice(index, index + 1)
         equations = [_equation(study, settings, sums, step, index) for step in range(study.steps)]
-        solution = settings.solve(rewards, equations, sums[0].future.ones, ratio_square)
-        squares = solution.system.squares_by_step(solution.weights)
-        own = slice(index, index + 1)
-        functions = _functions(design, sums, solution)
-        fitted = Fitted(
-            design,
-            targets[own],
-            aims[own],
-            np.array([solution.value]),
-            functions,
-            squares[:, None],
-            {},
-        )
-        ((lane,),), bias = lanes_of(study, [fitted]), bias_allowance(solution)
+        minimum, fit = settings.solve(rewards, equations, sums[0].future.ones, ratio_square)
+        squares = minimum.system.squares_by_step(minimum.weights)
+        value, functions = np.array([minimum.value]), _functions(design, sums, minimum)
+        solution = Solution(design, targets[one], aims[one], value, functions, squares[:, None], {})
+        ((lane,),) = lanes_of(study, [solution])
         steps = {
-            "loss": solution.losses,
-            "ridge": solution.system.ridge,
+            "loss": minimum.losses,
+            "ridge": minimum.system.ridge,
             "features": features,
             "weight_second_moment": squares,
         }
-        known = solution_findings(solution, ratio_square) + stability(study, squares, features)
-        details = solution_details(solution)
+        known = [*fit.findings, *stability(study, squares, features)]
 
         def finish(joint: JointCovariance) -> list[Fit]:
-            score = residuals.remembering_score(lane, joint, bias)
+            score = residuals.remembering_score(lane, joint, fit.bias)
             findings = known + residuals.actions_predict(score)
-            for check in checks[own]:
-                findings += residuals.misfit(
-                    study, check, *residuals.misfit_ratios(study, check, joint)
-                )
-            return [
-                Fit(
-                    lane.value,
-                    lane.contrast(joint),
-                    findings,
-                    bias,
-                    steps,
-                    details | {"state_test_z": score},
-                    lane.probe(joint),
-                )
-            ]
+            for check in checks[one]:
+                ratios = residuals.misfit_ratios(study, check, joint)
+                findings += residuals.misfit(study, check, *ratios)
+            details = {**fit.details, "state_test_z": score}
+            contrast, probe = lane.contrast(joint), lane.probe(joint)
+            return [Fit(lane.value, contrast, findings, fit.bias, steps, details, probe)]
 
-        return PendingFit([lane.influence, *(check.influence for check in checks[own])], finish)
+        return PendingFit([lane.influence, *(check.influence for check in checks[one])], finish)
 
     return [draft(index) for index in range(len(targets))]
 
@@ -119,42 +89,32 @@ def _drafts(
 def _equation(
     study: Study, settings: LinearClass, sums: Sequence[StepSums], step: int, index: int
 ) -> Equation:
-    own, inflation = sums[step], study.inflation[step]
-    ratios, reward, cut, going_on = own.scalars[index].T
-    # A next value counts as inflation·V′, plus this multiple of its mean for those that were cut
-    # off.
-    imputed = (cut + (1 - inflation) * going_on)[:, None] * (inflation != 1)
-    backup = Backup(reward, np.zeros((len(reward), 0)), imputed, np.zeros((0, 1)))
+    now, inflation, discount = sums[step], study.inflation[step], study.discount
+    _, _, cut, going_on = now.scalars[index].T
+    # A next value counts as inflation·V′, plus this multiple of its mean for the cut-off episodes.
+    imputed = (cut + (1 - inflation) * going_on) * (inflation != 1)
+    following, ones = np.zeros((len(cut), 0)), np.zeros(0)
     if step + 1 < len(sums):
-        after = sums[step + 1].future
-        following = own.history.between(own.following[index] * (study.discount * inflation), after)
-        backup = Backup(reward, following, study.discount * imputed, after.ones[:, None])
+        after, scaled = sums[step + 1].future, now.following[index] * (discount * inflation)
+        following, ones = now.history.between(scaled, after), after.ones
     rows = float(study.step_counts.effective[step])
-    return settings.equation(
-        (own.history, own.future), own.current, backup, ratios, rows, study.reach[step]
-    )
+    equation = settings.equation(now, index, (following, discount * imputed, ones), rows)
+    return replace(equation, share=study.reach[step])
 
 
-def _functions(design: Design, sums: Sequence[StepSums], solution: Solution) -> Functions:
-    """For δ = μ(y − ȳ) + ȳ − V."""
-    system, steps = solution.system, len(sums)
-    coordinates = [*system.split(solution.tame_values[:, None]), np.zeros((0, 1))]
-    values, weights = (
-        np.zeros((steps, design.future.width, 1)),
-        np.zeros((steps, design.history.width + design.future.width, 1)),
-    )
+def _functions(design: Design, sums: Sequence[StepSums], minimum: Minimum) -> Functions:
+    """Writes the fit as the engine scores it, with δ = μ(y − ȳ) + ȳ − V."""
+    system, steps = minimum.system, len(sums)
+    coordinates = [*system.split(minimum.tame_values[:, None]), np.zeros((0, 1))]
+    values = np.zeros((steps, design.future.width, 1))
+    weights = np.zeros((steps, design.history.width + design.future.width, 1))
     controls, means = np.zeros((steps, design.cells, 4, 1)), np.zeros((steps + 1, 1, 1))
-    for step, (own, weight) in enumerate(
-        zip(sums, system.split_moments(solution.weights[:, None]), strict=True)
-    ):
-        _put(values[step], own.future.whitener.unwhiten(coordinates[step]))
-        _put(weights[step], own.history.whitener.unwhiten(weight))
-        level = system.equations[step].backup.level_at(np.ones(1), coordinates[step + 1]).item()
+    for step, weight in enumerate(system.split_moments(minimum.weights[:, None])):
+        past, ahead = sums[step].history.whitener.T, sums[step].future.whitener.T
+        values[step, : ahead.shape[0]] = ahead @ coordinates[step]
+        weights[step, : past.shape[0]] = past @ weight
+        level = system.equations[step].level_at(np.ones(1), coordinates[step + 1]).item()
         controls[step, :, :, 0] = level * _FIXED, _FIXED, 0, 1
-        means[step] = own.future.ones @ coordinates[step]
+        means[step] = sums[step].future.ones @ coordinates[step]
     none = np.zeros((steps, 0, 1))
     return Functions(values, weights, controls.reshape(steps, -1, 1), means[1:], none, none)
-
-
-def _put(padded: Floats, coefficients: Floats) -> None:
-    padded[: len(coefficients)] = coefficients

@@ -1,4 +1,4 @@
-"""The sums that the linear minimax estimators are solved from: the engine's, or sparse ones."""
+"""The linear minimax estimators are solved from the engine's sums, or from sparse ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,46 +16,41 @@ from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.features.windows import Numbered
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.minimax.equations import Matrix, Space
+from fdvf_fast.methods.minimax.equations import Basis, Matrix
 
 
 @dataclass(frozen=True)
 class StepSums:
-    """Means over one step, or over all steps pooled, in the bases of ψ and φ where those are
-    known."""
+    """These are means over one step, or over all steps pooled. The lists have a part per target."""
 
-    history: Space
-    future: Space
-    current: Matrix
-    """Ê[ψφᵀ]"""
-    scalars: Sequence[Floats]
-    """For each target, Ê[ψμ·[1, r, cut off, goes on]]."""
-    following: Sequence[Matrix]
-    """For each target, Ê[ψμφ′ᵀ], on the features."""
-    first: Floats
-    """If pooled, Ê[φ(f₁)] on the features."""
+    history: Basis
+    future: Basis
+    current: Matrix  # Ê[ψφᵀ], in the two bases
+    scalars: Sequence[Floats]  # Ê[ψμ·[1, r, cut off, goes on]], in the history's basis
+    following: Sequence[Matrix]  # Ê[ψμφ′ᵀ], on the features
+    first: Floats  # if pooled, Ê[φ(f₁)] on the features
     totals: Totals
 
 
 def is_tabular(design: Design) -> bool:
-    """Whether a row has one feature on each side, so that the Gram matrices are diagonal."""
+    """Tells whether a row has one feature on each side, so that the Gram matrices are diagonal."""
     return bool(design.families) and all(isinstance(family, Numbered) for family in design.families)
 
 
 def dense_sums(found: Moments, step: int) -> StepSums:
-    """Pooled sums leave out the constant that ends φ."""
+    """Reads one step's means from the engine. Pooled ones leave out the constant that ends φ."""
     design = found.design
     gram, weighted, first, steps = engine.read_sums(design, found.aims, found.source, step)
     width, rows = design.future.width - (found.pool is not None), float(gram[0, 0])
     past = slice(1, 1 + design.history.width)
     ahead = slice(past.stop, past.stop + width)
     gram, weighted = gram / rows, weighted[:, past] / rows
-    history, future = (Space.of(gram[0, own], gram[own, own]) for own in (past, ahead))
+    history, future = (Basis.of(gram[0, side], gram[side, side]) for side in (past, ahead))
     return StepSums(
         history,
         future,
         history.between(gram[past, ahead], future),
-        [history.whitener.whiten(own[:, :4]) for own in weighted],
+        [history.whitener @ by_target[:, :4] for by_target in weighted],
         list(weighted[..., 4 : 4 + width]),
         np.array(first[ahead]) / (first[0] or 1),
         Totals(rows, first[0], steps / rows),
@@ -65,7 +60,7 @@ def dense_sums(found: Moments, step: int) -> StepSums:
 def sparse_sums(
     study: Study, design: Design, targets: Sequence[Target], pool: Pool | None
 ) -> Task[list[StepSums]]:
-    """For each step, or one for all steps pooled."""
+    """Gives the means of tabular features for each step, or one set for all steps pooled."""
     past, ahead = (family.bounds for family in design.families if isinstance(family, Numbered))
     cross, first, steps, *by_target = yield from study.sum(
         _add_windows, design, (past, ahead), targets, pool
@@ -73,17 +68,17 @@ def sparse_sums(
     ahead = np.append(ahead, ahead[-1])
 
     def at(step: int) -> StepSums:
-        own, now = slice(*past[step : step + 2]), slice(*ahead[step : step + 2])
+        before, now = slice(*past[step : step + 2]), slice(*ahead[step : step + 2])
         after = now if pool else slice(*ahead[step + 1 : step + 3])
-        rows = float(cross[own].sum())
-        pairs = cross[own, now] / rows
-        history, future = Space.of(pairs.sum(1), None), Space.of(pairs.sum(0), None)
+        rows = float(cross[before].sum())
+        pairs = cross[before, now] / rows
+        history, future = Basis.of(pairs.sum(1), None), Basis.of(pairs.sum(0), None)
         return StepSums(
             history,
             future,
             history.between(pairs, future),
-            [history.whitener.whiten(scalars[own] / rows) for scalars, _ in by_target],
-            [following[own, after] / rows for _, following in by_target],
+            [history.whitener @ (scalars[before] / rows) for scalars, _ in by_target],
+            [following[before, after] / rows for _, following in by_target],
             first[now] / first.sum(),
             Totals(rows, float(first.sum()), steps / rows),
         )
@@ -98,13 +93,11 @@ def _add_windows(
     targets: Sequence[Target],
     pool: Pool | None,
 ) -> tuple[Any, ...]:
-    """With the windows of all steps numbered end to end."""
+    """Sums over one shard, with the windows of all steps numbered end to end."""
     shard = view.shard
     codes = [engine.features(view, family)[0] for family in design.families]
     step, episode = (part[: len(codes[0])] for part in shard.places())
-    past, ahead = (
-        own + first[0 if pool else step] for own, first in zip(codes, bounds, strict=True)
-    )
+    past, ahead = (codes[side] + bounds[side][0 if pool else step] for side in (0, 1))
     shape = int(bounds[0][-1]), int(bounds[1][-1])
     alive = np.append(np.diff(shard.starts)[: view.scope.steps], 0)
     goes_on = episode < alive[step + 1]
@@ -115,11 +108,7 @@ def _add_windows(
         reward, ratio, weight, opening = engine.rows(view, target.on(shard), pool)
         mass = weight * ratio
         scalars = [np.bincount(past, mass * part, shape[0]) for part in (1, reward, cut, goes_on)]
-        by_target.append(
-            (
-                np.column_stack(scalars),
-                sparse.csr_array((mass[goes_on], (past[goes_on], following)), shape),
-            )
-        )
+        pairs = sparse.csr_array((mass[goes_on], (past[goes_on], following)), shape)
+        by_target.append((np.column_stack(scalars), pairs))
     first = np.bincount(ahead[: shard.episodes], opening, shape[1])
     return sparse.csr_array((weight, (past, ahead)), shape), first, float(weight @ step), *by_target

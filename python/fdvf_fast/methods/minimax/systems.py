@@ -1,7 +1,8 @@
-"""All steps' equations as one linear map M of all steps' θ, and its normal equations."""
+"""The equations of all steps form one linear map M of all θ, with its normal equations."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.methods.minimax.equations import Equation
 
 Inverse = Callable[[Floats, float], tuple[Floats, bool]]
-"""From a right side and a relative tolerance: the solution, and whether it was reached."""
+"""Given a right side and a relative tolerance, it solves, and tells whether it met that."""
 
 MOST_CONJUGATE_STEPS = 3000
 
@@ -26,16 +27,12 @@ class System(ABC):
         steps = np.arange(len(equations))
         self.row_step = np.repeat(steps, [part.current.shape[0] for part in equations])
         self.column_step = np.repeat(steps, [part.current.shape[1] for part in equations])
-        self.reward = np.concatenate([part.backup.reward for part in equations])
+        self.reward = np.concatenate([part.reward for part in equations])
         self.ridge = np.array([part.ridge for part in equations])
         self.shares = np.array([part.share for part in equations])
         self._free = np.concatenate([part.free for part in equations])
         self._row_starts = self.row_step.searchsorted(steps)
         self._column_starts = self.column_step.searchsorted(steps)
-
-    @staticmethod
-    def of(equations: Sequence[Equation]) -> "System":
-        return (_Sparse if sparse.issparse(equations[0].current) else _Dense)(equations)
 
     @abstractmethod
     def times(self, coefficients: Floats) -> Floats: ...
@@ -45,10 +42,10 @@ class System(ABC):
 
     @abstractmethod
     def inverse(self, weights: Floats, ridge: Floats, damping: Floats) -> Inverse:
-        """Of Σₕ weightsₕ(MₕᵀMₕ + ridgeₕ·Pₕ) + dampingₕ·Iₕ, where Pₕ is `penalised` at step h."""
+        """Inverts Σₕ weightsₕ(MₕᵀMₕ + ridgeₕ·Pₕ) + dampingₕ·Iₕ, where P is `penalised`."""
 
     def penalised(self, coefficients: Floats) -> Floats:
-        """Less each step's free direction."""
+        """Takes each step's free direction out of the coefficients."""
         along = self.sum_by_step(self._free * coefficients)
         return coefficients - along[self.column_step] * self._free
 
@@ -66,28 +63,26 @@ class System(ABC):
 
 
 class _Blocks:
-    """One equation as m = reward + following·θ′ − current·θ, with the products of the two."""
+    """An equation m = reward + following·θ′ − current·θ is kept with its matrices' products."""
 
     def __init__(self, equation: Equation) -> None:
-        backup = equation.backup
         self.current = equation.current
-        self.following = backup.following + backup.left @ backup.right.T
+        self.following = equation.following + equation.left @ equation.right.T
         if equation.endless:
             self.current = self.current - self.following
-        self.own = self.current.T @ self.current
+        self.square = self.current.T @ self.current
         self.free = equation.free
         self.coupling = -self.current.T @ self.following
         self.next = self.following.T @ self.following
 
 
-class _Dense(System):
+class DenseSystem(System):
     """The normal equations are block-tridiagonal, so Cholesky's cost is linear in the steps."""
 
     def __init__(self, equations: Sequence[Equation]) -> None:
         super().__init__(equations)
-        distinct = {id(equation): equation for equation in equations}
-        blocks = {key: _Blocks(equation) for key, equation in distinct.items()}
-        self._blocks = [blocks[id(equation)] for equation in equations]
+        # A pooled fit repeats one equation.
+        self._blocks = list(map(cache(_Blocks), equations))
 
     def times(self, coefficients: Floats) -> Floats:
         parts = self.split(coefficients)
@@ -108,7 +103,7 @@ class _Dense(System):
         links: list[Floats] = []
         passed: Floats | float = 0.0
         for step, (blocks, weight) in enumerate(zip(self._blocks, weights, strict=True)):
-            square = weight * (blocks.own - np.outer(ridge[step] * blocks.free, blocks.free))
+            square = weight * (blocks.square - np.outer(ridge[step] * blocks.free, blocks.free))
             square += passed
             square[np.diag_indices(len(square))] += weight * ridge[step] + damping[step]
             diagonals.append(cholesky(square.T, overwrite_a=True, check_finite=False))
@@ -131,14 +126,14 @@ class _Dense(System):
         return solve
 
 
-class _Sparse(System):
-    """Solved by conjugate gradients: a factor of these random graphs would fill in."""
+class SparseSystem(System):
+    """Tabular features are solved by conjugate gradients, since a factor would fill in."""
 
     def __init__(self, equations: Sequence[Equation]) -> None:
         super().__init__(equations)
         rows, columns = len(self.row_step), len(self.column_step)
         endless = equations[0].endless
-        backups = [part.backup for part in (equations if endless else equations[:-1])]
+        backups = equations if endless else equations[:-1]
         skipped = 0 if endless else equations[0].current.shape[1]
         ranks = sum(backup.left.shape[1] for backup in backups)
         current = _diagonal([part.current for part in equations], 0, 0, (rows, columns))
@@ -175,7 +170,7 @@ class _Sparse(System):
 
 
 def _diagonal(blocks: Sequence[Any], row: int, column: int, shape: tuple[int, int]) -> Any:
-    """A sparse matrix with `blocks` along a diagonal that starts at (`row`, `column`)."""
+    """Makes a sparse matrix with `blocks` along a diagonal that starts at (`row`, `column`)."""
     if not blocks:
         return sparse.csr_array(shape)
     joined: Any = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="coo")

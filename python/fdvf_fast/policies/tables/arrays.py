@@ -1,4 +1,4 @@
-"""Policies that are given as arrays, which labels index as codes from 0."""
+"""A policy may be given as an array, which labels index as codes from 0."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ _FEWEST_ROWS = 10
 
 @dataclass(frozen=True, eq=False)
 class ArrayTable(Form):
-    """An array [observations, actions] or [steps, observations, actions] of probabilities.
+    """The array of probabilities is [observations, actions] or [steps, observations, actions].
 
     A row of zeros stands for an observation that the policy does not cover.
     """
@@ -50,19 +50,16 @@ class ArrayTable(Form):
                 "A policy array has the shape [observations, actions] or "
                 f"[steps, observations, actions], not {list(array.shape)}."
             )
-        outside = np.argwhere(~((array >= 0) & (array <= 1 + 1e-6)))
-        if len(outside):
+        for place in np.argwhere(~((array >= 0) & (array <= 1 + 1e-6)))[:1].tolist():
             raise InputError(
-                f"The policy array holds {array[tuple(outside[0])]} at {outside[0].tolist()}, "
-                "which is not a probability."
+                f"The policy array holds {array[*place]} at {place}, which is not a probability."
             )
         totals = array.sum(axis=-1)
-        wrong = np.argwhere(~sums_to_one(totals, array.shape[-1]) & (totals > 0))
-        if len(wrong):
-            step = f" at step {wrong[0][0]}" if array.ndim == 3 else ""
+        for place in np.argwhere(~sums_to_one(totals, array.shape[-1]) & (totals > 0))[:1]:
+            step = f" at step {place[0]}" if array.ndim == 3 else ""
             raise InputError(
-                f"The policy's probabilities for observation {wrong[0][-1]}{step} sum to "
-                f"{totals[tuple(wrong[0])]:.9g}, not 1.{_other_layout(array)}"
+                f"The policy's probabilities for observation {place[-1]}{step} sum to "
+                f"{totals[*place]:.9g}, not 1.{_other_layout(array)}"
             )
         return ArrayTable(array)
 

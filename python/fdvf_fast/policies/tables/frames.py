@@ -1,4 +1,4 @@
-"""Policies that are given as a frame or a file, with a row for each observation and action."""
+"""A policy may be given as a frame or a file, with a row for each observation and action."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,15 +19,16 @@ from fdvf_fast.sources.labels import composed, intern, shared_codes
 
 @dataclass(frozen=True, eq=False)
 class FrameTable(Form):
-    """A table that is looked up by the observation's columns, and perhaps by the step."""
+    """The table is looked up by its `keys`: some observation columns, and perhaps `POSITION`.
+
+    Once it is read, `entries` has those columns, `ACTION` and `PROBABILITY`.
+    """
 
     source: Any
     read_options: Mapping[str, Any] = field(default_factory=dict)
     reader: TableReader | None = None
     keys: tuple[str, ...] = ()
-    """The observation columns that it names, and then `POSITION` if it has that."""
     entries: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """Once it is read, the table has the columns `keys`, `ACTION` and `PROBABILITY`."""
 
     @property
     def columns(self) -> Sequence[Column]:

@@ -1,4 +1,4 @@
-"""Reading and checking a policy that is given as a frame or a file."""
+"""A policy that is given as a frame or a file is read and checked here."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -31,13 +31,12 @@ _NEEDS = (
 
 @dataclass(frozen=True)
 class TableReader:
-    """Where a policy's table is, and what its columns may be called."""
+    """It reads a policy's table, in which each column may go by any of its `spellings`."""
 
     source: Any
     read_options: Mapping[str, Any]
     title: str
     spellings: Mapping[str, Sequence[str]]
-    """For each column that may be read, the names that a table may give it."""
     observation: tuple[str, ...]
 
     @staticmethod
@@ -95,7 +94,7 @@ class TableReader:
 
 
 def _find_columns(source: Source, spellings: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """For each column of the result, the table's name for it."""
+    """Finds the table's name for each column that may be read."""
     names: dict[str, str] = {}
     for key, options in spellings.items():
         for name in options:
@@ -131,7 +130,7 @@ def _collected(source: Source, names: Sequence[str], numbers: Sequence[str]) -> 
 
 
 def _action_labels(columns: Sequence[str], actions: pl.Series) -> dict[str, str]:
-    """The columns that are named after known actions, each with its action as text."""
+    """Finds the columns that are named after known actions, each with its action as text."""
     if not columns or actions.dtype.is_nested():
         return {}
     if not is_text(actions.dtype):
@@ -147,13 +146,13 @@ def _action_labels(columns: Sequence[str], actions: pl.Series) -> dict[str, str]
     for label in actions.drop_nulls():
         spelled.setdefault(plain(label), []).append(label)
     alike = {column: spelled.get(plain(column), []) for column in columns}
-    return {column: own[0] if len(own) == 1 else column for column, own in alike.items() if own}
+    return {name: same[0] if len(same) == 1 else name for name, same in alike.items() if same}
 
 
 def _lengthened(
     source: Source, names: Mapping[str, str], labels: Mapping[str, str], others: Sequence[str]
 ) -> tuple[pl.DataFrame, list[str]]:
-    """A wide table with its action and probability as the last two columns, and what is unread.
+    """Makes a wide table long, ending with action and probability, and lists the unread columns.
 
     Other columns of probabilities are actions that were never logged, if the rows need them.
     """
@@ -191,8 +190,7 @@ def _is_no_probability(numbers: pl.Series) -> pl.Series:
 def _refuse_cell(
     wrong: pl.Series, values: pl.Series, keys: pl.DataFrame, source: Source, need: str
 ) -> None:
-    if wrong.any():
-        row = int(wrong.arg_true()[0])
+    for row in wrong.arg_true()[:1]:
         where = f", in the row {described(keys, row)}" if keys.width else ""
         raise InputError(
             f"{source.owner} has {shown(values[row])} in column {values.name!r}{where}. "
@@ -201,7 +199,7 @@ def _refuse_cell(
 
 
 def _checked(given: pl.DataFrame, names: Mapping[str, str], source: Source) -> pl.DataFrame:
-    """Under the result's names and types."""
+    """Checks each cell, and gives the columns their standard names and types."""
     keys = given.drop(names[PROBABILITY])
 
     def refuse(wrong: pl.Series, key: str, need: str) -> None:

@@ -1,6 +1,4 @@
-"""B and O over the histories and futures that a log holds: from a model, or counted."""
-
-from __future__ import annotations
+"""B and O are built over the paths that a log holds, from a model or by counting."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,10 +16,11 @@ from fdvf_fast.loading import load
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.model.checks import whole_number
+from fdvf_fast.model.labels import cell_codes
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory.logged.reading import cell_codes, check_whole_futures, paths_only
-from fdvf_fast.theory.matrices import MAX_BYTES, Columns, PathMatrix, columns_of
+from fdvf_fast.theory.matrices import MAX_BYTES, PathColumns, PathMatrix, columns_of
 from fdvf_fast.theory.setting import Setting
+from fdvf_fast.theory.sweeps import check_whole_futures, paths_only
 from fdvf_fast.threads import ordered_map
 
 _STATE = "state"
@@ -30,16 +29,15 @@ _LARGEST_STATE_CODE = 1_000_000
 
 @dataclass(frozen=True)
 class Matrices:
-    """B and O by step, with a column for each distinct path in a log."""
+    """B and O have a row for each of the `states`, and a column for each distinct logged path."""
 
     beliefs: Mapping[int, PathMatrix]
     outcomes: Mapping[int, PathMatrix]
     states: pl.Series
-    """The state of each row."""
 
 
 class _Tree:
-    """A log's histories or futures, which share prefixes or suffixes, grown a step at a time."""
+    """A log's histories or futures share prefixes or suffixes, and are grown a step at a time."""
 
     def __init__(self, futures: bool, cells: list[Codes], vocabulary: Vocabulary) -> None:
         self.futures, self.cells, self.vocabulary = futures, cells, vocabulary
@@ -59,7 +57,7 @@ class _Tree:
             return cells
         return self.cells[step - 1][: len(cells)] if step else np.zeros_like(cells)
 
-    def count(self, states: Codes, rows: int) -> Columns:
+    def count(self, states: Codes, rows: int) -> PathColumns:
         # NumPy backs large blocks with huge pages, which spares most of the page faults.
         most = min(len(states), self.paths * rows)
         values = np.empty(most)
@@ -67,7 +65,7 @@ class _Tree:
         self.grouping.count_states(self.futures, states, rows, (values, indices, starts))
         return columns_of((values[: starts[-1]], indices[: starts[-1]], starts), rows)
 
-    def matrix(self, step: int, columns: Columns) -> PathMatrix:
+    def matrix(self, step: int, columns: PathColumns) -> PathMatrix:
         index = partial(_index, self.futures, self.cells, self.vocabulary, step)
         return PathMatrix(step, columns, index)
 
@@ -94,16 +92,16 @@ def count_matrices(
     horizon: int | None = None,
     steps: Iterable[int] | None = None,
 ) -> Matrices:
-    """B and O as frequencies, from a log that records its hidden state, as a simulator's can.
+    """Counts B and O as frequencies, from a log that records its hidden state.
 
     A column of B holds the shares of a history's episodes in each state. A row of O holds the
     shares of a state's episodes that go on to each future, and is empty if it has none. States
-    that are small whole numbers are their own rows; other labels take rows in sorted order.
+    that are small whole numbers are row numbers; other labels take rows in sorted order.
     """
     with load(paths_only(logs), horizon=horizon, labels={_STATE: state}) as (dataset,):
         check_whole_futures(dataset, None)
         wanted = _wanted_steps(steps, dataset)
-        cells, states = _by_step(dataset, with_states=True)
+        cells, states = _by_step(dataset, _STATE)
         labels = dataset.labels[_STATE]
     if labels.dtype.is_integer() and labels.is_between(0, _LARGEST_STATE_CODE).all():
         rows = labels.to_numpy()
@@ -111,21 +109,18 @@ def count_matrices(
         if len(rows) < len(labels):
             states = [rows.astype(code_type(len(labels)))[codes] for codes in states]
 
-    def counted(futures: bool) -> Iterator[PathMatrix | None]:
+    def counted(futures: bool) -> Iterator[None]:
         tree = _Tree(futures, cells, dataset.vocabulary)
         for step in tree.grow(wanted):
-            yield (
-                tree.matrix(step, tree.count(states[step], len(labels))) if step in wanted else None
-            )
+            if step in wanted:
+                found[futures][step] = tree.matrix(step, tree.count(states[step], len(labels)))
+            yield
 
     # The two trees grow side by side, a step to a task, so that Ctrl-C is never kept waiting.
-    sides = counted(False), counted(True)
     found: tuple[dict[int, PathMatrix], ...] = {}, {}
+    sides = counted(False), counted(True)
     for _ in range(dataset.steps):
-        grown = ordered_map(lambda side: next(side, None), sides)
-        for matrices, matrix in zip(found, grown, strict=True):
-            if matrix is not None:
-                matrices[matrix.step] = matrix
+        deque(ordered_map(lambda side: next(side, None), sides), 0)
     return Matrices(found[0], dict(sorted(found[1].items())), labels)
 
 
@@ -133,8 +128,8 @@ def restrict_matrices(setting: Setting, logs: Any, steps: Iterable[int] | None) 
     tables = setting.tables
     with load(paths_only(logs), horizon=setting.horizon) as (dataset,):
         check_whole_futures(dataset, setting)
-        wanted, codes = _wanted_steps(steps, dataset), cell_codes(setting.model, dataset)
-        cells, _ = _by_step(dataset, with_states=False)
+        wanted, (cells,) = _wanted_steps(steps, dataset), _by_step(dataset)
+        codes = cell_codes(dataset.vocabulary, *tables.codebooks)
 
     def computed(futures: bool) -> dict[int, PathMatrix]:
         tree, found = _Tree(futures, cells, dataset.vocabulary), {}
@@ -168,26 +163,25 @@ def _wanted_steps(steps: Iterable[int] | None, dataset: Dataset) -> set[int]:
     return {whole_number("a step", step, 0, dataset.steps - 1) for step in given}
 
 
-def _copied(shard: Shard, with_states: bool) -> tuple[Any, list[Codes]]:
-    columns = [shard.cell, shard.columns[_STATE]] if with_states else [shard.cell]
+def _copied(shard: Shard, keys: tuple[str, ...]) -> tuple[Any, list[Codes]]:
+    columns = shard.cell, *(shard.columns[key] for key in keys)
     return np.array(shard.starts), [np.array(column) for column in columns]
 
 
-def _by_step(dataset: Dataset, *, with_states: bool) -> tuple[list[Codes], list[Codes]]:
-    """The cells and the states of each step, over all shards, with the longest episodes first."""
-    parts = dataset.store.map(_copied, with_states)
+def _by_step(dataset: Dataset, *keys: str) -> list[list[Codes]]:
+    """Splits the cells and the named columns of all shards by step, longest episodes first."""
+    parts = dataset.store.map(_copied, keys)
     starts = np.append(0, np.cumsum(dataset.alive))
     merged = [np.empty(starts[-1], column.dtype) for column in parts[0][1]]
     # Episodes of one length stay together, in the order of their shards.
     next_free = np.append(dataset.alive[1:], 0)
-    for own_starts, columns in parts:
-        alive = np.append(np.diff(own_starts), 0)
+    for offsets, columns in parts:
+        alive = np.append(np.diff(offsets), 0)
         for last in np.flatnonzero(np.diff(alive)):
             first, count = alive[last + 1], alive[last] - alive[last + 1]
-            sources, targets = own_starts[: last + 1] + first, starts[: last + 1] + next_free[last]
+            sources, targets = offsets[: last + 1] + first, starts[: last + 1] + next_free[last]
             for source, target in zip(sources, targets, strict=True):
                 for whole, column in zip(merged, columns, strict=True):
                     whole[target : target + count] = column[source : source + count]
             next_free[last] += count
-    cells, *states = (np.split(whole, starts[1:-1]) for whole in merged)
-    return cells, states[0] if states else []
+    return [np.split(whole, starts[1:-1]) for whole in merged]

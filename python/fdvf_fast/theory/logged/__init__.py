@@ -1,1 +1,0 @@
-"""This package computes the theory's quantities over the paths that a log holds."""
