@@ -2,11 +2,12 @@
 
 For tables, `share` is the learned policy's true gain over what 200 steps of the same ascent reach
 on the true model. For trees, `value` is the mean return of 100,000 episodes run with the tree.
+A budget is a margin on spending, as a share of what the logging policy spends.
 """
 
 import argparse
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import polars as pl
 import fdvf_fast as ff
 from accuracy_cases import generated, public, reference
 from fdvf_fast.arrays import Floats
+from fdvf_fast.model.examples import random_model, random_policy
 from fdvf_fast.model.pomdp import tables_of
 from running import gathered, show
 from verdict_regimes import inert, mood, with_kinds
@@ -24,49 +26,40 @@ EPISODES, STEPS = 20_000, 20
 Rows = list[dict[str, Any]]
 
 
+PUBLIC = {
+    "tuning": """gym-pomdps/loadunload.pomdp gym-pomdps/heavenhell_1.pomdp zmdp/term3.pomdp
+        zmdp/test05.pomdp zmdp/three_state.pomdp lambda-discrepancy/tmaze5.POMDP
+        lambda-discrepancy/4x3.POMDP cheng.D3-1.POMDP cheng.D3-3.POMDP cheng.D4-1.POMDP
+        cheng.D4-4.POMDP cheng.D5-1.POMDP concert.POMDP ejs1.POMDP ejs2.POMDP ejs7.POMDP
+        hallway.POMDP stand-tiger.95.POMDP 1d.pomdp tiger-grid.POMDP 4x4.95.POMDP network.POMDP
+        paint.95.POMDP mini-hall2.intact.POMDP""",
+    "held-out": """gym-pomdps/floatreset.v0.pomdp zmdp/test04.pomdp r-pomdp/light.pomdp
+        lambda-discrepancy/fully_observable_tmaze5.POMDP lambda-discrepancy/tmaze2.POMDP
+        lambda-discrepancy/tiger-alt-start.POMDP hallway2.POMDP line4-2goals.POMDP ejs3.POMDP
+        ejs4.POMDP ejs-ft-counter.POMDP cheng.D3-4.POMDP cheng.D4-2.POMDP""",
+}
+
+
 @cache
 def models(group: str) -> dict[str, Any]:
-    def skewed(*paths: str) -> list[Any]:
-        return [public(path, skewed=True) for path in paths]
-
-    cases = {
-        "nine": lambda: [case for case in reference()[:18] if "skewed" not in case.name],
-        "development": lambda: [
-            *skewed(
-                "gym-pomdps/loadunload.pomdp",
-                "pomdp-org/cheng.D4-1.POMDP",
-                "pomdp-org/concert.POMDP",
-            ),
-            *skewed(
-                "pomdp-org/ejs1.POMDP",
-                "zmdp/term3.pomdp",
-                "pomdp-org/hallway.POMDP",
-                "lambda-discrepancy/tmaze5.POMDP",
-            ),
-            generated("plain", 4, 16, 4, 1, skewed=True, reward_noise=0.5),
-            generated("aliased", 12, 4, 3, 4, skewed=True, hidden_reward=0.7, reward_noise=0.3),
-            generated("faint", 5, 40, 4, 7, skewed=True, hidden_reward=1, reward_noise=2),
+    """The learner's settings were chosen on `tuning`, and never on `held-out`."""
+    drawn = partial(generated, skewed=True)
+    if group == "nine":
+        return {case.name: case for case in reference()[:18] if "skewed" not in case.name}
+    paths = (path if "/" in path else f"pomdp-org/{path}" for path in PUBLIC[group].split())
+    cases = [public(path, skewed=True) for path in paths] + {
+        "tuning": [
+            drawn("aliased", 12, 4, 3, 4, hidden_reward=0.7, reward_noise=0.3),
+            drawn("faint", 5, 40, 4, 7, hidden_reward=1, reward_noise=2),
+            drawn("wide", 8, 24, 5, 11, hidden_reward=1, reward_noise=0.5),
+            drawn("short", 7, 7, 4, 14, terminal_probability=0.15, hidden_reward=0.5),
         ],
-        "held-out": lambda: [
-            *skewed(
-                "pomdp-org/stand-tiger.95.POMDP",
-                "pomdp-org/cheng.D5-1.POMDP",
-                "pomdp-org/ejs2.POMDP",
-            ),
-            *skewed(
-                "pomdp-org/1d.pomdp",
-                "lambda-discrepancy/4x3.POMDP",
-                "lambda-discrepancy/shuttle.POMDP",
-            ),
-            *skewed("zmdp/test05.pomdp", "pomdp-org/tiger-grid.POMDP"),
-            generated("wide", 8, 24, 5, 11, skewed=True, hidden_reward=1, reward_noise=0.5),
-            generated("slow", 6, 4, 3, 12, skewed=True, stickiness=0.85, observation_noise=0.5),
-            generated("quick", 5, 10, 2, 13, skewed=True, stickiness=0.2, reward_noise=1),
-            generated(
-                "short", 7, 7, 4, 14, skewed=True, terminal_probability=0.15, hidden_reward=0.5
-            ),
+        "held-out": [
+            drawn("noisy", 6, 30, 3, 21, hidden_reward=0.8, reward_noise=2),
+            drawn("sticky", 10, 5, 4, 22, stickiness=0.9, hidden_reward=1, reward_noise=0.5),
+            drawn("ending", 9, 12, 5, 23, terminal_probability=0.08, reward_noise=1),
         ],
-    }[group]()
+    }[group]
     return {case.name: case for case in cases}
 
 
@@ -159,11 +152,11 @@ def tree(group: str, name: str, seed: int) -> Rows:
     single = ff.Logs(rows, episode=None, observation=logs.observation)
     myopic = ff.learn(single, max_depth=2, seed=seed)
 
-    def value(own: Any) -> float:
+    def value(learned: Any) -> float:
         return rolled_out(
             world,
             lambda seen: (
-                seen.with_columns(own.to_expr(a).alias(f"p{a}") for a in actions)
+                seen.with_columns(learned.to_expr(a).alias(f"p{a}") for a in actions)
                 .select("^p.*$")
                 .to_numpy()
             ),
@@ -252,13 +245,35 @@ def useless(group: str, name: str, seed: int) -> Rows:
     ]
 
 
+def budget(group: str, name: str, seed: int) -> Rows:
+    """A new model for each seed, whose actions cost more as they pay more."""
+    form, share = name.split()
+    model = random_model(4, 6, 3, seed, hidden_reward=0.5, reward_noise=0.5)
+    random, tables = np.random.default_rng(seed), tables_of(model)
+    behavior = random_policy(model, seed, exploration=0.7)
+    cost = random.exponential(size=(6, 3)) + 5 * tables.mean_reward(0).mean(0)
+    spending = ff.POMDP(tables.initial, tables.transition(0), tables.emission(0), reward=cost)
+    rows = model.simulate(behavior, 3000, 8, seed=seed)
+    spend = cost[rows["observation"], rows["action"]] * random.exponential(size=rows.height)
+    margin = float(share) * spending.value(behavior, 8)
+    rewards = ["reward", ff.Metric("spend", greater_is_better=False, margin=margin)]
+    depth = 2 if form == "tree" else None
+    fit = ff.learn(rows.with_columns(spend=spend), rewards=rewards, max_depth=depth, seed=seed)
+    chances = (fit.to_expr(action).alias(str(action)) for action in range(3))
+    learned = pl.DataFrame({"observation": range(6)}).with_columns(chances).to_numpy()[:, 1:]
+    learned = behavior if fit.keeps_logging else learned
+    gain, spent = (each.value(learned, 8) - each.value(behavior, 8) for each in (model, spending))
+    found = {"moved": not fit.keeps_logging, "within": spent <= margin, "gain": gain}
+    return [{"group": group, "case": name, "spent": spent / abs(margin)} | found]
+
+
 def run(job: tuple[str, str, int]) -> Rows:
-    return {"trees": tree, "useless": useless}.get(job[0], table)(*job)
+    return {"trees": tree, "useless": useless, "budgets": budget}.get(job[0], table)(*job)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    groups = ["nine", "development", "held-out", "trees", "useless"]
+    groups = ["nine", "tuning", "held-out", "trees", "useless", "budgets"]
     parser.add_argument("--groups", nargs="+", choices=groups, default=groups)
     parser.add_argument(
         "--only", nargs="+", default=[""], help="cases whose names hold any of these"
@@ -271,7 +286,8 @@ def main() -> None:
         names = {
             "trees": lambda: worlds("usual"),
             "useless": lambda: ["table", "tree", "from_learner"],
-        }.get(group, lambda own=group: models(own))()
+            "budgets": lambda: ["table 0.01", "table -0.05", "tree 0.01", "tree -0.05"],
+        }.get(group, partial(models, group))()
         seeds = range(options.seeds * (10 if group == "useless" else 1))
         names = [name for name in names if any(part in name for part in options.only)]
         runs = gathered(run, [(group, name, seed) for name in names for seed in seeds])

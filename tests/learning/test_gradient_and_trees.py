@@ -9,8 +9,7 @@ import fdvf_fast as ff
 from fdvf_fast._native import engine
 from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import run
-from fdvf_fast.learning.evidence import Sampled, Summed, design_for
+from fdvf_fast.learning.evidence import Evidence
 from fdvf_fast.loading import load
 from fdvf_fast.model import examples
 from fdvf_fast.policies.folds import Folds
@@ -32,12 +31,11 @@ def test_the_gradient_is_that_of_the_exact_value(ending):
     behavior, table = (examples.random_policy(model, seed, exploration=0.7) for seed in (1, 2))
     with load(model.simulate(behavior, 60_000, STEPS)) as (dataset,):
         study = Study(dataset, StepCounts.of_dataset(dataset)[0], 0, DISCOUNT, 0)
-        design, cells = run(design_for(study)), dataset.vocabulary
-        first, second = run(Summed.by_fold(study, design, Folds(2, 0)))
-        sample = run(study.sample(study.rows))
-        by_cell = table[cells.cell_observation, cells.cell_action]
-        summed = (first + second).slopes(by_cell)
-        by_row = Sampled(sample, design).slopes(by_cell)
+        by_cell = table[dataset.vocabulary.cell_observation, dataset.vocabulary.cell_action]
+        summed, by_row = (
+            Evidence([study], Folds(4), for_tables=sums).of(range(4))[0].by_cell(by_cell)
+            for sums in (True, False)
+        )
 
     def exact(change):
         ends = (
@@ -57,10 +55,10 @@ def most_collected(bins, scores, depth):
     """`scores` is [rows, actions]. The first column is of labels, and the others in order."""
     best = scores.sum(0).max()
     if depth:
-        sides = [np.array(own)[bins[:, 0]] for own in product([False, True], repeat=3)]
+        sides = [np.array(side)[bins[:, 0]] for side in product([False, True], repeat=3)]
         sides += [column <= limit for column in bins.T[1:] for limit in range(4)]
         for side in sides:
-            parts = (most_collected(bins[own], scores[own], depth - 1) for own in (side, ~side))
+            parts = (most_collected(bins[half], scores[half], depth - 1) for half in (side, ~side))
             best = max(best, sum(parts))
     return best
 
@@ -69,7 +67,7 @@ def collected(nodes, bins, scores):
     if (node := next(nodes)) is None:
         return scores.sum(0).max()
     side = node[1] >> bins[:, node[0]].astype(int) & 1 == 1
-    return sum(collected(nodes, bins[own], scores[own]) for own in (side, ~side))
+    return sum(collected(nodes, bins[half], scores[half]) for half in (side, ~side))
 
 
 @pytest.mark.parametrize("depth", [1, 2])

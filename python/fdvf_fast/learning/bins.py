@@ -1,7 +1,8 @@
 """The columns that a tree may ask about, each cut into a few bins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 import polars as pl
@@ -24,58 +25,36 @@ _SURVEYED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Values:
-    """It reads a shard's observations as [rows, values], whether they are wide or coded."""
-
-    by_cell: Singles | None
-
-    @staticmethod
-    def of(study: Study) -> "tuple[Values, Sequence[Field]]":
-        if study.is_wide:
-            return Values(None), study.dataset.fields
-        seen = study.vocabulary.observations
-        if seen.width == 1 and seen.dtypes[0].is_integer() and seen.n_unique() < GAP:
-            # Integers that are the whole observation are codes, whose order means nothing.
-            text = Field.of(seen[:, 0].cast(pl.String))
-            codes = {key: int(label) for key, label in text.levels.items()}
-            fields = [replace(text, levels=codes)]
-        else:
-            fields = [Field.of(column) for column in seen]
-        stored = np.hstack([field.stored(seen[field.name]) for field in fields])
-        return Values(stored[study.vocabulary.cell_observation]), fields
-
-    def column(self, shard: Shard, place: int) -> Singles:
-        return (
-            shard.columns[WIDE][:, place]
-            if self.by_cell is None
-            else self.by_cell[:, place].take(shard.cell)
-        )
-
-
-@dataclass(frozen=True)
 class Binned:
     """One value of the observation, cut into bins."""
 
     field: Field
     index: int
-    place: int
-    """This is its place among a row's values."""
-    marks: tuple[float, ...]
+    source: int | Singles
+    """This is its place among a wide row's values, or else its value in each cell."""
+    marks: tuple[float, ...] = ()
     """These are the bins' upper limits, in the column's own units, or their labels' keys."""
-    has_gaps: bool
+    has_gaps: bool = False
 
-    @staticmethod
-    def of(field: Field, index: int, place: int, values: Singles) -> "Binned":
-        values = values[:: len(values) // _SURVEYED_ROWS + 1]
+    def fitted(self, shard: Shard) -> "Binned":
+        """Chooses the bins by a survey of the shard's rows."""
+        rows = slice(None, None, len(shard.cell) // _SURVEYED_ROWS + 1)
+        field, values = self.field, self._values(shard, rows)
         distinct, counts = np.unique(values[values == values], return_counts=True)
         if field.is_label:
             common = distinct[np.argsort(-counts, kind="stable")].tolist()
             marks = sorted([key for key in common if key in field.levels][: GAP - 1])
         else:
             marks = _limits(field, distinct[np.isfinite(distinct)], counts[np.isfinite(distinct)])
-        return Binned(field, index, place, tuple(marks), bool(np.isnan(values).any()))
+        return replace(self, marks=tuple(marks), has_gaps=bool(np.isnan(values).any()))
 
-    def bins(self, values: Singles) -> NDArray[np.uint8]:
+    def _values(self, shard: Shard, rows: Integers | slice) -> Singles:
+        if isinstance(self.source, int):
+            return shard.columns[WIDE][rows, self.source]
+        return self.source.take(shard.cell[rows])
+
+    def bins(self, shard: Shard, rows: Integers) -> NDArray[np.uint8]:
+        values = self._values(shard, rows)
         if self.field.is_label:
             keys = np.array([*self.marks, np.inf], np.float32)
             place = np.minimum(keys.searchsorted(values), len(self.marks))
@@ -112,24 +91,27 @@ class Binned:
         return replace(asked, limit=marks[-1], labels=sides, has_few_values=few) if marks else asked
 
 
-def binned(
-    study: Study, shard: Shard, features: Sequence[str] | None
-) -> tuple[Values, list[Binned]]:
-    values, fields = Values.of(study)
-    allowed = [field for field in fields if features is None or field.name in features]
-    odd = [field for field in allowed if not _can_be_asked(field)]
-    if odd and (features is not None or odd == allowed):
+def binned(study: Study, shard: Shard, features: Sequence[str] | None) -> list[Binned]:
+    """Cuts into bins each value of the `features`, or of all columns that a tree can ask about."""
+    fields, seen = study.dataset.fields, study.vocabulary.observations
+    sources: Iterator[int | Singles] = count()
+    if not fields:
+        fields = tuple(map(Field.of, seen))
+        if seen.width == 1 and seen.dtypes[0].is_integer() and seen.n_unique() < GAP:
+            # Integers that are the whole observation are codes, whose order means nothing.
+            text = Field.of(seen[:, 0].cast(pl.String))
+            fields = (replace(text, levels={key: int(code) for key, code in text.levels.items()}),)
+        stored = np.hstack([field.stored(seen[field.name]) for field in fields])
+        sources = iter(stored[study.vocabulary.cell_observation].T)
+    columns = [Binned(field, at, next(sources)) for field in fields for at in range(field.width)]
+    allowed = [column for column in columns if features is None or column.field.name in features]
+    odd = [column.field for column in allowed if not _can_be_asked(column.field)]
+    if odd and (features is not None or len(odd) == len(allowed)):
         raise InputError(
             f"A tree asks about numbers, flags and text, and {odd[0].name!r} is of type "
             f"{odd[0].dtype}. Derive such a column from it, as with .dt.weekday() or .cast()."
         )
-    firsts = np.cumsum([0, *(field.width for field in fields)]).tolist()
-    return values, [
-        Binned.of(field, index, first + index, values.column(shard, first + index))
-        for field, first in zip(fields, firsts, strict=False)
-        if (features is None or field.name in features) and _can_be_asked(field)
-        for index in range(field.width)
-    ]
+    return [column.fitted(shard) for column in allowed if _can_be_asked(column.field)]
 
 
 def _can_be_asked(field: Field) -> bool:

@@ -1,8 +1,7 @@
 """What is to be learned: the first metric is the aim, and the others' margins are guard-rails."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,103 +9,84 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.metrics import denominator_key
 
-Candidate = TypeVar("Candidate")
-
-SPENT_MARGIN = 0.6
-"""Learning aims to use this share of a margin, which leaves the rest for its own error."""
 RAIL_NOISE = 2.0
-"""Held-out episodes must show that a guard-rail holds by this many standard errors."""
+"""Held-out episodes must show that a margin holds by this many standard errors."""
 EVIDENT = 1.5
 """They must show a gain of this many standard errors."""
 CAUTION = 0.5
 """This many standard errors count against each candidate's gain, which favours the nearer ones."""
-_PRICES = 0.1 * 1.5 ** np.arange(14)
+RESERVES = np.array([5.0, 3.0, 10.0])
+"""Candidates stay so many standard errors inside the guard-rails. A search follows the first."""
 
 
 @dataclass(frozen=True)
 class Goal:
     """Its arrays have an entry for the aim, then for each guard-rail; more is better in all."""
 
-    columns: list[int]
-    """It needs these of the log's summed columns."""
+    names: list[str]
+    keys: list[str]
+    """It needs these of the log's summed columns: the metrics, and then any denominators."""
     signs: Floats
-    margins: Floats
-    above: list[int]
-    below: list[int | None]
-    """These give each metric's numerator and denominator, as places among `columns`."""
+    bounds: Floats
+    """These are the least gains that the margins allow."""
 
     @staticmethod
     def of(dataset: Dataset) -> "Goal":
-        metrics = [
-            pair
-            for place, pair in enumerate(dataset.metrics.items())
-            if not place or pair[1].margin is not None
-        ]
-        keys = [name for name, _ in metrics] + [
-            denominator_key(name) for name, metric in metrics if metric.per is not None
-        ]
+        aim, *others = dataset.metrics
+        names = [aim, *(name for name in others if dataset.metrics[name].margin is not None)]
+        metrics = [dataset.metrics[name] for name in names]
         return Goal(
-            [dataset.reward_names.index(key) for key in keys],
-            np.array([1.0 if metric.greater_is_better else -1.0 for _, metric in metrics]),
-            np.array([np.inf, *(metric.margin for _, metric in metrics[1:])], float),
-            list(range(len(metrics))),
-            [
-                None if metric.per is None else keys.index(denominator_key(name))
-                for name, metric in metrics
-            ],
+            names,
+            names + [key for key in map(denominator_key, names) if key in dataset.reward_names],
+            np.array([1.0 if metric.greater_is_better else -1.0 for metric in metrics]),
+            np.array([-np.inf if metric.margin is None else -metric.margin for metric in metrics]),
         )
 
-    def worth(self, sums: Floats) -> Floats:
-        """Gives the metrics from the values of the columns, which run along the first axis."""
-        pairs = zip(self.signs, self.above, self.below, strict=True)
-        return np.array(
-            [
-                sign * sums[top] / (1 if bottom is None else sums[bottom])
-                for sign, top, bottom in pairs
-            ]
-        )
+    @property
+    def must_move(self) -> bool:
+        """Whether a guard-rail asks for an improvement, and so rules out the logging policy."""
+        return bool((self.bounds[1:] > 0).any())
 
-    def slopes(self, sums: Floats, slopes: Floats) -> Floats:
-        """Gives the metrics' slopes from the values of the columns and their slopes."""
-        return np.array(
-            [
-                sign
-                * (
-                    slopes[top]
-                    if bottom is None
-                    else (slopes[top] - sums[top] / sums[bottom] * slopes[bottom]) / sums[bottom]
-                )
-                for sign, top, bottom in zip(self.signs, self.above, self.below, strict=True)
-            ]
-        )
+    def _below(self, columns: Floats, otherwise: float) -> Floats:
+        """Gives each metric's denominator, from an array that has a row for each key."""
+        given, absent = dict(zip(self.keys, columns, strict=True)), 0 * columns[0] + otherwise
+        return np.array([given.get(denominator_key(name), absent) for name in self.names])
 
-    def priced_steps(
-        self, step: Callable[[Floats], tuple[Candidate, Floats]], sizes: Floats
-    ) -> list[tuple[Candidate, Floats]]:
-        """Calls `step` with rising prices on the guard-rails, until it keeps to them all.
+    def worth(self, values: Sequence[float] | Sequence[Floats]) -> Floats:
+        """Gives the metrics from the values of the keys, which run along the first axis."""
+        sums = np.array(values)
+        return (self.signs * (sums[: len(self.names)] / self._below(sums, 1)).T).T
 
-        It takes a weight for each metric, and gives a candidate with its expected gains. `sizes`
-        are those of the metrics' slopes.
+    def slopes(self, values: Sequence[float], slopes: Floats) -> Floats:
+        """Gives the metrics' slopes from the keys' values and slopes, by the quotient rule."""
+        above = self.signs[:, None] * slopes[: len(self.names)]
+        above -= self.worth(values)[:, None] * self._below(slopes, 0)
+        return np.nan_to_num(above / self._below(np.array(values), 1)[:, None])
+
+    def floors(self, pilot: Floats) -> Floats:
+        """Gives the gains [reserves, guard-rails] to seek, so that held-out episodes confirm them.
+
+        `pilot` has the gains [folds, metrics] of a policy that sought the bounds themselves.
         """
-        raised, steps = np.zeros(len(sizes), np.int64), []
-        for _ in _PRICES:
-            prices = np.append(1.0, np.append(0, _PRICES)[raised[1:]])
-            steps.append(step(prices * sizes[0] / np.maximum(sizes, 1e-300)))
-            if not (broken := steps[-1][1] < -SPENT_MARGIN * self.margins).any():
-                break
-            raised += broken
-        return steps
-
-    def affordable(self, gains: Floats) -> float:
-        """Gives the share of a move with these gains that the guard-rails allow."""
-        return 1 / max(1.0, float(np.nan_to_num(-gains / (SPENT_MARGIN * self.margins)).max()))
+        (mean, noise), bounds = np.nan_to_num(mean_and_noise(pilot[:, 1:])), self.bounds[1:]
+        reserves = RESERVES[:, None] * np.hypot(noise, 0.01 * bounds)
+        return bounds + np.maximum(bounds - mean, 0) + reserves
 
     def choose(self, gains: Floats) -> int | None:
         """Picks by held-out gains [folds, metrics, candidates], if any is worth a move."""
-        if len(gains) < 2:
-            return None
-        mean, noise = gains.mean(0), gains.std(0, ddof=1) / np.sqrt(len(gains))
-        safe = np.all(mean - RAIL_NOISE * noise > -self.margins[:, None], axis=0)
-        if not (safe & (mean[0] > EVIDENT * noise[0]) & (mean[0] > 0)).any():
+        mean, noise = mean_and_noise(gains)
+        safe = np.all(mean - RAIL_NOISE * noise > self.bounds[:, None], axis=0)
+        if not (safe & (self.must_move | (mean[0] > EVIDENT * noise[0]))).any():
             return None
         return int(np.argmax(np.where(safe, mean[0] - CAUTION * noise[0], -np.inf)))
+
+    def is_met(self, gains: Floats, stderrs: Floats) -> bool:
+        """Tells whether the final estimates of the gains, by the user's method, bear a move out."""
+        # A move that they hardly favour is more likely noise than gain.
+        pays = self.must_move or gains[0] > CAUTION * stderrs[0]
+        return bool(pays and not (gains + stderrs < self.bounds).any())
+
+
+def mean_and_noise(by_fold: Floats) -> Floats:
+    """Gives the mean over the folds, and its standard error, which is NaN for a single fold."""
+    return np.array([by_fold.mean(0), by_fold.std(0) / np.sqrt(len(by_fold) - 1)])

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from fdvf_fast.arrays import Floats
 from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
-from fdvf_fast.learning.crossing import Crossed, crossed
+from fdvf_fast.learning.crossing import Crossed, PathLearner, crossed
+from fdvf_fast.learning.evidence import Evidence
 from fdvf_fast.learning.goal import Goal
 from fdvf_fast.learning.tables import TableLearner
 from fdvf_fast.learning.trees import MOST_DEPTH, TreeLearner
@@ -65,13 +65,12 @@ def learn(
             labels, and otherwise a tree of depth 2.
         folds: Each fold's episodes judge a policy that was learned without them.
         seed: It draws the folds.
-        rewards: As for `compare`. The first is the aim, and the others' margins are guard-rails.
+        rewards: As for `compare`. The first is the aim, and the others' margins are guard-rails. A
+            negative one is a budget, which is kept even at a cost to the aim.
         method: What estimates the gain. The other keywords are those of `evaluate`.
     """
-    settings, judge = (
-        checked_settings(horizon, discount, level, seed, compared=True),
-        resolve(method),
-    )
+    settings = checked_settings(horizon, discount, level, seed, compared=True)
+    judge = resolve(method)
     names = None if features is None else checked_features(features)
     if max_depth is not None and not (is_count(max_depth, least=1) and max_depth <= MOST_DEPTH):
         raise InputError(
@@ -80,12 +79,6 @@ def learn(
     # Few folds are each made of several parts.
     outer = Folds(folds, settings.seed).count
     parts = Folds(outer * -(-INNER_FOLDS // outer), settings.seed)
-    reading: dict[str, Any] = {
-        "behavior": behavior,
-        "rewards": rewards,
-        "executor": executor,
-        "seed": settings.seed,
-    }
     with (
         progress_line(progress) as line,
         load(
@@ -94,43 +87,39 @@ def learn(
             numbers=judge.number_columns(),
             features=names or (),
             progress=line.read,
-            **reading,
+            behavior=behavior,
+            rewards=rewards,
+            executor=executor,
+            seed=settings.seed,
         ) as (dataset,),
         steady_arithmetic(),
     ):
         line.start("Describing the hidden state")
         step_counts, goal = StepCounts.of_dataset(dataset)[0], Goal.of(dataset)
         _refuse_unlearnable(dataset, step_counts)
-        studies = [
-            Study(dataset, step_counts, column, settings.discount, settings.seed)
-            for column in goal.columns
-        ]
+        columns = map(dataset.reward_names.index, goal.keys)
+        studies = [Study(dataset, step_counts, at, settings.discount, seed) for at in columns]
         studies[0].require_whole_horizon()
-        learner: Any
-        if max_depth is None and not dataset.fields:
-            learner = TableLearner(
-                studies, goal, parts, names or dataset.vocabulary.observations.columns
-            )
+        for_tables = max_depth is None and not dataset.fields
+        evidence = Evidence(studies, parts, for_tables=for_tables)
+        learner: PathLearner
+        if for_tables:
+            names = names or dataset.vocabulary.observations.columns
+            learner = TableLearner(studies[0], goal, names)
         else:
-            learner = TreeLearner(studies, goal, parts, names, int(max_depth or DEFAULT_DEPTH))
-        found = crossed(learner, goal, learner.folds, line)
+            depth = int(max_depth or DEFAULT_DEPTH)
+            learner = TreeLearner(studies[0], evidence.sample, goal, names, depth)
+        found = crossed(learner, evidence, goal, line)
+        if evidence.can_grow and not found.is_clear:
+            evidence = Evidence(studies, parts, for_tables=True, whole=True)
+            found = crossed(learner, evidence, goal, line)
         line.start("Estimating the gain")
-        chances = {fold: learner.chances(candidate) for fold, candidate in found.by_fold.items()}
-        dataset.store.rewrite(_with_column, parts, chances)
-        target = Target(
-            NAME,
-            column=partial(_cross_fitted, parts, chances),
-            on_policy=not chances,
-            cross_fitted=True,
-        )
+        chances = partial(_cross_fitted, parts, found.by_fold)
+        dataset.store.rewrite(_with_column, chances)
+        target = Target(NAME, column=chances, on_policy=not found.by_fold, cross_fitted=True)
         label = method if isinstance(method, str) else judge.label
-        groups = answer(
-            [replace(dataset, targets=(target,), store=line.counting(dataset.store))],
-            [NAME],
-            [(label, judge)],
-            settings,
-            studies,
-        )
+        judged = replace(dataset, targets=(target,), store=line.counting(dataset.store))
+        groups = answer([judged], [NAME], [(label, judge)], settings, studies)
         return _result(dataset, goal, learner, found, groups)
 
 
@@ -147,50 +136,40 @@ def _refuse_unlearnable(dataset: Dataset, step_counts: StepCounts) -> None:
         )
 
 
-def _cross_fitted(
-    folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]], shard: Shard
-) -> Floats:
+def _cross_fitted(folds: Folds, by_fold: Mapping[int, Target], shard: Shard) -> Floats:
     """Gives each row's probability under its fold's policy, from its column if it has one."""
     if _COLUMN in shard.columns:
         return shard.columns[_COLUMN]
     column, fold_of_row = shard.propensity().copy(), folds.of(shard.unit_hash)[shard.places()[1]]
-    for fold, chance in chances.items():
-        np.copyto(column, chance(shard), where=fold_of_row == fold)
+    for fold, target in by_fold.items():
+        np.copyto(column, target.chance(shard), where=fold_of_row == fold)
     return column
 
 
-def _with_column(
-    shard: Shard, folds: Folds, chances: Mapping[int, Callable[[Shard], Floats]]
-) -> Shard:
-    return replace(shard, columns={**shard.columns, _COLUMN: _cross_fitted(folds, chances, shard)})
+def _with_column(shard: Shard, chances: Callable[[Shard], Floats]) -> Shard:
+    return replace(shard, columns={**shard.columns, _COLUMN: chances(shard)})
 
 
 def _result(
-    dataset: Dataset, goal: Goal, learner: Any, found: Crossed[Any], groups: list[Group]
+    dataset: Dataset, goal: Goal, learner: PathLearner, found: Crossed, groups: list[Group]
 ) -> Learned:
     """Gives the policy of the whole log, with errors widened by how far the folds' differ."""
-    first = groups[0]
-    # A move that held-out episodes hardly favour is more likely noise than gain.
-    keeps = found.whole is None or not first.sign * first.gaps[0, 1] > first.stderrs[0, 1] / 2
-    variation = dict(
-        zip(
-            (dataset.reward_names[column] for column in goal.columns),
-            np.nan_to_num(found.variation),
-            strict=False,
-        )
-    )
+    by_name = dict(zip(dataset.metrics, groups, strict=False))
+    judged = [(by_name[name].gaps[0, 1], by_name[name].stderrs[0, 1]) for name in goal.names]
+    gaps, stderrs = np.transpose(judged)
+    moved = found.whole if goal.is_met(goal.signs * gaps, stderrs) else None
+    variation = dict(zip(goal.names, found.variation, strict=True))
     widened = [
         replace(group, stderrs=np.hypot(group.stderrs, variation.get(group.first.reward, 0.0)))
         for group in groups
     ]
-    returned = learner.start() if keeps else found.whole
-    policy, plan = learner.policy(returned), dataset.plan
-    described = Target(NAME, column=learner.chances(returned))
+    returned, plan = moved or learner.start(), dataset.plan
+    policy = returned.policy()
     policy = replace(
         policy,
         formulas=tuple(pair for pair in formulas_of(plan).items() if pair[0] in policy.names),
         available=plan.available and Formula.of(plan.available),
-        keeps_logging=keeps,
-        is_stand_in=keeps and not is_logging_policy(described, dataset),
+        keeps_logging=not moved,
+        is_stand_in=not (moved or is_logging_policy(returned.target(), dataset)),
     )
     return Learned(policy, widened)
