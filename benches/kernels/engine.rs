@@ -118,6 +118,7 @@ impl World {
                 folds: 1,
             },
             tokenizer: Tokenizer {
+                rewards: None,
                 outcomes: 1,
                 action: &self.action,
                 edges: &[],
@@ -252,6 +253,7 @@ fn influences(group: &mut Group, world: &World, lanes: usize) {
     for (name, design) in [("beliefs", world.beliefs()), ("4 lags", world.lags(LAGS))] {
         let by_step = |width: usize, entry: f64| vec![entry; STEPS * width * lanes];
         let fit = steps::Fit {
+            sampled: false,
             values: &by_step(design.future.width, 0.1),
             weights: &by_step(design.history.width + design.future.width, 0.1),
             controls: &controls(STEPS * CELLS, lanes),

@@ -10,7 +10,7 @@ from fdvf_fast.engine.returns import Returns
 from fdvf_fast.engine.study import Scope, View
 from fdvf_fast.hidden_states.chain import Chain
 from fdvf_fast.hidden_states.filtering import Filter
-from fdvf_fast.hidden_states.model import LearnedModel
+from fdvf_fast.hidden_states.model import LearnedModel, TokenRows
 from fdvf_fast.hidden_states.tokens import Tokenizer, padded_edges
 from fdvf_fast.store.shard import Shard
 
@@ -76,34 +76,59 @@ def test_a_code_out_of_range_is_an_error_and_not_a_crash():
 
 
 @given(sizes, lengths, seeds)
-def test_expected_counts_match_their_twin(states, lengths, seed):
+def test_expected_visits_match_their_twin(states, lengths, seed):
     chain, tokens, (initial, evidence, matrices) = random_chain(states, lengths, seed)
     starts, episodes = twin.step_major(lengths)
     random = np.random.default_rng(seed)
     chosen = np.sort(random.integers(len(lengths), size=len(lengths))).astype(np.uint32)
-    rewards, paid = random.normal(size=len(tokens)), np.zeros(chain.evidence.shape)
-    counts, log_likelihood = chain.expect(starts, tokens, chosen, (rewards, paid))
-
-    first, by_token, by_reward = np.zeros(states), *np.zeros((2, TOKENS, states))
-    by_move, likelihoods = np.zeros((MOVES, states, states)), []
+    rewards = random.normal(size=len(tokens))
+    expected, likelihoods = np.zeros((2, TOKENS, states)), []
     for rows in (episodes[index] for index in chosen):
-        singles, pairs, likelihood = twin.smooth(initial, evidence[rows], matrices[rows])
-        first += singles[0]
-        np.add.at(by_token, tokens[rows], singles)
-        np.add.at(by_reward, tokens[rows], singles * rewards[rows, None])
-        np.add.at(by_move, chain.move_of_token[tokens[rows[:-1]]], pairs)
+        singles, _, likelihood = twin.smooth(initial, evidence[rows], matrices[rows])
+        np.add.at(expected[0], tokens[rows], singles)
+        np.add.at(expected[1], tokens[rows], singles * rewards[rows, None])
         likelihoods.append(likelihood)
-    np.testing.assert_allclose(counts.initial, first, **SINGLE)
-    np.testing.assert_allclose(counts.tokens, by_token, **SINGLE)
-    np.testing.assert_allclose(counts.moves, by_move, **SINGLE)
-    np.testing.assert_allclose(paid[:, :states], by_reward, rtol=2e-4, atol=1e-4)
+    visits = chain.visits(starts, tokens, chosen, rewards)
+    np.testing.assert_allclose(visits, expected, rtol=2e-4, atol=1e-4)
     np.testing.assert_allclose(chain.log_likelihood(starts, tokens, chosen), likelihoods, atol=1e-4)
-    assert log_likelihood == pytest.approx(sum(likelihoods), rel=1e-5, abs=1e-4)
+
+
+@given(sizes, lengths, seeds)
+def test_an_em_step_matches_its_twin(states, lengths, seed):
+    random, observation, action = np.random.default_rng(seed), [0, 0, 1], [0, 1, 1]
+    tokenizer = Tokenizer(alphabet_of(observation, action), np.zeros((2, 1)), True, horizon=9)
+    shapes = states, (2, states), (3, 4, states), (2, 2, states, states)
+    model = LearnedModel.normalised(tokenizer, [random.uniform(0.1, 1, shape) for shape in shapes])
+    starts, episodes = twin.step_major(lengths)
+    tokens = random.integers(12, size=starts[-1]).astype(np.uint32)
+    (first, seen, outcomes, moves), total = map(np.zeros, shapes), 0.0
+    for rows in episodes:
+        cell, outcome = np.divmod(tokens[rows], 4)
+        shown, move = np.take(observation, cell), (np.take(action, cell), outcome % 2)
+        evidence = model.emission[shown] * model.outcome[cell, outcome]
+        singles, pairs, likelihood = twin.smooth(model.initial, evidence, model.transition[move])
+        first, total = first + singles[0], total + likelihood
+        np.add.at(seen, shown, singles)
+        np.add.at(outcomes, (cell, outcome), singles)
+        np.add.at(moves, (move[0][:-1], move[1][:-1]), pairs)
+
+    def smoothed(counts, axis, coarser=None):
+        counts = counts + 0.5 * (1 / counts.shape[axis] if coarser is None else coarser)
+        return counts / counts.sum(axis, keepdims=True)
+
+    by_action = smoothed(np.array([outcomes[0], outcomes[1:].sum(0)]), 1)[action]
+    expected = [smoothed(first, 0), smoothed(seen, 0), smoothed(outcomes, 1, by_action)]
+    expected.append(smoothed(moves, 3, smoothed(moves.sum(1, keepdims=True), 3)))
+    rows = TokenRows(starts, tokens, np.arange(len(lengths), dtype=np.uint32))
+    updated, log_likelihood = model.em_step(rows, prior=0.5)
+    assert log_likelihood == pytest.approx(total, rel=1e-5)
+    for found, table in zip(updated.tables, expected, strict=True):
+        np.testing.assert_allclose(found, table, **SINGLE)
 
 
 def test_a_long_episode_does_not_underflow():
     chain, tokens, plain = random_chain(5, [5000], seed=1)
-    _, log_likelihood = chain.expect(np.arange(5001), tokens, np.zeros(1, np.uint32))
+    (log_likelihood,) = chain.log_likelihood(np.arange(5001), tokens, np.zeros(1, np.uint32))
     assert log_likelihood == pytest.approx(twin.smooth(*plain)[2], rel=1e-5)
 
 
@@ -158,8 +183,8 @@ def test_with_one_action_filtering_and_an_em_step_match_hmmlearn():
 
     alphabet = alphabet_of(range(symbols), [0] * symbols)
     tokenizer = Tokenizer(alphabet, np.empty((1, 0)), episodes_end=False, horizon=steps)
-    model = LearnedModel(
-        tokenizer, initial, emission.T, np.ones((symbols, 1, states)), transition[None, None]
+    model = LearnedModel.normalised(
+        tokenizer, [initial, emission.T, np.ones((symbols, 1, states)), transition[None, None]]
     )
     starts, tokens = np.arange(steps + 1) * episodes, seen.T.ravel().astype(np.uint32)
     beliefs, _ = filtered(model.chain, starts, tokens)
@@ -167,13 +192,11 @@ def test_with_one_action_filtering_and_an_em_step_match_hmmlearn():
         posterior = peer.predict_proba(seen[0, :step, None])[-1]
         np.testing.assert_allclose(beliefs[starts[step], :states], posterior @ transition, **SINGLE)
 
-    counts, log_likelihood = model.chain.expect(
-        starts, tokens, np.arange(episodes, dtype=np.uint32)
-    )
+    rows = TokenRows(starts, tokens, np.arange(episodes, dtype=np.uint32))
+    updated, log_likelihood = model.em_step(rows, prior=1e-12)
     flat = seen.reshape(-1, 1), [steps] * episodes
     assert log_likelihood == pytest.approx(peer.score(*flat), rel=1e-6)
     peer.fit(*flat)
-    updated = LearnedModel.maximising(tokenizer, counts, prior=1e-12)
     np.testing.assert_allclose(updated.initial, peer.startprob_, **SINGLE)
     np.testing.assert_allclose(updated.transition[0, 0], peer.transmat_, **SINGLE)
     np.testing.assert_allclose(updated.emission.T, peer.emissionprob_, **SINGLE)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast._native import engine
+from fdvf_fast.arrays import Floats, Integers, ratio_or
 from fdvf_fast.engine.study import Scope, Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.store.store import merged
@@ -95,48 +96,14 @@ class JointCovariance:
         return float(1 / np.average(1 / freedom, weights=parts))
 
 
-@dataclass
-class _Powers:
-    """Sums over units of d = w·(column − centre), where w is the unit's weight."""
-
-    weights: Floats
-    """Σw and Σw²."""
-    sums: Floats
-    """Σd and Σw·d."""
-    products: Floats
-    """Σd·dᵀ of the joint columns, as is the next."""
-    fourth: Floats
-    gap_powers: Floats
-    """Σd² and Σd⁴ of each one less the one that it is compared with."""
-    squares: Floats
-    """Σd² of the tests."""
-
-    @staticmethod
-    def of(gaps: Floats, weights: Floats, against: Integers) -> "_Powers":
-        estimates, tests = gaps[: len(against)], gaps[len(against) :]
-        compared = np.flatnonzero(against != np.arange(len(against)))
-        apart, gap_powers = (
-            estimates[compared] - estimates[against[compared]],
-            np.zeros((2, len(against))),
-        )
-        gap_powers[:, compared] = np.einsum("ij,ij->i", apart, apart), _fourth(apart)
-        return _Powers(
-            np.array([weights.sum(), weights @ weights]),
-            np.array([gaps.sum(1), gaps @ weights]),
-            estimates @ estimates.T,
-            _fourth(estimates),
-            gap_powers,
-            np.einsum("ij,ij->i", tests, tests),
-        )
-
-    def __add__(self, other: "_Powers") -> "_Powers":
-        with np.errstate(all="ignore"):
-            return _Powers(*(own + getattr(other, name) for name, own in vars(self).items()))
-
-
-def _fourth(gaps: Floats) -> Floats:
-    squares = gaps * gaps
-    return np.einsum("ij,ij->i", squares, squares)
+def _powers(
+    parts: Sequence[Floats], centre: Floats, weights: Floats, against: Integers
+) -> tuple[Floats, ...]:
+    """Sums d = w·(column − centre) over units of weight w. Gives Σw and Σw²; for each column Σd,
+    Σw·d, Σd², Σd⁴, and the last two of it less the one it is against; and the joint Σd·dᵀ."""
+    parts = [np.ascontiguousarray(part, float) for part in parts]
+    gaps, sums = engine.column_powers(parts, centre.tolist(), weights, against.tolist())
+    return np.array([weights.sum(), weights @ weights]), sums.T, gaps @ gaps.T
 
 
 def joint_covariance(
@@ -150,35 +117,33 @@ def joint_covariance(
     places = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
     pairs = list(zip(influences, places, strict=True))
     against = np.concatenate(
-        [own if part.against is None else own[part.against] for part, own in pairs]
+        [place if part.against is None else place[part.against] for part, place in pairs]
     )
     tests = [part.tests for part in influences]
     centre = np.concatenate([*(part.centre for part in influences), np.zeros(sum(tests))])
     centre = np.where(np.isfinite(centre), centre, 0.0)
     clusters = study.step_counts.clusters
     if clusters is not None and len(clusters) > MOST_CLUSTERS:
-        clusters = np.arange(1, MOST_CLUSTERS + 1, dtype=np.uint64) * np.uint64(2**48) - np.uint64(
-            1
-        )
+        clusters = np.arange(MOST_CLUSTERS, dtype=np.uint64) * 2**48 + (2**48 - 1)
     kernels = [(part.kernel, scopes.get(part, study.scope)) for part in influences]
     found, readings = yield from study.sum(_add_influences, kernels, centre, against, clusters)
     with np.errstate(all="ignore"):
-        units = study.episodes if clusters is None else int(np.count_nonzero(found[-1]))
-        powers = found if clusters is None else _Powers.of(found[:-1], found[-1], against)
-        shift = powers.sums[0] / powers.weights[0]
+        units = study.episodes
+        if clusters is not None:
+            units, means = int(np.count_nonzero(found[-1])), ratio_or(found[:-1], found[-1], 0.0)
+            found = _powers([means], 0 * centre, found[-1], against)
+        (mass, mass_squares), (total, weighted, squares, fourth, *apart), products = found
         # With u = d − w·shift, the covariance of the means is Σu·uᵀ over (Σw)².
-        pull, estimates = powers.sums[1] - shift * powers.weights[1] / 2, len(against)
-        scale = np.divide(units, units - 1.0) / powers.weights[0] ** 2
+        shift, estimates = total / mass, len(against)
+        pull, scale = weighted - shift * mass_squares / 2, np.divide(units, units - 1.0) / mass**2
         moved = np.outer(shift[:estimates], pull[:estimates])
-        covariance = (powers.products - moved - moved.T) * scale
+        covariance = (products - moved - moved.T) * scale
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
-        errors = np.sqrt(np.maximum(powers.squares - 2 * (shift * pull)[estimates:], 0) * scale)
-        freedom = _freedom(powers.products.diagonal(), powers.fourth, units)
-        gap_freedom = np.where(
-            against == np.arange(estimates),
-            freedom,
-            _freedom(powers.gap_powers[0], powers.gap_powers[1], units),
+        errors = np.sqrt(np.maximum(squares - 2 * shift * pull, 0) * scale)[estimates:]
+        freedom, gap_freedom = (
+            _freedom(*powers, units)[:estimates] for powers in ((squares, fourth), apart)
         )
+        gap_freedom = np.where(against == np.arange(estimates), freedom, gap_freedom)
     edges = np.cumsum(tests)[:-1]
     by_test = zip(np.split(shift[estimates:], edges), np.split(errors, edges), strict=True)
     return JointCovariance(
@@ -211,23 +176,17 @@ def _add_influences(
 
     def batch(first: int) -> tuple[Any, tuple[Any, ...]]:
         members = slice(first, min(first + _BATCH, shard.episodes))
-        found = [
-            kernel(own, (members.start, members.stop))
-            for (kernel, _), own in zip(kernels, views, strict=True)
-        ]
-        tests = [part.tests for part in found if part.tests is not None]
-        gaps = np.concatenate([*(part.estimates for part in found), *tests])
-        gaps -= centre[:, None]
-        weights = np.ones(gaps.shape[1]) if shard.weight is None else shard.weight[members]
-        if shard.weight is not None:
-            gaps *= weights
+        pairs = zip(kernels, views, strict=True)
+        found = [kernel(seen, (members.start, members.stop)) for (kernel, _), seen in pairs]
+        parts = [part.estimates for part in found]
+        parts += [part.tests for part in found if part.tests is not None]
+        weights = np.ones(members.stop - first) if shard.weight is None else shard.weight[members]
         readings = tuple(part.readings for part in found)
         if clusters is None or shard.cluster_hash is None:
-            return _Powers.of(gaps, weights, against), readings
+            return _powers(parts, centre, weights, against), readings
         unit = clusters.searchsorted(shard.cluster_hash[members])
-        return np.array(
-            [np.bincount(unit, row, len(clusters)) for row in (*gaps, weights)]
-        ), readings
+        rows = *(np.concatenate(parts) - centre[:, None]) * weights, weights
+        return np.array([np.bincount(unit, row, len(clusters)) for row in rows]), readings
 
     with np.errstate(all="ignore"):
         return merged(map(batch, range(0, shard.episodes, _BATCH)))

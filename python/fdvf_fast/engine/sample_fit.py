@@ -1,11 +1,10 @@
 """Fitting value functions and weights to a sample, for the whole log to be scored by them.
 
 The score V(f₁) + Σₕ wₕ(Yₕ − V(fₕ)) is doubly robust, so its bias is the product of the errors in V
-and w. With n of N episodes and d features, that is about d·√N / n standard errors.
+and w. With n of N episodes and d features, that is about √(d·N·E[μ²]) / n standard errors.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,15 +16,18 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, together
 from fdvf_fast.logs.dataset import Target
 
-EPISODES_PER_ROOT = 20
-"""The sample has this many episodes for each root of the log's episodes times the features."""
-ROWS_PER_CELL = 50
-EVENTS_PER_STEP = 500
+EPISODES_PER_ROOT = 10
+"""The sample has this many episodes for each unit of √(d·N·E[μ²])."""
+LEAST_ROWS = 750_000
+ROWS_PER_CELL = 20
+EVENTS_PER_STEP = 200
 """A reward that is mostly 0 must be earned so often at each step of the sample."""
+EPISODES_PER_FEATURE = 20
+"""At a late step that few episodes reach, the sample keeps so many of them, or all."""
+USUAL_WEIGHT_SQUARE = 4.0
+"""Weights with a larger second moment are fitted again, to a larger sample."""
 LARGEST_SHARE = 0.5
-"""A larger sample saves too little, and the whole log is used."""
-STEADY_WEIGHTS = 25.0
-"""Weights with a larger second moment on the sample show that it was too small."""
+"""A sample as large as this saves too little, and the whole log is used."""
 
 
 def solutions_for(
@@ -42,26 +44,30 @@ def solutions_for(
         found = yield from moments(episodes, design, targets, roughly=roughly)
         return (yield from together(solve_steps(found, selection) for selection in selections))
 
-    share = yield from _share_needed(study, design)
-    if share <= LARGEST_SHARE:
-        sample = yield from study.share_of_episodes(share)
-        if sample.steps == study.steps:
-            solutions = yield from solved(sample)
-            squares = [solution.weight_square.T * study.reach for solution in solutions]
-            if np.max(squares) <= STEADY_WEIGHTS:
-                return [replace(solution, sample=sample) for solution in solutions]
+    features = design.future.width
+    ratio_square = max(
+        tally.ratio_square(study, aim) for aim in (yield from tally.aims(study, targets))
+    )
+    usual = EPISODES_PER_ROOT * np.sqrt(features * ratio_square * study.steps / study.rows)
+    share = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
+    while share < LARGEST_SHARE:
+        sample = yield from study.share_of_episodes(share, EPISODES_PER_FEATURE * features)
+        solutions = yield from solved(sample)
+        square = np.max([solution.weight_square.T * study.reach for solution in solutions])
+        needed = usual * np.sqrt(square / USUAL_WEIGHT_SQUARE)
+        if needed <= 1.5 * share:
+            return [solution.of_sample(sample) for solution in solutions]
+        share = needed
     return (yield from solved(study))
 
 
-def _share_needed(study: Study, design: Design) -> Task[float]:
+def _share_for_rare_rows(study: Study, design: Design) -> Task[float]:
     rewards, counts = yield from both(tally.rewards(study), tally.counts(study))
-    episodes, features = study.step_counts.effective[0], design.future.width
-    needs = [
-        EPISODES_PER_ROOT * np.sqrt(features / episodes),
+    size = rewards.event_size
+    events = rewards.squares.sum() / size**2 if size else np.inf
+    share = max(
+        LEAST_ROWS / study.whole.rows,
         ROWS_PER_CELL * np.count_nonzero(counts) / study.rows * (design.cells > 1),
-        features / study.alive[-1],
-    ]
-    if size := rewards.event_size:
-        needs.append(EVENTS_PER_STEP * study.steps * size**2 / rewards.squares.sum())
-    # Designs of about one width share a sample.
-    return float(2 ** (np.ceil(2 * np.log2(max(needs))) / 2))
+        EVENTS_PER_STEP * np.count_nonzero(rewards.deviation) / events,
+    )
+    return float(share)

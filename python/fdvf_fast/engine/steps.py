@@ -1,7 +1,7 @@
 """Value functions by step, with the weights that give each episode's influence on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,6 +77,14 @@ class Solution:
         value, squares = found.pop("value"), found.pop("weight_square")[:, 0]
         return Solution(design, targets, aims, value, functions, squares, found)
 
+    def of_sample(self, sample: Study) -> "Solution":
+        """Marks it as fitted to a sample. Most rows that it scores are then no part of their
+        cell's mean, so that mean is given a mass from which no row can be left out."""
+        controls = self.functions.controls.copy()
+        controls[:, 0::4] *= 2.0**60
+        controls[:, 1::4] *= 2.0**60
+        return replace(self, functions=replace(self.functions, controls=controls), sample=sample)
+
 
 class Controls(NamedTuple):
     free: int
@@ -148,6 +156,7 @@ class _Tested(Functions):
     memory: Floats
     probed: Integers
     divisors: Floats
+    sampled: bool
 
 
 class Test(NamedTuple):
@@ -238,7 +247,8 @@ def lanes_of(
     if weighted is not None:
         plain -= sizes[0]
         memory[plain:], divisors[:, plain:] = [1.0] * sizes[0], weighted
-    fit = _Tested(*arrays, np.array(memory), against, divisors)  # type: ignore[call-arg]
+    sampled = solutions[0].sample is not None
+    fit = _Tested(*arrays, np.array(memory), against, divisors, sampled)  # type: ignore[call-arg]
     targets = [target for solution in solutions for target in solution.targets]
     kernel = partial(_influence, solutions[0].design, targets, fit, plain)
     centre = np.concatenate([solution.value for solution in solutions])

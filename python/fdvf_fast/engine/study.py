@@ -183,13 +183,11 @@ class Study:
         parts = yield from self.sum(_draw, min(int(share * 2**64), 2**64 - 1), by_unit)
         return Sample(self, Shard.joined(parts))
 
-    def share_of_episodes(self, share: float) -> "Task[Sample]":
-        """Draws a sample that stays in its shards, for passes that need no single array."""
-
-        def draw() -> Task[Sample]:
-            return Sample(self, *(yield from self.sum(_draw, int(share * 2**64), False)))
-
-        return self.shared(("share", share), draw)
+    def share_of_episodes(self, share: float, fewest: int) -> "Task[Sample]":
+        """Draws a sample that stays in its shards. Long episodes are drawn more often, and weigh
+        less, if a step would otherwise have under `fewest`."""
+        chances = np.clip(fewest / self.alive, share, 1.0)
+        return Sample(self, *(yield from self.sum(_draw_by_length, chances)))
 
     def require_whole_horizon(self) -> None:
         """Fits by step cannot see past a step at which the longest episodes were cut off."""
@@ -268,3 +266,13 @@ def _draw(view: View, highest: int, by_unit: bool) -> list[Shard]:
     hashes = view.shard.unit_hash if by_unit else view.shard.episode_hash
     chosen = np.flatnonzero(hashes <= np.uint64(highest))
     return [view.shard.take(chosen)] if len(chosen) else []
+
+
+def _draw_by_length(view: View, chances: Floats) -> list[Shard]:
+    shard = view.shard
+    chance = chances.take(shard.lengths(np.arange(shard.episodes)) - 1, mode="clip")
+    chosen = np.flatnonzero(shard.episode_hash <= chance * 2.0**64)
+    if chances[-1] > chances[0]:
+        weight = 1.0 if shard.weight is None else shard.weight
+        shard = replace(shard, weight=weight * chances[0] / chance)
+    return [shard.take(chosen)] if len(chosen) else []

@@ -13,26 +13,8 @@ LEAST_PROBABILITY = 1e-9
 
 
 @dataclass(frozen=True)
-class ExpectedCounts:
-    """Expected counts of first states [S], tokens [tokens, S] and moves [moves, S, S]."""
-
-    initial: Floats
-    tokens: Floats
-    moves: Floats
-
-    def blended(
-        self, weight: float, other: "ExpectedCounts", other_weight: float
-    ) -> "ExpectedCounts":
-        return ExpectedCounts(
-            weight * self.initial + other_weight * other.initial,
-            weight * self.tokens + other_weight * other.tokens,
-            weight * self.moves + other_weight * other.moves,
-        )
-
-
-@dataclass(frozen=True)
 class Chain:
-    """Single precision, with the states padded by zeros to whole vectors."""
+    """Its tables are in single precision, with the states padded by zeros to whole vectors."""
 
     states: int
     initial: Singles
@@ -45,7 +27,7 @@ class Chain:
     def of(
         initial: Floats, evidence: Floats, move_of_token: Indices, transition: Floats
     ) -> "Chain":
-        """From P(s₁) [S], P(token | s) [tokens, S] and P(s′ | move, s) [moves, S, S]."""
+        """Takes P(s₁) [S], P(token | s) [tokens, S] and P(s′ | move, s) [moves, S, S]."""
         states = len(initial)
         width = VECTOR_WIDTH if states <= VECTOR_WIDTH else states + -states % (2 * VECTOR_WIDTH)
 
@@ -65,24 +47,19 @@ class Chain:
         return len(self.initial)
 
     def log_likelihood(self, starts: Integers, tokens: Indices, episodes: Indices) -> Floats:
-        """Of each of `episodes`, which must ascend."""
+        """Gives the log-likelihood of each of `episodes`, which must ascend."""
         out = np.empty(len(episodes))
         learn.expectations(self, (starts, tokens), episodes, out)
         return out
 
-    def expect(
-        self,
-        starts: Integers,
-        tokens: Indices,
-        episodes: Indices,
-        rewards: tuple[Floats, Floats] | None = None,
-    ) -> tuple[ExpectedCounts, float]:
-        """The expected counts and the log-likelihood. `rewards` is each row's reward, and the
-        [tokens, width] array to add them to, weighted as the tokens are."""
-        out = np.empty(len(episodes))
-        sums = np.zeros(self.width), np.zeros(self.evidence.shape), np.zeros(self.forward.shape)
-        learn.expectations(self, (starts, tokens), episodes, out, sums, rewards)
-        initial, by_token, moves = sums
-        real = slice(self.states)
-        moves = (moves * self.forward)[:, real, real]
-        return ExpectedCounts(initial[real], by_token[:, real], moves), float(out.sum())
+    def visits(
+        self, starts: Integers, tokens: Indices, episodes: Indices, rewards: Floats
+    ) -> Floats:
+        """Gives [2, tokens, S]: each token's expected rows in each state, and their rewards."""
+        visits = np.zeros((2, *self.evidence.shape))
+        counts = np.zeros(self.width), visits[0], np.zeros(self.forward.shape)
+        likelihoods = np.empty(len(episodes))
+        learn.expectations(
+            self, (starts, tokens), episodes, likelihoods, counts, (rewards, visits[1])
+        )
+        return visits[..., : self.states]

@@ -1,6 +1,7 @@
 """A model's beliefs as features: what the history and the future say of its hidden state."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from fdvf_fast.hidden_states.canonical import canonical
 from fdvf_fast.hidden_states.chain import Chain
 from fdvf_fast.hidden_states.grouping import MOST_OBSERVATIONS
 from fdvf_fast.hidden_states.tokens import Tokenizer
+from fdvf_fast.store.shard import Shard
 
 MOST_DIRECTIONS = 24
-"""Of a fitted model's beliefs. A pass costs their square, and a log seldom identifies more."""
-_DIRECTION_ROWS = 150_000
+"""Fitted beliefs are cut to these, since a log seldom identifies more and sums cost the square."""
+_DIRECTION_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +30,16 @@ class Filter(FeatureKernel):
     chain: Chain
     history: Singles | None = None
     future: Singles | None = None
+    metric: int | None = None
+    """It reads this metric's rewards, if not those of the study that it serves."""
+
+    def on(self, shard: Shard) -> Self:
+        if self.metric is None:
+            return self
+        return replace(self, tokenizer=replace(self.tokenizer, rewards=shard.rewards[self.metric]))
 
     def narrowed(self, sample: Sample) -> "Filter":
-        """To the directions in which the two agree most."""
+        """Keeps the directions in which the two agree most."""
         if self.chain.states <= MOST_DIRECTIONS:
             return self
         beliefs, posteriors = engine.features(sample.part(_DIRECTION_ROWS).view, self)

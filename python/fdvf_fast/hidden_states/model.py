@@ -1,31 +1,31 @@
-"""The model that EM fits, and its maximisation step."""
+"""The hidden-state model that is fitted to a log, and its training."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from fdvf_fast.arrays import Floats, Indices
-from fdvf_fast.hidden_states.chain import Chain, ExpectedCounts
+from fdvf_fast._native import learn
+from fdvf_fast.arrays import Floats, Indices, Integers
+from fdvf_fast.hidden_states.chain import Chain
 from fdvf_fast.hidden_states.tokens import Tokenizer
 
 PROBABILITY_AXES = (0, 0, 1, 3)
-"""The axis along which each of a model's tables sums to 1."""
+"""Each of a model's tables sums to 1 along one of these axes."""
 PRIOR = 0.05
-"""The rows' worth of a coarser table that each distribution is mixed with."""
+"""Each distribution is mixed with so many rows' worth of a coarser table."""
+TOLERANCE = 0.5
+"""EM has converged when a whole cycle gains less log-likelihood than this."""
 
 
-def sum_by(groups: Indices, size: int, table: Floats) -> Floats:
-    """The rows of `table`, added up within each of `size` groups."""
-    members = groups == np.arange(size)[:, None]
-    return (members @ table.reshape(len(table), -1)).reshape(size, *table.shape[1:])
+class TokenRows(NamedTuple):
+    """A sample's tokens, laid out as in a shard, and the episodes to use, ascending."""
 
-
-def _smoothed(counts: Floats, axis: int, coarser: Floats | None, prior: float) -> Floats:
-    smoothed = counts + (prior / counts.shape[axis] if coarser is None else prior * coarser)
-    normalised: Floats = smoothed / smoothed.sum(axis, keepdims=True)
-    return normalised
+    starts: Integers
+    tokens: Indices
+    episodes: Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,39 +33,23 @@ class LearnedModel:
     tokenizer: Tokenizer
     initial: Floats
     emission: Floats
-    """P(o | s), [observations, S]."""
+    """This is P(o | s), as [observations, S]."""
     outcome: Floats
-    """P(outcome | s, o, a), [cells, outcomes, S]."""
+    """This is P(outcome | s, o, a), as [cells, outcomes, S]."""
     transition: Floats
-    """P(s′ | s, a, bin), [actions, bins, S, S]."""
+    """This is P(s′ | s, a, bin), as [actions, bins, S, S]."""
 
     @staticmethod
-    def maximising(
-        tokenizer: Tokenizer, counts: ExpectedCounts, prior: float = PRIOR
-    ) -> "LearnedModel":
-        alphabet = tokenizer.alphabet
-        initial, seen, tokens, moves = _count_tables(tokenizer, counts)
-        by_action = _smoothed(sum_by(alphabet.action, alphabet.actions, tokens), 1, None, prior)
-        return LearnedModel(
-            tokenizer,
-            _smoothed(initial, 0, None, prior),
-            _smoothed(seen, 0, None, prior),
-            _smoothed(tokens, 1, by_action[alphabet.action], prior),
-            _smoothed(moves, 3, _smoothed(moves.sum(1, keepdims=True), 3, None, prior), prior),
+    def normalised(tokenizer: Tokenizer, tables: Sequence[Floats]) -> "LearnedModel":
+        pairs = zip(tables, PROBABILITY_AXES, strict=True)
+        scaled = (
+            np.divide(table, table.sum(axis, keepdims=True), order="C") for table, axis in pairs
         )
-
-    @staticmethod
-    def from_logits(tokenizer: Tokenizer, logits: list[Floats]) -> "LearnedModel":
-        pairs = zip(logits, PROBABILITY_AXES, strict=True)
-        return LearnedModel(tokenizer, *(softmax(table, axis) for table, axis in pairs))
+        return LearnedModel(tokenizer, *scaled)
 
     @property
     def tables(self) -> tuple[Floats, ...]:
         return self.initial, self.emission, self.outcome, self.transition
-
-    def count_tables(self, counts: ExpectedCounts) -> tuple[Floats, ...]:
-        """The expected counts, shaped as `tables`."""
-        return _count_tables(self.tokenizer, counts)
 
     @property
     def states(self) -> int:
@@ -81,10 +65,47 @@ class LearnedModel:
             self.transition.reshape(-1, self.states, self.states),
         )
 
+    def trained(self, rows: TokenRows, seed: int) -> tuple["LearnedModel", Floats]:
+        """Runs Adam and then EM on random batches. Also gives the rows that each state holds."""
+        tables, occupancy = learn.train(self, rows, seed)
+        return self._with_flat(tables), occupancy
 
-def _count_tables(tokenizer: Tokenizer, counts: ExpectedCounts) -> tuple[Floats, ...]:
-    alphabet, states = tokenizer.alphabet, len(counts.initial)
-    tokens = counts.tokens.reshape(alphabet.size, tokenizer.outcomes, states)
-    moves = counts.moves.reshape(alphabet.actions, tokenizer.bins, states, states)
-    seen = sum_by(alphabet.observation, alphabet.observations, tokens.sum(1))
-    return counts.initial, seen, tokens, moves
+    def em_step(self, rows: TokenRows, prior: float = PRIOR) -> tuple["LearnedModel", float]:
+        """Takes one exact step of EM. Also gives the log-likelihood before it."""
+        tables, log_likelihood = learn.em_step(self, rows, prior)
+        return self._with_flat(tables), log_likelihood
+
+    def converged(self, rows: TokenRows, cycles: int) -> tuple["LearnedModel", bool]:
+        """Runs EM with squared extrapolation (Varadhan & Roland 2008). Tells if it converged."""
+        model, previous, longest = self, -np.inf, 4.0
+        for _ in range(cycles):
+            first, start = model.em_step(rows)
+            if start - previous < TOLERANCE:
+                return first, True
+            second, middle = first.em_step(rows)
+            leap, length = _extrapolated(model, first, second, longest)
+            landed, end = leap.em_step(rows)
+            model = landed if end >= middle else second
+            longest = max(2 * length, 4.0) if end >= middle else max(length / 4, 1.0)
+            previous = start
+        return model, False
+
+    def _with_flat(self, tables: Sequence[Floats]) -> "LearnedModel":
+        pairs = zip(tables, self.tables, strict=True)
+        return LearnedModel(self.tokenizer, *(new.reshape(old.shape) for new, old in pairs))
+
+
+def _extrapolated(
+    start: LearnedModel, first: LearnedModel, second: LearnedModel, longest: float
+) -> tuple[LearnedModel, float]:
+    # Square roots keep probabilities positive, and weigh changes as the likelihood does.
+    roots = [[np.sqrt(table) for table in model.tables] for model in (start, first, second)]
+    velocity = [b - a for a, b, _ in zip(*roots, strict=True)]
+    bend = [c - 2 * b + a for a, b, c in zip(*roots, strict=True)]
+    speed, curve = (sum(float(np.vdot(part, part)) for part in parts) for parts in (velocity, bend))
+    length = float(np.clip(np.sqrt(speed / max(curve, 1e-300)), 1.0, longest))
+    leaps = [
+        np.maximum(a + 2 * length * v + length**2 * b, 0.1 * c)
+        for a, c, v, b in zip(roots[0], roots[2], velocity, bend, strict=True)
+    ]
+    return LearnedModel.normalised(start.tokenizer, [leap**2 for leap in leaps]), length

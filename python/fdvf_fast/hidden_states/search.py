@@ -1,19 +1,19 @@
 """Fitting a model to a pilot sample, with its number of states chosen on held-out episodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats, Indices, Integers
+from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.engine.alphabet import Alphabet
 from fdvf_fast.engine.study import Sample, Study
-from fdvf_fast.engine.tasks import Task, early
+from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.errors import InputError
 from fdvf_fast.hidden_states.grouping import SAMPLE_ROWS, compact_alphabet
-from fdvf_fast.hidden_states.model import LearnedModel
+from fdvf_fast.hidden_states.model import LearnedModel, TokenRows
 from fdvf_fast.hidden_states.starts import anchored, cloned
 from fdvf_fast.hidden_states.tokens import Tokenizer
-from fdvf_fast.hidden_states.training import Trainer
+from fdvf_fast.store.shard import ragged_indices
 from fdvf_fast.threads import ordered_map
 
 FRESH_SIZES = (8, 8, 4, 2)
@@ -25,10 +25,12 @@ MOST_CELLS = 4096
 HELD_OUT_EVERY = 10
 SIGNIFICANT = 2.0
 ROWS_PER_TRANSITION = 50
-"""The rows needed for each entry of a model's transition tables before it may double."""
+"""A model may double only if each entry of its transition tables then has so many rows."""
 LARGE_MODEL = 32
 LEAST_GAIN = 4e-4
-"""Per row, for a large model: smaller gains come from its longer training, not from its states."""
+"""A large model that gains less for each row owes that to its longer training, not its states."""
+REVEALING = 0.05
+"""A reward shows the next observation if that adds so much to its log-likelihood."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Candidate:
     model: LearnedModel
     occupancy: Floats
     held_out: Floats
-    """The log-likelihood of each held-out episode."""
+    """This is the log-likelihood of each held-out episode."""
     rows_per_episode: float
 
     def beats(self, other: "Candidate") -> bool:
@@ -52,19 +54,15 @@ class Candidate:
 class Search:
     sample: Sample
     tokenizer: Tokenizer
-    starts: Integers
-    """The sample's steps that are fitted."""
-    tokens: Indices
-    training: Indices
-    held_out: Indices
+    training: TokenRows
+    held_out: TokenRows
+    of_rewards: Floats | float = 0.0
+    """If the tokens leave rewards out, this is their log-likelihood in each held-out episode."""
+    _fresh: dict[int, Candidate] = field(default_factory=dict)
 
     @staticmethod
     def of(study: Study) -> "Task[Search]":
-        yield from early(compact_alphabet(study), study.sample(SAMPLE_ROWS))
-        alphabet, sample = (
-            (yield from compact_alphabet(study)),
-            (yield from study.sample(SAMPLE_ROWS)),
-        )
+        alphabet, sample = yield from both(compact_alphabet(study), study.sample(SAMPLE_ROWS))
         _refuse_large(alphabet)
         ends = bool(study.step_counts.ended[: study.steps - 1].any())
         tokenizer = Tokenizer.fitted(alphabet, sample, ends, study.steps)
@@ -72,56 +70,87 @@ class Search:
         held_out = episodes[:: HELD_OUT_EVERY if sample.episodes >= 1000 else 4].copy()
         training = np.delete(episodes, held_out) if sample.episodes > 1 else episodes
         # At the horizon it is not known whether an episode would have ended.
-        starts = sample.starts[: study.steps] if ends else sample.starts
-        return Search(sample, tokenizer, starts, tokenizer.tokens(sample), training, held_out)
+        rows = sample.starts[: study.steps] if ends else sample.starts, tokenizer.tokens(sample)
+        return Search(sample, tokenizer, TokenRows(*rows, training), TokenRows(*rows, held_out))
+
+    def with_or_without_rewards(self) -> "Search":
+        """Leaves rewards out of the model, if the next observation explains them better.
+
+        States would otherwise multiply to carry that observation or, for an outcome that is booked
+        at the end, to count the steps.
+        """
+        of_rewards = self._rewards_by_next_observation()
+        if of_rewards is None:
+            return self
+        tokenizer = replace(self.tokenizer, edges=self.tokenizer.edges[:, :0])
+        tokens = tokenizer.tokens(self.sample)
+        rows = (part._replace(tokens=tokens) for part in (self.training, self.held_out))
+        rival = Search(self.sample, tokenizer, *rows, of_rewards)  # type: ignore[call-arg]
+        with_rewards, without = ordered_map(lambda search: search.fresh(0), (self, rival))
+        return rival if without.beats(with_rewards) else self
+
+    def _rewards_by_next_observation(self) -> Floats | None:
+        """Gives Σ log P(bin | action, next observation or none) for each held-out episode, if that
+        is clearly more than the row's own cell gives."""
+        tokenizer, (starts, tokens, episodes) = self.tokenizer, self.held_out
+        alphabet, alive = tokenizer.alphabet, episodes.searchsorted(np.diff(self.sample.starts))
+        step, place = ragged_indices(alive)
+        symbol, outcome = np.divmod(
+            tokens[self.sample.starts[step] + episodes[place]], tokenizer.outcomes
+        )
+        following, later = np.full(len(step), alphabet.observations), np.flatnonzero(step)
+        following[later - alive[step[later] - 1]] = alphabet.observation[symbol[later]]
+
+        def likelihoods(context: Integers) -> Floats:
+            # Each row is left out of the counts that predict it.
+            pair, fitted = (
+                context * tokenizer.bins + outcome % tokenizer.bins,
+                step < len(starts) - 1,
+            )
+            alike, rows = (np.bincount(codes)[codes] for codes in (pair, context))
+            logs = np.log((alike - 1 + 1 / tokenizer.bins) / rows)
+            return np.bincount(place, logs * fitted).astype(float)
+
+        by_next = likelihoods(following * alphabet.actions + alphabet.action[symbol])
+        gain = (by_next - likelihoods(symbol.astype(np.int64))).sum()
+        return by_next if gain > REVEALING * len(step) else None
+
+    def fresh(self, attempt: int) -> Candidate:
+        """Fits a model of one of `FRESH_SIZES` from a random start."""
+        if attempt not in self._fresh:
+            random = np.random.default_rng([self.sample.seed, attempt])
+            kinds = len(self.tokenizer.move_of_token)
+            counts = np.bincount(self.training.tokens, minlength=kinds).astype(float)
+            start = anchored(self.tokenizer, counts, FRESH_SIZES[attempt], random)
+            self._fresh[attempt] = self._train(start, random)
+        return self._fresh[attempt]
 
     def candidates(self, every_size: bool = False) -> list[Candidate]:
-        """The best of each size that is fitted from a random start, smallest first."""
+        """Gives the best fresh model of each size, smallest first."""
         every_size = every_size or self.sample.rows < AMPLE_ROWS
-        sizes = [size for size in FRESH_SIZES if every_size or size == max(FRESH_SIZES)]
-        tokenizer = self.tokenizer
-        counts = np.bincount(self.tokens, minlength=tokenizer.alphabet.size * tokenizer.outcomes)
-
-        def fresh(attempt: int) -> Candidate:
-            random = np.random.default_rng([self.sample.seed, attempt])
-            return self._train(
-                anchored(tokenizer, counts.astype(float), sizes[attempt], random), random
-            )
-
-        tried = sorted(ordered_map(fresh, range(len(sizes))), key=lambda part: part.held_out.mean())
+        attempts = range(len(FRESH_SIZES) if every_size else FRESH_SIZES.count(FRESH_SIZES[0]))
+        tried = sorted(ordered_map(self.fresh, attempts), key=lambda part: part.held_out.mean())
         by_size = {part.model.states: part for part in tried}
         return [by_size[size] for size in sorted(by_size)]
 
-    def may_grow(self, last: Candidate) -> bool:
-        affordable = np.sqrt(
-            len(self.tokens) / ROWS_PER_TRANSITION / self.tokenizer.alphabet.actions
-        )
-        return bool(2 * last.model.states <= min(MOST_STATES, affordable))
-
     def grown(self, last: Candidate) -> Candidate | None:
-        """With twice the states, if the sample has rows enough for them."""
-        if not self.may_grow(last):
+        """Fits a model with twice the states, if the sample has rows enough for them."""
+        states, actions = 2 * last.model.states, self.tokenizer.alphabet.actions
+        if states > MOST_STATES or states**2 * actions * ROWS_PER_TRANSITION > self.sample.rows:
             return None
-        states = 2 * last.model.states
         random = np.random.default_rng([self.sample.seed, states])
         return self._train(cloned(last.model, last.occupancy, states, random), random)
 
     def _train(self, start: LearnedModel, random: np.random.Generator) -> Candidate:
-        rows = int(
-            np.minimum(
-                self.sample.shard.lengths(self.training.astype(np.int64)), self.sample.steps
-            ).sum()
-        )
-        trainer = Trainer(self.starts, self.tokens, self.training, rows, random)
-        model, occupancy = trainer.settle(trainer.explore(start))
-        likelihoods = model.chain.log_likelihood(self.starts, self.tokens, self.held_out)
-        return Candidate(model, occupancy, likelihoods, len(self.tokens) / self.sample.episodes)
+        model, occupancy = start.trained(self.training, int(random.integers(2**63)))
+        likelihoods = model.chain.log_likelihood(*self.held_out) + self.of_rewards
+        return Candidate(model, occupancy, likelihoods, self.sample.rows / self.sample.episodes)
 
-    @staticmethod
-    def adequate(candidates: list[Candidate]) -> list[Candidate]:
-        """Those that the best does not clearly beat."""
-        best = max(candidates, key=lambda candidate: candidate.held_out.mean())
-        return [candidate for candidate in candidates if not best.beats(candidate)]
+
+def adequate(candidates: list[Candidate]) -> list[Candidate]:
+    """Keeps the candidates that the best does not clearly beat."""
+    best = max(candidates, key=lambda candidate: candidate.held_out.mean())
+    return [candidate for candidate in candidates if not best.beats(candidate)]
 
 
 def _refuse_large(alphabet: Alphabet) -> None:

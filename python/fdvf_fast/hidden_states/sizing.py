@@ -11,6 +11,7 @@ import numpy as np
 
 from fdvf_fast.arrays import ratio_or
 from fdvf_fast.engine import tally
+from fdvf_fast.engine.alphabet import Alphabet
 from fdvf_fast.engine.covariance import joint_covariance
 from fdvf_fast.engine.moments import moments
 from fdvf_fast.engine.returns import Returns
@@ -18,17 +19,16 @@ from fdvf_fast.engine.steps import lanes_of, solve_steps
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, run
 from fdvf_fast.hidden_states.filtering import Filter
-from fdvf_fast.hidden_states.search import FRESH_SIZES, Search
+from fdvf_fast.hidden_states.search import AMPLE_ROWS, FRESH_SIZES, Search, adequate
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
+from fdvf_fast.store.shard import Shard
 
 RANDOM_STAND_INS = 4
 LEAN = 1.5
-"""The log-odds by which a stand-in favours an action."""
+"""A stand-in favours an action by these log-odds."""
 TRIAL_ROWS = 750_000
-LEAST_SPLIT_ROWS = 100_000
-"""A larger trial is worth two threads."""
 CHANCE_SQUARE = 2.3
-"""The mean z² of the stand-ins' tests that chance alone seldom passes."""
+"""By chance alone, the mean z² of the stand-ins' tests seldom passes this."""
 MOST_TRIAL_CELLS = 1024
 
 
@@ -38,40 +38,48 @@ class Sized:
     states: int
     outgrown: bool
     """Whether a bias still showed with the most states that the sample allows."""
+    trial: Sequence[Shard]
+    """Bias was looked for in these episodes, which are two halves for two threads."""
 
 
 def sized_model(study: Study) -> Task[Sized]:
-    return study.whole.shared("sized model", lambda: _sized(study.whole))
+    """Fits a model once for all segments and, on a log that can test it, for all metrics."""
+    return study.whole.shared(Sized, lambda: _borrowed_or_fitted(study.whole))
 
 
-def _sized(study: Study) -> Task[Sized]:
-    search = yield from Search.of(study)
-    sample = search.sample.part(TRIAL_ROWS)
-    if sample.rows > LEAST_SPLIT_ROWS:
-        halves = (np.arange(first, sample.episodes, 2) for first in range(2))
-        sample = Sample(sample, *map(sample.shard.take, halves))
-    targets = [*_stand_ins(sample, search), LOGGING_POLICY]
+def _borrowed_or_fitted(study: Study) -> Task[Sized]:
+    root = study.root
+    if root.scope.metric != study.scope.metric and AMPLE_ROWS <= study.rows == root.rows:
+        model = yield from sized_model(root)
+        features = replace(model.filter, metric=root.scope.metric)
+        if not _shows_bias(study, model.trial, features):
+            return replace(model, filter=features, outgrown=False)
+    search = (yield from Search.of(study)).with_or_without_rewards()
+    sample = search.sample
+    stride = 2 * -(-sample.rows // TRIAL_ROWS)
+    firsts = range(min(2, sample.episodes))
+    trial = [sample.shard.take(np.arange(first, sample.episodes, stride)) for first in firsts]
     # Spare states do features little harm, so the largest that is not clearly beaten is kept.
-    chosen = search.adequate(search.candidates())[-1]
+    chosen = adequate(search.candidates())[-1]
     while True:
         model = chosen.model
         features = Filter(model.tokenizer, model.chain).narrowed(sample)
-        if model.states < max(FRESH_SIZES) or not _shows_bias(sample, features, targets):
-            return Sized(features, model.states, False)
+        if model.states < max(FRESH_SIZES) or not _shows_bias(study, trial, features):
+            return Sized(features, model.states, False, trial)
         larger = search.grown(chosen)
         if larger is None or not larger.beats(chosen):
-            return Sized(features, model.states, larger is None)
+            return Sized(features, model.states, larger is None, trial)
         chosen = larger
 
 
-def _stand_ins(sample: Sample, search: Search) -> list[Target]:
+def _stand_ins(sample: Sample, alphabet: Alphabet) -> list[Target]:
     """Each leans from the logging policy: toward the actions that paid, or toward random ones."""
-    alphabet, seen = search.tokenizer.alphabet, sample.vocabulary.cell_observation
+    seen = sample.vocabulary.cell_observation
     symbols, random = alphabet.table[0], np.random.default_rng(sample.seed)
     logged = symbols.astype(np.intp).take(sample.cell)
     rows = np.bincount(logged, minlength=alphabet.size)
     returns = run(Returns.of(sample)).of_sample(sample)
-    scores = [np.bincount(logged, returns[:, own], alphabet.size) / (rows + 1) for own in (0, 2, 3)]
+    scores = [np.bincount(logged, returns[:, k], alphabet.size) / (rows + 1) for k in (0, 2, 3)]
     scores += [random.normal(size=alphabet.size) for _ in range(RANDOM_STAND_INS // 2)]
     scores += [
         random.normal(size=alphabet.actions)[alphabet.action] for _ in range(RANDOM_STAND_INS // 2)
@@ -89,13 +97,17 @@ def _stand_ins(sample: Sample, search: Search) -> list[Target]:
     return targets
 
 
-def _shows_bias(sample: Sample, features: Filter, targets: Sequence[Target]) -> bool:
+def _shows_bias(study: Study, trial: Sequence[Shard], features: Filter) -> bool:
     """Whether earlier actions predict the residuals of the stand-ins' value functions."""
-    design = features.design(sample)
+    sample, stand_ins = (
+        Sample(study, *trial),
+        _stand_ins(Sample(study, trial[0]), features.tokenizer.alphabet),
+    )
+    design, targets = features.design(sample), [*stand_ins, LOGGING_POLICY]
     design = design if design.cells <= MOST_TRIAL_CELLS else replace(design, cells=1)
     solution = run(solve_steps(run(moments(sample, design, targets, roughly=True))))
     lanes = lanes_of(sample, [solution], logger=True)[0][:-1]
-    spread = run(joint_covariance(sample, [lanes[0].influence]))
-    tests = np.array([[lane.remembered(spread), lane.probe(spread)] for lane in lanes])
+    joint = run(joint_covariance(sample, [lanes[0].influence]))
+    tests = np.array([[lane.remembered(joint), lane.probe(joint)] for lane in lanes])
     squares = ratio_or(tests[..., 0], tests[..., 1], 0.0) ** 2
     return bool(squares.mean(0).max() > CHANCE_SQUARE)

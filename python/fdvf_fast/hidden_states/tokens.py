@@ -22,9 +22,11 @@ QUANTILE_BINS = 4
 class Tokenizer:
     alphabet: Alphabet
     edges: Floats
-    """[actions, bins − 1], padded with infinity."""
+    """The edges of the rewards' bins are [actions, bins − 1], padded with infinity."""
     episodes_end: bool
     horizon: int
+    rewards: Floats | None = None
+    """These are binned in place of a shard's rewards, where the model is another metric's."""
 
     @staticmethod
     def fitted(alphabet: Alphabet, sample: Sample, episodes_end: bool, horizon: int) -> "Tokenizer":
@@ -56,8 +58,8 @@ class Tokenizer:
 
 def padded_edges(by_action: list[Floats]) -> Floats:
     edges = np.full((len(by_action), max(map(len, by_action))), np.inf)
-    for row, own in zip(edges, by_action, strict=True):
-        row[: len(own)] = own
+    for row, cuts in zip(edges, by_action, strict=True):
+        row[: len(cuts)] = cuts
     return edges
 
 

@@ -11,8 +11,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Kind
 from fdvf_fast.hidden_states.grouping import MOST_OBSERVATIONS
 from fdvf_fast.hidden_states.model import LearnedModel
-from fdvf_fast.hidden_states.search import Search
-from fdvf_fast.hidden_states.training import Trainer
+from fdvf_fast.hidden_states.search import Search, adequate
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 
@@ -45,18 +44,13 @@ class FittedModel(Method):
             tried.append(larger)
             if not larger.beats(tried[-2]):
                 break
-        sample, model = search.sample, search.adequate(tried)[0].model
-        episodes, rows = np.arange(sample.episodes, dtype=np.uint32), sample.rows
-        trainer = Trainer(search.starts, search.tokens, episodes, rows, np.random.default_rng(0))
-        cycles = int(np.clip(WORK / (rows * model.chain.width**2), *CYCLES))
-        model, converged = trainer.converge(model, cycles)
-        sums = np.zeros(model.chain.evidence.shape)
-        counts, _ = model.chain.expect(
-            search.starts, search.tokens, episodes, (sample.reward, sums)
-        )
-        sums = sums[:, : model.states]
-        overall = ratio_or(sums.sum(1), counts.tokens.sum(1), float(sample.reward.mean()))
-        reward = ratio_or(sums, counts.tokens, overall[:, None]).reshape(model.outcome.shape)
+        sample, model = search.sample, adequate(tried)[0].model
+        rows = search.training._replace(episodes=np.arange(sample.episodes, dtype=np.uint32))
+        cycles = int(np.clip(WORK / (sample.rows * model.chain.width**2), *CYCLES))
+        model, converged = model.converged(rows, cycles)
+        visits, paid = model.chain.visits(*rows, sample.reward)
+        overall = ratio_or(paid.sum(1), visits.sum(1), float(sample.reward.mean()))
+        reward = ratio_or(paid, visits, overall[:, None]).reshape(model.outcome.shape)
         details = {
             "states": model.states,
             "converged": converged,

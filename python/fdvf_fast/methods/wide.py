@@ -66,7 +66,6 @@ def regressed_fit(
     fit = instrumental_fit(study, lane, joint)
     score = fit.details["residual_test_z"]
     findings = [*fit.findings, *[Kind.HIDDEN_STATE(score=abs(score))] * (abs(score) > TEST_LIMIT)]
-    bias = np.hypot(
-        lane.value - check.value, joint.stderr(lane.contrast(joint) - check.contrast(joint))
-    )
+    gap = fit - Fit(check.estimate(joint), check.contrast(joint))
+    bias = np.hypot(gap.value, gap.noise(joint))
     return replace(fit, findings=findings, bias=float(bias), details={"state_test_z": score})

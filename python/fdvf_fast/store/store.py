@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.threads import ordered_map
 
+HELD_BLOCK_ROWS = 400_000
+
 Result = TypeVar("Result")
 Job = Callable[[Sequence[Shard]], Result]
 """A job takes the shards of one block of the log: one shard, or one for each segment."""
@@ -38,7 +40,9 @@ class HeldStore(Store):
     """It holds a few small shards in memory."""
 
     def __init__(self, *shards: Shard) -> None:
-        self._blocks = [[shard] for shard in shards]
+        # Sums start afresh in each block, so small shards share one.
+        count = max(sum(len(shard.cell) for shard in shards) // HELD_BLOCK_ROWS, 2)
+        self._blocks = [shards[first::count] for first in range(min(count, len(shards)))]
 
     def reduce(self, job: Job[Result]) -> Result:
         return merged((map if len(self._blocks) == 1 else ordered_map)(job, self._blocks))

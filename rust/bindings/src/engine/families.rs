@@ -99,10 +99,10 @@ impl<'py> Held<'py> {
     }
 
     pub fn transform(&self, owner: &Object<'py>, name: &str) -> PyResult<Transform<'_>> {
-        Ok(Transform {
-            matrix: self.get(owner, name)?,
-            outputs: last_axis(owner, name)?,
-        })
+        Ok(Transform::new(
+            self.get(owner, name)?,
+            last_axis(owner, name)?,
+        ))
     }
 
     pub fn tokenizer(&self, tokenizer: &Object<'py>) -> PyResult<(Tokenizer<'_>, Recoding<'_>)> {
@@ -114,6 +114,7 @@ impl<'py> Held<'py> {
             edges_per_action: last_axis(tokenizer, "edges")?,
             ending: field(tokenizer, "ending")?,
             horizon: field(tokenizer, "horizon")?,
+            rewards: self.maybe(tokenizer, "rewards")?,
         };
         Ok((own, self.recoding(&alphabet, "table")?))
     }

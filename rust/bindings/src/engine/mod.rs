@@ -29,6 +29,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         passes::step_influence,
         passes::pooled_influence,
         passes::gain_influence,
+        passes::column_powers,
         passes::faded,
         passes::rows,
         passes::features,

@@ -1,7 +1,7 @@
 //! What runs on a shard. Sums are added to `out`.
 
 use fdvf_core::features::Column;
-use fdvf_core::influence::{gains, pooled, steps};
+use fdvf_core::influence::{gains, pooled, powers, steps};
 use fdvf_core::moments::importance::{self, Influence, Model, Output, SUMS, Terms};
 use fdvf_core::moments::streamed::{Round, TASKS};
 use fdvf_core::moments::{accumulate, tally as tallies};
@@ -217,6 +217,7 @@ pub fn step_influence<'py>(
         memory: get("memory")?,
         probed: held.get(&fit, "probed")?,
         divisors: get("divisors")?,
+        sampled: field(&fit, "sampled")?,
     };
     let shapes = [
         [steps::COLUMNS, targets.len(), members.1 - members.0],
@@ -420,4 +421,45 @@ pub fn tokens<'py>(
     let mut out = vec![0; tile.size()];
     run_kernel(py, || tokenizer.apply(&tile, alphabet, &mut out))?;
     array(py, out, &[tile.size()])
+}
+
+/// `parts` are arrays [columns, episodes], whose first columns are each compared with the one that
+/// `against` names. Returns those columns centred, and [columns, 6]: the sums of `powers::centred`,
+/// then those of `powers::apart`.
+#[pyfunction]
+pub fn column_powers<'py>(
+    py: Python<'py>,
+    parts: Vec<Object<'py>>,
+    centre: Vec<f64>,
+    weights: Object<'py>,
+    against: Vec<usize>,
+) -> PyResult<(Floats<'py>, Floats<'py>)> {
+    let held = Held::default();
+    let weights: &[f64] = held.slice(&weights)?;
+    let parts = parts
+        .iter()
+        .map(|part| held.slice::<f64>(part))
+        .collect::<PyResult<Vec<_>>>()?;
+    let (count, joint) = (weights.len(), against.len());
+    let (gaps, sums) = run_kernel(py, || {
+        let (mut gaps, mut sums) = (vec![0.0; (joint + 1) * count], vec![[0.0; 6]; centre.len()]);
+        for (index, column) in parts.iter().flat_map(|part| part.chunks(count)).enumerate() {
+            let out = &mut gaps[index.min(joint) * count..][..count];
+            sums[index][..4].copy_from_slice(&powers::centred(column, centre[index], weights, out));
+        }
+        gaps.truncate(joint * count);
+        for (index, &other) in against
+            .iter()
+            .enumerate()
+            .filter(|(index, other)| index != *other)
+        {
+            let [left, right] = [index, other].map(|column| &gaps[column * count..][..count]);
+            sums[index][4..].copy_from_slice(&powers::apart(left, right));
+        }
+        (gaps, sums)
+    })?;
+    Ok((
+        array(py, gaps, &[joint, count])?,
+        array(py, sums.into_flattened(), &[centre.len(), 6])?,
+    ))
 }

@@ -41,10 +41,7 @@ impl Features for Advantages<'_> {
         numbers.resize(tile.size() * ADVANTAGES, 0.0);
         self.traces.walk(tile, |step, rows| {
             let (area, place) = (RUNS * SIGNALS * outputs, tile.room(step));
-            let map = Transform {
-                matrix: &self.maps[step * area..][..area],
-                outputs,
-            };
+            let map = Transform::new(&self.maps[step * area..][..area], outputs);
             map.apply(rows, &mut room[place.start * outputs..place.end * outputs]);
         });
         let parts: &[Parts] = room.as_chunks().0.as_chunks().0;

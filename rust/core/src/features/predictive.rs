@@ -91,7 +91,6 @@ impl Expansion {
 }
 
 /// A state that is a sum over decays of fading sums of steps, each with a map of its own.
-#[derive(Clone, Copy)]
 pub struct Fading<'a> {
     /// [`STEP`, `DECAYS` × `STATE`]
     pub map: Transform<'a>,

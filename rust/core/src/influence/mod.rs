@@ -2,6 +2,7 @@
 
 pub mod gains;
 pub mod pooled;
+pub mod powers;
 pub mod steps;
 
 /// Episodes in a tile.

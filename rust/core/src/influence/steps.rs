@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{TILE, lane_in_group};
 use crate::data::targets::{Lanes, Target, back_up, weighted};
 use crate::data::tile::{Episodes, Tile};
-use crate::features::design::{Design, Made, Side};
+use crate::features::design::{Design, Kind, Made, Side};
 use crate::kernels::aligned::{Aligned, AlignedVec};
 use crate::kernels::block::{Block, add_prediction, predict};
 use crate::kernels::lanes::{add, dot, least, most, pack, update};
@@ -30,16 +30,22 @@ pub struct Fit<'a> {
     pub probed: &'a [i64],
     /// [steps, lanes]: what a remembering weight is divided by on its way to the next step.
     pub divisors: &'a [f64],
+    /// Whether it was fitted to a sample. The probe then takes Σₛ(wₛμₛ − wₛ₊₁) for Σₛ(μₛ − 1), which
+    /// is the same to first order, and which the sample's errors in V do not move.
+    pub sampled: bool,
 }
 
 /// The columns of a lane: its influence; Σₕ (Wₕ − wₕ)δₕ for the remembering weight W; and the probe,
 /// Σₕ γʰδₕ·Σₛ(μₛ − 1) over the steps s before h, which is minus the fit's bias, to first order:
 /// with the δ of the probed lane, and with its own.
 pub const COLUMNS: usize = 4;
-/// An episode's state is its columns, V, the weight that it carries on, its Σ(μ − 1), δ and μ.
+/// An episode's state is its columns, V, the weights that it carries on for the remembering weight
+/// and for the probe, the probe's factor on δ, and δ.
 const PROBE: usize = 2;
-const TILT: usize = 6;
-const RESIDUAL: usize = 7;
+const TILT: usize = 7;
+const RESIDUAL: usize = 8;
+/// Episodes in a tile whose features are numbers, which should stay in the second-level cache.
+const DENSE_TILE: usize = 256;
 
 /// Per step: Σδ², and the least and the most V.
 pub const READINGS: usize = 3;
@@ -58,10 +64,11 @@ pub fn influence(
         let (lanes, steps) = (targets.len(), episodes.horizon.steps());
         let ratios = Lanes::<L>::groups(targets, &episodes.shard, 0..episodes.shard.layout.steps());
         let mut groups = Vec::from_iter(ratios.into_iter().enumerate().map(|(index, ratios)| Group::new(design, fit, ratios, index, steps)));
-        let mut made = Made::new(design);
-        for tile in episodes.tiles(members.clone(), TILE) {
+        let (mut made, mut room) = (Made::new(design), Aligned([[[0.0; L]; RUN]; 4]));
+        let dense = design.terms().any(|term| term.kind == Kind::Dense);
+        for tile in episodes.tiles(members.clone(), if dense { DENSE_TILE } else { TILE }) {
             made.fill(&tile);
-            walk(&mut groups, &made, &tile);
+            walk(&mut groups, &made, &tile, &mut room.0);
             let first = tile.members.start - members.start;
             for (index, out) in out.chunks_exact_mut(members.len()).enumerate() {
                 let (column, lane) = (index / lanes, index % lanes);
@@ -76,13 +83,18 @@ pub fn influence(
     })
 }
 
-fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {
+fn walk<const L: usize>(
+    groups: &mut [Group<L>],
+    made: &Made,
+    tile: &Tile,
+    room: &mut [[[f64; L]; RUN]; 4],
+) {
     let design = made.design;
     let mut future = made.blocks(tile, &design.future, 0);
     groups
         .iter_mut()
         .for_each(|group| group.start(&future, tile.alive(0)));
-    let (mut room, mut worth) = (Aligned([[[0.0; L]; RUN]; 3]), 1.0);
+    let mut worth = 1.0;
     for step in tile.window() {
         let next = made.blocks(tile, &design.future, step + 1);
         let [history, controls] =
@@ -91,39 +103,37 @@ fn walk<const L: usize>(groups: &mut [Group<L>], made: &Made, tile: &Tile) {
             group.advance(
                 made,
                 tile,
-                step,
+                (step, worth),
                 [&history, &future, &next, &controls],
-                &mut room.0,
+                room,
             );
         }
-        for index in 0..groups.len() {
+        // No action comes before the first step, so it adds nothing to a probe.
+        for index in (0..groups.len()).filter(|_| step > 0) {
             let mut probe =
                 std::mem::replace(&mut groups[index].state[PROBE], AlignedVec::zeros(0));
-            let sources = groups[index]
-                .probed
-                .map(|lane| (groups[lane / L].state[RESIDUAL].runs::<L>(), lane % L));
-            let tilts = &groups[index].state[TILT].runs::<L>()[..tile.alive(step)];
-            for (row, (sum, tilt)) in probe.runs_mut::<L>().iter_mut().zip(tilts).enumerate() {
-                *sum = from_fn(|l| sum[l] + worth * tilt[l] * sources[l].0[row][sources[l].1]);
-            }
-            groups[index].state[PROBE] = probe;
-            let [_, _, _, own, _, _, tilts, residuals, ratios] = groups[index]
-                .state
-                .each_mut()
-                .map(|part| &mut part.runs_mut::<L>()[..tile.alive(step)]);
+            let count = tile.alive(step);
+            let sources = groups[index].probed.map(|lane| {
+                (
+                    &groups[lane / L].state[RESIDUAL].runs::<L>()[..count],
+                    lane % L,
+                )
+            });
+            let (sums, tilts) = (
+                &mut probe.runs_mut::<L>()[..count],
+                &groups[index].state[TILT].runs::<L>()[..count],
+            );
             vectorised(
                 #[inline(always)]
                 || {
-                    for ((own, tilt), (residual, ratio)) in own
-                        .iter_mut()
-                        .zip(tilts)
-                        .zip(residuals.iter().zip(&*ratios))
-                    {
-                        *own = from_fn(|l| own[l] + worth * tilt[l] * residual[l]);
-                        *tilt = from_fn(|l| tilt[l] + ratio[l] - 1.0);
+                    for row in 0..count {
+                        sums[row] = from_fn(|l| {
+                            sums[row][l] + tilts[row][l] * sources[l].0[row][sources[l].1 % L]
+                        });
                     }
                 },
             );
+            groups[index].state[PROBE] = probe;
         }
         future = next;
         worth *= tile.episodes.horizon.factor(step);
@@ -162,6 +172,7 @@ struct Group<'a, const L: usize> {
     divisors: AlignedVec,
     memory: [f64; L],
     probed: [usize; L],
+    sampled: bool,
     /// For each episode of the tile.
     state: [AlignedVec; 9],
     readings: Vec<[[f64; L]; READINGS]>,
@@ -199,20 +210,31 @@ impl<'a, const L: usize> Group<'a, L> {
             divisors: pack::<L>(fit.divisors, lanes, index),
             memory: from_fn(|own| fit.memory[lane(own)]),
             probed: from_fn(|own| fit.probed[lane(own)] as usize),
+            sampled: fit.sampled,
             state: from_fn(|_| AlignedVec::zeros(TILE * L)),
             readings: vec![[[0.0; L], [f64::INFINITY; L], [f64::NEG_INFINITY; L]]; steps],
         }
     }
 
     fn start(&mut self, future: &[Block], count: usize) {
-        let [influence, remembered, probe, own, values, carry, tilt, ..] = self
+        let [
+            influence,
+            remembered,
+            probe,
+            own_probe,
+            values,
+            carry,
+            probe_carry,
+            ..,
+        ] = self
             .state
             .each_mut()
             .map(|part| &mut part.runs_mut::<L>()[..count]);
         predict(future, self.values.at(0), 0, values);
         influence.copy_from_slice(values);
         carry.fill([1.0; L]);
-        for part in [remembered, probe, own, tilt] {
+        probe_carry.fill([1.0; L]);
+        for part in [remembered, probe, own_probe] {
             part.fill([0.0; L]);
         }
     }
@@ -221,25 +243,26 @@ impl<'a, const L: usize> Group<'a, L> {
         &mut self,
         made: &Made,
         tile: &Tile,
-        step: usize,
+        (step, worth): (usize, f64),
         [history, future, next, controls]: [&[Block]; 4],
-        room: &mut [[[f64; L]; RUN]; 3],
+        room: &mut [[[f64; L]; RUN]; 4],
     ) {
         let (horizon, cells) = (tile.episodes.horizon, made.design.cells);
         let table = &self.controls.runs::<L>().as_chunks().0[step * cells..][..cells];
         let onward = self.divisors.runs::<L>()[step].map(|divisor| horizon.factor(step) / divisor);
         for rows in tile.runs(step, RUN) {
-            let [weights, following, spare] = room.each_mut().map(|room| &mut room[..rows.count()]);
+            let [weights, following, spare, ratios] =
+                room.each_mut().map(|room| &mut room[..rows.count()]);
             let [
                 influence,
                 remembered,
                 _,
-                _,
+                own_probe,
                 values,
                 carry,
-                _,
+                probe_carry,
+                tilts,
                 residuals,
-                ratios,
             ] = self
                 .state
                 .each_mut()
@@ -277,7 +300,17 @@ impl<'a, const L: usize> Group<'a, L> {
                         influence,
                         remembered,
                         carry,
-                    )
+                    );
+                    if !self.sampled {
+                        weights.fill([worth; L]);
+                    }
+                    tilt(
+                        horizon.factor(step),
+                        [ratios, weights, residuals],
+                        own_probe,
+                        probe_carry,
+                        tilts,
+                    );
                 },
             );
             let [squares, low, high] = &mut self.readings[step];
@@ -310,5 +343,28 @@ fn pass_on<const L: usize>(
             remembered[l] += extra * residual[l];
             carry[l] = (weight[l] + extra) * ratio[l] * onward[l];
         }
+    }
+}
+
+#[inline(always)]
+fn tilt<const L: usize>(
+    factor: f64,
+    inputs: [&[[f64; L]]; 3],
+    own_probe: &mut [[f64; L]],
+    carry: &mut [[f64; L]],
+    tilts: &mut [[f64; L]],
+) {
+    let [ratios, weights, residuals] = inputs.map(<[_]>::as_flattened);
+    let outputs = own_probe
+        .as_flattened_mut()
+        .iter_mut()
+        .zip(carry.as_flattened_mut())
+        .zip(tilts.as_flattened_mut());
+    for (((ratio, weight), residual), ((sum, carry), tilt)) in
+        ratios.iter().zip(weights).zip(residuals).zip(outputs)
+    {
+        *tilt = *carry - weight;
+        *sum += *tilt * residual;
+        *carry = factor * (*tilt + weight * ratio);
     }
 }

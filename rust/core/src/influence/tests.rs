@@ -51,6 +51,7 @@ fn the_probe_weighs_another_lanes_residuals_by_the_earlier_ratios() {
         memory: &[0.5; LANES],
         probed: &[4, 4, 0, 3, 1],
         divisors: &[1.0; STEPS * LANES],
+        sampled: false,
     };
     let targets = tables
         .each_ref()

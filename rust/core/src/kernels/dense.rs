@@ -53,17 +53,48 @@ impl Entry for f64 {
 
 /// `out += matrix·coefficients`, with a row of `out` for each row of the matrix.
 pub fn multiply<const L: usize>(matrix: &[f32], coefficients: &[[f64; L]], out: &mut [[f64; L]]) {
-    let part = |first, rows: &[f64]| multiply_rows(rows, coefficients, &mut out[first..]);
-    if L == 1 || !widened(matrix, coefficients.len(), part) {
-        multiply_rows(matrix, coefficients, out);
+    let width = coefficients.len();
+    let mut done = 0;
+    if L == 4 {
+        let (tables, sums) = (
+            runs(coefficients),
+            runs_mut(&mut out[..matrix.len() / width]),
+        );
+        done = multiply_tall(matrix, tables, sums);
     }
+    multiply_rows(&matrix[done * width..], coefficients, &mut out[done..]);
 }
 
-fn multiply_rows<E: Entry, const L: usize>(
-    matrix: &[E],
-    coefficients: &[[f64; L]],
-    out: &mut [[f64; L]],
-) {
+/// So many rows at once keep both multipliers busy.
+const TALL: usize = 8;
+
+/// Multiplies whole runs of `TALL` rows by four lanes, and returns how many rows they have.
+fn multiply_tall(matrix: &[f32], coefficients: &[[f64; 4]], out: &mut [[f64; 4]]) -> usize {
+    let (width, talls) = (coefficients.len(), out.as_chunks_mut::<TALL>().0);
+    let mut buffer = vec![[0.0; 4]; TALL / 4 * width];
+    with_simd!(simd => for (narrow, out) in matrix.chunks_exact(TALL * width).zip(talls.iter_mut()) {
+        for (wide, four) in buffer.iter_mut().zip(narrow.as_chunks().0) {
+            *wide = simd.widen(four).array();
+        }
+        let (wide, mut sums) = (buffer.as_flattened(), [simd.splat(0.0); TALL]);
+        let mut rows = [&wide[..width]; TALL];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &wide[index * width..][..width];
+        }
+        for (column, coefficient) in coefficients.iter().enumerate() {
+            let coefficient = simd.load(coefficient);
+            for index in 0..TALL {
+                sums[index] = coefficient.mul_add(simd.splat(rows[index][column]), sums[index]);
+            }
+        }
+        for (sum, out) in sums.into_iter().zip(out) {
+            sum.add_to(out);
+        }
+    });
+    TALL * talls.len()
+}
+
+fn multiply_rows<const L: usize>(matrix: &[f32], coefficients: &[[f64; L]], out: &mut [[f64; L]]) {
     let width = coefficients.len();
     let (fours, rest) = out[..matrix.len() / width].as_chunks_mut::<4>();
     with_simd!(simd => {
@@ -82,9 +113,9 @@ fn multiply_rows<E: Entry, const L: usize>(
 }
 
 #[inline(always)]
-fn multiply_four<S: Simd, E: Entry, const L: usize>(
+fn multiply_four<S: Simd, const L: usize>(
     simd: S,
-    rows: [&[E]; 4],
+    rows: [&[f32]; 4],
     coefficients: &[[f64; L]],
     out: &mut [[f64; L]; 4],
 ) {
@@ -113,7 +144,7 @@ fn multiply_four<S: Simd, E: Entry, const L: usize>(
         for (sum, row) in sums.iter_mut().zip(rows) {
             *sum = simd
                 .load(four)
-                .mul_add(E::load(simd, &row.as_chunks().0[group]), *sum);
+                .mul_add(f32::load(simd, &row.as_chunks().0[group]), *sum);
         }
     }
     let [a, b, c, d] = transpose(sums);

@@ -288,7 +288,7 @@ proptest! {
         let outputs = 8 * vectors;
         let [given, matrix] = [rows * inputs, inputs * outputs].map(|count| Vec::from_iter((0..count).map(|_| random.random::<f32>())));
         let mut found = vec![f32::NAN; rows * outputs];
-        Transform { matrix: &matrix, outputs }.apply(&given, &mut found);
+        Transform::new(&matrix, outputs).apply(&given, &mut found);
         let entry = |place: usize| {
             let add = |sum, k| f32::mul_add(given[place / outputs * inputs + k], matrix[k * outputs + place % outputs], sum);
             (0..inputs).fold(0.0, add)

@@ -1,7 +1,8 @@
-//! Filtering with a hidden-state model, and the expectation step that fits one.
+//! Filtering with a hidden-state model, and fitting one.
 
 pub mod chain;
 pub mod expect;
 pub mod filter;
 pub mod moves;
 pub mod tokens;
+pub mod train;

@@ -15,6 +15,8 @@ pub struct Tokenizer<'a> {
     pub ending: u32,
     /// Episodes that reach this many steps were stopped by the horizon, and did not end.
     pub horizon: usize,
+    /// For each row of the shard, if the model was fitted to another metric than the tile's.
+    pub rewards: Option<&'a [f64]>,
 }
 
 impl Tokenizer<'_> {
@@ -23,7 +25,10 @@ impl Tokenizer<'_> {
         for step in tile.window() {
             let (rows, tokens) = (tile.at(step), &mut out[tile.room(step)]);
             alphabet.each(tile, step, tokens, |token, symbol| *token = symbol);
-            for (token, reward) in tokens.iter_mut().zip(rows.reward) {
+            let rewards = self
+                .rewards
+                .map_or(rows.reward, |all| &all[rows.place.clone()]);
+            for (token, reward) in tokens.iter_mut().zip(rewards) {
                 let edges = &self.edges[self.action[*token as usize] as usize * count..][..count];
                 let bin: u32 = edges.iter().map(|edge| u32::from(edge < reward)).sum();
                 *token = *token * self.outcomes + bin;
