@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from fdvf_fast.arrays import Floats, Integers, Singles
+from fdvf_fast.arrays import Flags, Floats, Integers, Singles
 from fdvf_fast.behavior.history import FOLDS
 from fdvf_fast.threads import ordered_map
 
@@ -62,6 +62,10 @@ class Examples(NamedTuple):
     features: Singles | None
     values: Singles
     fold: Integers
+
+    def among(self, rows: Flags) -> "Examples":
+        features = None if self.features is None else self.features[rows]
+        return Examples(features, self.values[rows], self.fold[rows])
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ They are the observation's features, and fading means of the earlier observation
 rewards. A few scores sum them up: the mixes that foretell the rewards to come, and the action.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +22,7 @@ FOLDS = 4
 DECAYS = (0.0, 0.6, 0.9, 1.0)
 KNOTS = np.array([-0.7, 0, 0.7], np.float32)
 """A number's line may bend at these standard scores."""
-MOST_BENT, MOST_ACTIONS, MOST_PERIODS = 16, 8, 24
+MOST_BENT, MOST_ACTIONS, MOST_PERIODS, MOST_LEADING = 16, 8, 24, 12
 
 
 def folds_of(shard: Shard, episode: Integers) -> Integers:
@@ -102,6 +103,9 @@ class History:
     reward_scale: tuple[float, float]
     seen_map: Singles | None = None
     score_map: Singles | None = None
+    leading: Sequence[int] = ()
+    """These features of the observation tell most of the rewards to come."""
+    past_matters: bool = False
 
     @staticmethod
     def of(sample: Sample) -> "History":
@@ -115,23 +119,25 @@ class History:
         scale = float(sample.reward.mean()), float(sample.reward.std()) or 1.0
         history = History(predictors, coding, ActionNumbers.of(sample), scale)
         found = history.describe(sample.view)
-        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[
-            1
-        ]
+        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[1]
         later = [rows.ahead(reward, decay * sample.discount) for decay in (0.0, 0.6, 1.0)]
         outcomes = np.hstack([*later, rows.ahead(np.ones_like(reward), 0.8)])
-        history = replace(history, seen_map=_score_maps(rows, found, found.seen, outcomes))
+        seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
+        history = replace(history, seen_map=seen_map)
         found = history.describe(sample.view)
+        features = found.features
         maps = [
-            _score_maps(rows, found, found.features, outcomes),
-            _score_maps(
-                rows,
-                replace(found, action=found.action[:, :0]),
-                found.features,
-                found.action[:, :2],
-            ),
+            _score_maps(rows, found.fold, features, outcomes, found.action),
+            _score_maps(rows, found.fold, features, found.action[:, :2]),
         ]
-        return replace(history, score_map=np.concatenate(maps, axis=2))
+        history = replace(history, score_map=np.concatenate(maps, axis=2))
+        # Squares and bends are left to the scores.
+        plain = np.flatnonzero(~coding.is_square)
+        seen, returns = rows.centred(found.seen[:, plain]), rows.centred(outcomes[:, 2:3])
+        telling = ratio_or(rows.moments(seen, returns)[:, 0] ** 2, (seen**2).mean(0), 0.0)
+        leading = plain[np.argsort(-telling, kind="stable")[: min(MOST_LEADING, rows.count // 40)]]
+        matters = _past_matters(rows, history.scores(found), outcomes)
+        return replace(history, leading=leading.tolist(), past_matters=matters)
 
     def describe(self, view: View) -> Described:
         shard = replace(view.shard, starts=view.shard.starts[: view.scope.steps + 1])
@@ -171,12 +177,20 @@ def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
     return by_fold[np.arange(len(fold)), fold]
 
 
+def _past_matters(rows: SampleRows, scores: Singles, outcomes: Singles) -> bool:
+    """Tests whether the scores that read the past foretell more than those that do not."""
+    centred = rows.centred(np.hstack([outcomes[:, :3], scores[:, :3], scores[:, -2:]]))
+    left = centred[:, :6] - centred[:, 6:] @ np.linalg.lstsq(centred[:, 6:], centred[:, :6])[0]
+    terms = np.array([sums_by(rows.episode, left[:, at] * left[:, at + 3]) for at in range(3)])
+    return rows.sample.steps > 1 and bool(np.any(terms.sum(1) > 3 * np.linalg.norm(terms, axis=1)))
+
+
 def _score_maps(
-    rows: SampleRows, found: Described, features: Singles, outcomes: Singles
+    rows: SampleRows, fold: Integers, features: Singles, outcomes: Singles, *beside: Singles
 ) -> Singles:
-    """Regresses outcomes on features within steps, beside the action, and without each fold."""
-    inputs, outcomes = rows.centred(np.hstack([features, found.action])), rows.centred(outcomes)
-    parts = [found.fold == fold for fold in range(FOLDS)]
+    """Regresses outcomes on features within steps, beside any others, and without each fold."""
+    inputs, outcomes = rows.centred(np.hstack([features, *beside])), rows.centred(outcomes)
+    parts = [fold == held_out for held_out in range(FOLDS)]
     grams = np.array([rows.moments(inputs[part]) for part in parts])
     crosses = np.array([rows.moments(inputs[part], outcomes[part]) for part in parts])
     gram, width = grams.sum(0), features.shape[1]

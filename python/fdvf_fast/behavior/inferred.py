@@ -68,9 +68,7 @@ def with_inferred(base: Dataset, datasets: Sequence[Dataset]) -> list[Dataset]:
     examples, taken, unknown, weight = _examples(model, sample.shard, is_sample=True)
     # Rows with logged propensities may come from another policy, such as an experiment.
     chosen = unknown if unknown.any() else ~unknown
-    classifier = Classifier.of(
-        Examples(*(part[chosen] for part in examples)), taken[chosen], weight[chosen]
-    )
+    classifier = Classifier.of(examples.among(chosen), taken[chosen], weight[chosen])
     floor = FLOOR / actions
     base.store.rewrite(_filled, model, classifier, floor)
     rows, floored = base.alive.sum(), sum(base.store.map(_count_propensities, floor))
@@ -84,19 +82,20 @@ def _count_propensities(shard: Shard, value: float) -> int:
 
 def _examples(
     model: RowModel, shard: Shard, *, is_sample: bool = False
-) -> tuple[tuple[np.ndarray, np.ndarray, Integers], Integers, Flags, Floats]:
+) -> tuple[Examples, Integers, Flags, Floats]:
     rows, _ = model.describe(shard, is_sample=is_sample)
     features = np.hstack([rows.seen, rows.past, rows.periods(model.scope.steps)])
     cell = shard.cell if is_sample else model.scope.steps_of(shard).shard.cell
     taken = model.history.actions.cell_action[cell].astype(np.int64)
     unknown = shard.propensity() == UNKNOWN_PROPENSITY
-    return (features, tree_values(rows), rows.fold), taken, unknown, row_weights(shard, rows)
+    examples = Examples(features, tree_values(rows), rows.fold)
+    return examples, taken, unknown, row_weights(shard, rows)
 
 
 def _filled(shard: Shard, model: RowModel, classifier: Classifier, floor: float) -> Shard:
     propensity = shard.propensity().copy()
     for rows, part in shard.pieces():
         examples, taken, unknown, _ = _examples(model, part)
-        inferred = classifier.chance(Examples(*examples), taken).clip(floor, 1 - floor)
+        inferred = classifier.chance(examples, taken).clip(floor, 1 - floor)
         propensity[rows[unknown]] = inferred[unknown]
     return shard.with_row_propensity(propensity)

@@ -96,6 +96,11 @@ class Coding:
         varies = self.lines[1] > 0
         return np.concatenate([*[varies, varies, self.gaps > 0][: self.parts], self.places >= 0])
 
+    @property
+    def is_square(self) -> Flags:
+        """For each feature that is used, this tells whether it is the square of a number."""
+        return (np.flatnonzero(self.used) // len(self.gaps) == 1) & (self.parts > 1)
+
     def features(self, values: Singles) -> Singles:
         """Those that are used."""
         varies = self.lines[1] > 0

@@ -1,46 +1,60 @@
 """Sequential regression on a summary of the past, with a doubly robust correction at each step.
 
-Going backward, y = r + γU′ is regressed on the scores x of the history and on the action, giving q.
+Going backward, y = r + γU′ is regressed on a summary x of the history and on the action, giving q.
 Then U = q(π) + c·μ(y − q(A)), which with c = 1 is unbiased if either q or μ is right (Bang & Robins
-2005). A share λ of U is passed back as it is, and the rest as its regression on x, so the weights
-remember earlier actions only as far as λ lets them. Dropping out is one more action, which every
-policy sets to staying. Going forward, the regressions' adjoints give each episode's influence.
+2005). U is passed back as it is, or else as its regression on x, which keeps weights from
+multiplying. That regression loses what x misses of earlier actions' effects, so x may also hold
+fading sums of the earlier μ − 1, which are the weights to first order. Dropping out is one more
+action, which every policy sets to staying. Going forward, the regressions' adjoints give each
+row's weight. The score is the first step's U plus all weighted residuals, so that errors in the
+slopes count only at second order.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Flags, Floats
-from fdvf_fast.behavior.classifier import logistic
+from fdvf_fast.arrays import Flags, Floats, Singles
 from fdvf_fast.behavior.history import Described, History
-from fdvf_fast.behavior.inferred import SAMPLE_ROWS, row_weights
+from fdvf_fast.behavior.inferred import SAMPLE_ROWS
+from fdvf_fast.behavior.staying import Staying
 from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
 from fdvf_fast.engine.study import Sample, Study, View
-from fdvf_fast.engine.tasks import Task
+from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Fit
-from fdvf_fast.store.shard import Shard
 
-PRIOR_ROWS = 5.0
+PRIOR_ROWS = 3.0
 """Each slope is shrunk as if so many more rows had shown none."""
-LEAST_STAYING = 0.05
-FEWEST_CUT_OFF = 20
-"""With fewer cut-offs in the sample, they are taken to be at random."""
+SHARED_ROWS = 200.0
+"""A step's slopes are drawn to those of its neighbour, as by up to so many of that step's rows."""
 
 
 class Variant(NamedTuple):
-    """These are c and λ."""
+    name: str
+    corrected: bool
+    """This is c."""
+    decay: float | None = None
+    """The sum of the earlier μ − 1 fades at this rate."""
+    multiplies: bool = False
+    """Whether U is passed back as it is, which makes the estimate unbiased if μ is right."""
 
-    corrected: float
-    memory: float
 
-
-VARIANTS = (Variant(0, 0), Variant(1, 0), Variant(1, 0.5), Variant(1, 0.8))
+VARIANTS = (
+    Variant("regression", False),
+    Variant("weighted by the step", True),
+    Variant("weighted by recent steps", True, 0.5),
+    Variant("weighted by all steps", True, 1.0),
+    Variant("doubly robust", True, multiplies=True),
+)
+"""Each assumes less than the one before it."""
+_DECAYS = [variant.decay for variant in VARIANTS if variant.decay]
+_CORRECTED, _MULTIPLIES = np.array([(each.corrected, each.multiplies) for each in VARIANTS]).T
+_UNUSED = np.array([[decay != each.decay for decay in _DECAYS] for each in VARIANTS])
 
 
 def history_of(study: Study) -> Task[tuple[History, Sample]]:
@@ -53,161 +67,173 @@ def history_of(study: Study) -> Task[tuple[History, Sample]]:
     return study.whole.shared(History, fitted)
 
 
+class _Inputs(NamedTuple):
+    """One target's ratio μ and regressors in some rows. Each set ends with the fading sums."""
+
+    ratio: Floats
+    known: Floats
+    logged: Floats
+    """These add the logged action to the `known`, and `expected` its mean under the target."""
+    expected: Floats
+
+
 @dataclass(frozen=True)
-class _Regressors:
-    """It lays out a view's rows for the regressions."""
-
-    history: History
-    forced_cells: Flags
-    steps: int
-    dropout: Any = None
-    """This classifier tells whether a row that did not end its episode was the last one logged."""
-
-    def of(self, view: View) -> "_Table":
-        shard, scope = view
-        view = View(shard, replace(scope, inflation=scope.inflation[: self.steps]))
-        rows = self.history.describe(view)
-        known = np.column_stack([np.ones(len(rows.step), np.float32), self.history.scores(rows)])
-        goes_on, cut = _leaving(shard, rows, self.steps)
-        kept = goes_on * scope.inflation[rows.step]
-        if self.dropout is not None:
-            staying = self.dropout.predict_proba(self._after(rows))[:, 0]
-            kept = goes_on / np.maximum(staying, LEAST_STAYING)
-        return _Table(view, self, rows, known, kept, goes_on | cut if cut.any() else None)
-
-    def with_dropout(self, sample: Sample) -> "_Regressors":
-        rows = self.history.describe(sample.view)
-        goes_on, cut = _leaving(sample.shard, rows, self.steps)
-        if min(cut.sum(), goes_on.sum()) < FEWEST_CUT_OFF:
-            return self
-        known = (self._after(rows), cut * 1, row_weights(sample.shard, rows))
-        return replace(self, dropout=logistic(*(part[goes_on | cut] for part in known), 1))
-
-    def _after(self, rows: Described) -> np.ndarray:
-        centre, scale = self.history.reward_scale
-        paid = ((rows.reward - centre) / scale).clip(-5, 5)
-        return np.column_stack([rows.features, rows.action, paid, 3 * rows.periods(self.steps)])
-
-
-def _leaving(shard: Shard, rows: Described, steps: int) -> tuple[Flags, Flags]:
-    """Tells which rows have a next one, and after which the episode was cut off."""
-    goes_on = rows.episode < np.append(np.diff(shard.starts[: steps + 1]), 0)[rows.step + 1]
-    cut = np.zeros(shard.episodes, bool) if shard.censored is None else shard.censored
-    return goes_on, ~goes_on & cut[rows.episode] & (rows.step < steps - 1)
-
-
-@dataclass
 class _Table:
+    """A view's rows, laid out for the regressions."""
+
     view: View
-    regressors: _Regressors
+    history: History
     rows: Described
-    known: np.ndarray
-    """These are a constant and the scores x."""
+    known: Singles
+    """These are a constant and x, which starts with the scores."""
     kept: Floats
     """This is 1{stayed} / P(staying), and 0 where an episode ends."""
     at_risk: Flags | None
+    """If the log has cut-offs, this marks the rows after which the episode did not end."""
+    stayed: Singles
+    """This is the product of `kept` over the earlier steps, as a multiple of its step's mean."""
 
-    def with_action(self, action: np.ndarray) -> np.ndarray:
-        varying = (action[:, :2, None] * self.known[:, None, 1:3]).reshape(len(action), -1)
-        return np.hstack([self.known, action, varying])
+    @staticmethod
+    def of(history: History, staying: Staying, view: View) -> "_Table":
+        view = View(view.shard, replace(view.scope, inflation=staying.inflation))
+        rows = history.describe(view)
+        kept, at_risk, stayed = staying.weights(view.shard, rows)
+        known = [np.ones_like(stayed), history.scores(rows), rows.seen[:, history.leading]]
+        known += [stayed - 1] * staying.is_modelled
+        return _Table(view, history, rows, np.column_stack(known), kept, at_risk, stayed)
 
-    def under(self, target: Target) -> tuple[Floats, np.ndarray]:
-        """Gives μ, and the mean of the regressors under the target."""
-        shard, logged = self.view.shard, self.rows.action
+    def under(self, target: Target) -> list[tuple[slice, _Inputs]]:
+        """Gives each step's rows, with their inputs."""
+        shard, logged, actions = self.view.shard, self.rows.action, self.history.actions
         ratio = engine.rows(self.view, target.on(shard))[1]
-        action = self.regressors.history.actions.under(target, shard)
+        action = actions.under(target, shard)
         action = ratio[:, None] * logged if action is None else action[: len(logged)]
-        forced = self.regressors.forced_cells[shard.cell[: len(logged)], None]
-        return ratio, self.with_action(np.where(forced, logged, action).astype(np.float32))
+        forced = self.history.predictors.vocabulary.forced_cells[shard.cell[: len(logged)], None]
+        tilt = (ratio - 1).astype(np.float32)[:, None]
+        sums = [engine.faded(self.view, tilt, d, False) * self.stayed[:, None] for d in _DECAYS]
+
+        def with_action(action: np.ndarray) -> Floats:
+            varying = (action[:, :2, None] * self.known[:, None, 1:3]).reshape(len(action), -1)
+            return np.hstack([self.known, action, varying, *sums], dtype=float)
+
+        known = np.hstack([self.known, *sums], dtype=float)
+        parts = ratio, known, with_action(logged), with_action(np.where(forced, logged, action))
+        return [(rows, _Inputs(*(part[rows] for part in parts))) for rows in self.steps()]
 
     def steps(self) -> list[slice]:
-        shard = self.view.shard
-        return [shard.rows(step) for step in range(min(shard.steps, self.regressors.steps))]
+        shard, scope = self.view
+        return [shard.rows(step) for step in range(min(shard.steps, scope.steps))]
 
 
 @dataclass
-class _Slopes:
-    """It fits a regression the first time that it is asked for it, and keeps it."""
+class _Regression:
+    """Least squares at each step, for each variant. It keeps the slopes that it first fits."""
 
-    weight: Floats | None
-    fitted: dict[tuple[str, int], Floats] = field(default_factory=dict)
+    slopes: dict[int, Floats] = field(default_factory=dict)
+    neighbour: tuple[Floats, Floats] | None = None
+    """These are the precision and the slopes at the step that was fitted last."""
 
-    def __call__(
-        self, key: tuple[str, int], inputs: np.ndarray, right: Floats, rows: Any = 1.0
-    ) -> Floats:
-        """`right` gives the outcomes, or for an adjoint their products with the inputs."""
-        if key not in self.fitted:
-            weight = rows * (1.0 if self.weight is None else self.weight[: len(inputs)])
-            weighted = inputs.T * (weight * np.ones(len(inputs)))
-            ridge = np.diag(np.append(1e-9, np.full(len(weighted) - 1, PRIOR_ROWS)))
-            products = right if key[0] == "adjoint" else weighted @ right
-            self.fitted[key] = np.linalg.solve(weighted @ inputs + ridge, products)
-        return self.fitted[key]
+    def of(self, step: int, inputs: Floats, outcomes: Floats, weight: Floats) -> Floats:
+        if step not in self.slopes:
+            self.solve(step, inputs, inputs.T @ (weight * outcomes), weight)
+        return self.slopes[step]
 
-
-def _scores(table: _Table, target: Target, slopes: _Slopes, counts: Floats) -> Floats:
-    """Gives [variants × horizons, episodes]. `counts` tells which steps each horizon sums."""
-    (ratio, expected), logged = table.under(target), table.with_action(table.rows.action)
-    corrected, memory = np.array(VARIANTS, float).T.repeat(counts.shape[1], axis=1)
-    discount, steps = table.view.scope.discount, table.steps()
-    if not slopes.fitted:
-        _fit_adjoints(table, ratio, expected, logged, slopes)
-    scores = np.zeros((table.view.shard.episodes, len(memory)))
-    passed = pseudo = scores[:0]
-    for step, rows in reversed(list(enumerate(steps))):
-        inputs, known, reward = logged[rows], table.known[rows], table.rows.reward[rows, None]
-        onward = np.zeros((len(inputs), len(memory)))
-        onward[: len(passed)] = passed
-        if table.at_risk is not None:
-            kept = table.kept[rows]
-            imputed = inputs @ slopes(("staying", step), inputs, onward, kept)
-            onward = table.at_risk[rows, None] * (imputed + kept[:, None] * (onward - imputed))
-        outcome = reward * np.tile(counts[step], len(VARIANTS)) + discount * onward
-        slope = slopes(("outcome", step), inputs, outcome)
-        residual = outcome - inputs @ slope
-        pseudo = expected[rows] @ slope + corrected * ratio[rows, None] * residual
-        misfit = pseudo - known @ slopes(("value", step), known, pseudo)
-        on_residual, on_misfit = (
-            (part @ slopes.fitted["adjoint", 2 * step + at]).repeat(counts.shape[1], axis=1)
-            for at, part in enumerate((inputs, known))
-        )
-        scores[: len(inputs)] += on_residual * residual + on_misfit * misfit
-        passed = pseudo - (1 - memory) * misfit
-    return (scores + pseudo).T
+    def solve(self, step: int, inputs: Floats, products: Floats, weight: Floats) -> Floats:
+        """`products` are those of the inputs with the outcomes, by variant and then by horizon."""
+        gram, width = inputs.T @ (weight * inputs), inputs.shape[1]
+        if self.neighbour is not None:
+            prior, slopes = self.neighbour
+            gram, products = gram + prior, products + prior @ slopes
+        rows, mass = np.count_nonzero(weight), max(gram[0, 0], 1e-300)
+        # Each step has its own constant, which is never shrunk.
+        centred = gram - np.outer(gram[0], gram[0] / mass)
+        centred[0] = centred[:, 0] = 0
+        rows += (self.neighbour is not None) * SHARED_ROWS
+        ridge = PRIOR_ROWS / max(rows, 1) * centred.diagonal() + 1e-7 * gram.diagonal() + 1e-200
+        ridge[0] = 1e-200
+        ridges = np.tile(ridge, (len(VARIANTS), 1))
+        ridges[:, -len(_DECAYS) :][_UNUSED] = 1e200
+        by_variant = products.reshape(width, len(VARIANTS), -1).transpose(1, 0, 2)
+        solved = np.linalg.solve(gram + ridges[:, None] * np.eye(width), by_variant)
+        self.slopes[step] = solved.transpose(1, 0, 2).reshape(width, -1)
+        self.neighbour = centred * min(SHARED_ROWS / max(rows, 1), 1), self.slopes[step]
+        return self.slopes[step]
 
 
-def _fit_adjoints(
-    table: _Table, ratio: Floats, expected: np.ndarray, logged: np.ndarray, slopes: _Slopes
-) -> None:
-    """Finds the weights that the regressions put on each row, from the first step on."""
-    corrected, memory = np.array(VARIANTS, float).T
-    carried = np.ones((table.view.shard.episodes, len(VARIANTS)))
-    for step, rows in enumerate(table.steps()):
-        inputs, known, carried = logged[rows], table.known[rows], carried[: rows.stop - rows.start]
-        mass = 1.0 if slopes.weight is None else slopes.weight[: len(known), None]
-        forgotten = (1 - memory) * (step > 0)
-        projected = known @ slopes(
-            ("adjoint", 2 * step + 1), known, known.T @ (mass * carried) * forgotten
-        )
-        on_value = (1 - forgotten) * carried + projected
-        by_ratio = corrected * ratio[rows, None] * on_value
-        unmet = expected[rows].T @ (mass * on_value) - inputs.T @ (mass * by_ratio)
-        carried = by_ratio + inputs @ slopes(("adjoint", 2 * step), inputs, unmet)
-        carried *= table.view.scope.discount * table.kept[rows, None]
+@dataclass(frozen=True)
+class _Regressions:
+    """All that is fitted for one target. The first table that it scores is its sample."""
+
+    target: Target
+    staying: _Regression = field(default_factory=_Regression)
+    outcome: _Regression = field(default_factory=_Regression)
+    value: _Regression = field(default_factory=_Regression)
+    outcome_adjoint: _Regression = field(default_factory=_Regression)
+    value_adjoint: _Regression = field(default_factory=_Regression)
+
+    def scores(self, table: _Table, counts: Floats) -> Floats:
+        """Gives [variants × horizons, episodes]. `counts` tells which steps each horizon sums."""
+        (shard, scope), horizons = table.view, counts.shape[1]
+        counts, reward = np.tile(counts, len(VARIANTS)), table.rows.reward[:, None]
+        scores = np.zeros((shard.episodes, counts.shape[1]))
+        if self.target.on_policy and table.at_risk is None:
+            for step, rows in enumerate(table.steps()):
+                scores[: shard.alive(step)] += reward[rows] * (scope.discount**step * counts[step])
+            return scores.T
+        steps = list(enumerate(table.under(self.target)))
+        weights = (np.ones(shard.episodes) if shard.weight is None else shard.weight)[:, None]
+        if not self.value.slopes:
+            self._fit_adjoints(table, steps, weights)
+        corrected, multiplies = _CORRECTED.repeat(horizons), _MULTIPLIES.repeat(horizons)
+        passed = pseudo = scores[:0]
+        for step, (rows, (ratio, known, logged, expected)) in reversed(steps):
+            weight, onward = weights[: len(known)], np.zeros((len(known), counts.shape[1]))
+            onward[: len(passed)] = passed
+            if table.at_risk is not None:
+                kept, after = table.kept[rows, None], np.insert(logged, 1, reward[rows, 0], axis=1)
+                imputed = after @ self.staying.of(step, after, onward, weight * kept)
+                onward = table.at_risk[rows, None] * (imputed + kept * (onward - imputed))
+            outcome = reward[rows] * counts[step] + scope.discount * onward
+            slopes = self.outcome.of(step, logged, outcome, weight)
+            residual = outcome - logged @ slopes
+            pseudo = expected @ slopes + corrected * ratio[:, None] * residual
+            misfit = (pseudo - known @ self.value.of(step, known, pseudo, weight)) * ~multiplies
+            for inputs, adjoint, error in (
+                (logged, self.outcome_adjoint, residual),
+                (known, self.value_adjoint, misfit),
+            ):
+                on_error = inputs @ (scope.discount**step * adjoint.slopes[step])
+                scores[: len(known)] += on_error.repeat(horizons, axis=1) * error
+            passed = pseudo - misfit
+        return (scores + pseudo).T
+
+    def _fit_adjoints(
+        self, table: _Table, steps: Sequence[tuple[int, tuple[slice, _Inputs]]], weights: Floats
+    ) -> None:
+        """Finds the weights that the regressions put on each row, from the first step on."""
+        carried = np.ones((len(weights), len(VARIANTS)))
+        for step, (rows, (ratio, known, logged, expected)) in steps:
+            weight, carried = weights[: len(known)], carried[: len(known)]
+            forgets = ~_MULTIPLIES * (step > 0)
+            projected = known @ self.value_adjoint.of(step, known, carried * forgets, weight)
+            on_value = np.where(forgets, projected, carried)
+            by_ratio = _CORRECTED * ratio[:, None] * on_value
+            unmet = expected.T @ (weight * on_value) - logged.T @ (weight * by_ratio)
+            carried = by_ratio + logged @ self.outcome_adjoint.solve(step, logged, unmet, weight)
+            carried *= table.kept[rows, None]
 
 
 def _influence(
-    regressors: _Regressors,
-    fits: Sequence[tuple[Target, _Slopes]],
+    history: History,
+    staying: Staying,
+    fits: Sequence[_Regressions],
     counts: Floats,
     view: View,
     members: tuple[int, int],
 ) -> Columns:
-    found = []
-    for _, part in view.shard.pieces(*members):
-        table = regressors.of(View(part, view.scope))
-        found.append(np.vstack([_scores(table, *fit, counts) for fit in fits]))
-    return Columns(np.hstack(found))
+    pieces = (View(part, view.scope) for _, part in view.shard.pieces(*members))
+    tables = (_Table.of(history, staying, piece) for piece in pieces)
+    return Columns(np.hstack([np.vstack([fit.scores(t, counts) for fit in fits]) for t in tables]))
 
 
 @dataclass(frozen=True)
@@ -216,30 +242,32 @@ class Adjusted:
 
     influence: Influence
     horizons: int
+    corrects_dropout: bool
+    past_matters: bool
+    """Whether earlier steps foretell the rewards beyond what the observation does."""
 
     @staticmethod
     def of(study: Study, horizons: Sequence[int] = ()) -> "Task[Adjusted]":
         """The whole horizon follows those that are given."""
-        (history, _), sample = (
-            (yield from history_of(study)),
-            (yield from study.sample(SAMPLE_ROWS)),
-        )
-        regressors = _Regressors(history, study.vocabulary.forced_cells, sample.steps)
-        regressors = regressors.with_dropout(sample)
-        counts = np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf])
-        table, fits, centres = regressors.of(sample.view), [], []
-        for target in (*study.targets, LOGGING_POLICY):
-            slopes = _Slopes(sample.shard.weight)
-            centres.append(_scores(table, target, slopes, 1.0 * counts).mean(1))
-            fits.append((target, _Slopes(None, slopes.fitted)))
-        centre = np.concatenate(centres)
-        against = np.tile(np.arange(len(centre))[-len(centres[0]) :], len(fits))
-        kernel = partial(_influence, regressors, fits, 1.0 * counts)
-        return Adjusted(Influence(kernel, centre, against=against), counts.shape[1])
+        (history, _), sample = yield from both(history_of(study), study.sample(SAMPLE_ROWS))
+        staying = yield from Staying.of(study, history, sample)
+        counts = 1.0 * (np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf]))
+        table = _Table.of(history, staying, sample.view)
+        fits = [_Regressions(target) for target in (*study.targets, LOGGING_POLICY)]
+        centres = np.array([fit.scores(table, counts).mean(1) for fit in fits])
+        against = np.tile(np.arange(centres.size)[-centres.shape[1] :], len(fits))
+        kernel = partial(_influence, history, staying, fits, counts)
+        influence = Influence(kernel, centres.ravel(), against=against)
+        return Adjusted(influence, counts.shape[1], staying.is_trusted, history.past_matters)
 
     def value(self, joint: JointCovariance, lane: int, variant: int, horizon: int = -1) -> Fit:
         """Lane −1 is the logging policy, and horizon −1 the whole one."""
         columns = np.arange(len(self.influence.centre)).reshape(-1, len(VARIANTS), self.horizons)
         contrast = joint.contrast(self.influence, columns[lane, variant, horizon])
-        needs = {"needs_memoryless_logging": False, "needs_memoryless_target": False}
-        return Fit(joint.mean_of(contrast), contrast, corrects_dropout=True, **needs)  # type: ignore[arg-type]
+        return Fit(
+            joint.mean_of(contrast),
+            contrast,
+            needs_memoryless_logging=False,
+            needs_memoryless_target=False,
+            corrects_dropout=self.corrects_dropout,
+        )

@@ -1,15 +1,28 @@
-"""What `auto` does where the log was no clean experiment: it adjusts for all that was logged."""
+"""What `auto` does where the log was no clean experiment: it adjusts for all that was logged.
 
-from dataclasses import dataclass
+It starts from the quietest variant of the sequential regression that the log allows, and moves to
+one that assumes less as far as the two disagree, or if that one is hardly noisier.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fdvf_fast.checks.review import review
+from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task
-from fdvf_fast.methods.adjusted import Adjusted
+from fdvf_fast.engine.tasks import Task, both
+from fdvf_fast.methods.adjusted import VARIANTS, Adjusted
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 
-CHOSEN = 2
+AGREEING, DISAGREEING = 1.5, 3.0
+"""Between these gaps, in standard errors, the weight passes to the variant that assumes less."""
+HARDLY_NOISIER = 1.15
+BIAS_RATIO = 1.25
+"""A variant whose weights do not multiply may be off by this factor."""
+FEWEST_EFFECTIVE = 100
+"""Weights are multiplied only if they leave so many effective episodes."""
 
 
 def needs_adjusting(study: Study) -> Task[bool]:
@@ -31,13 +44,38 @@ class Observational(Method):
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         study.require_whole_horizon()
-        adjusted = yield from Adjusted.of(study)
-
-        def finish(joint: JointCovariance) -> list[Fit]:
-            lanes = [*range(len(study.targets)), *[-1] * compared]
-            return [adjusted.value(joint, lane, CHOSEN) for lane in lanes]
+        adjusted, aims = yield from both(Adjusted.of(study), tally.aims(study, study.targets))
+        is_final = study.dataset.is_outcome(study.scope.metric)
+        first = 1 + adjusted.past_matters * (1 + is_final)
 
         def gain(joint: JointCovariance, lane: int) -> Fit:
-            return adjusted.value(joint, lane, CHOSEN) - adjusted.value(joint, -1, CHOSEN)
+            growth = (study.steps - 1) * np.log(max(tally.ratio_square(study, aims[lane]), 1))
+            room = np.log(max(study.step_counts.effective[0] / FEWEST_EFFECTIVE, 1))
+            gains = {
+                place: adjusted.value(joint, lane, place) - adjusted.value(joint, -1, place)
+                for place, variant in enumerate(VARIANTS)
+                if place >= first and (growth <= room or not variant.multiplies)
+            }
+            return _blended(joint, gains)
+
+        def finish(joint: JointCovariance) -> list[Fit]:
+            logged = adjusted.value(joint, -1, -1)
+            values = [gain(joint, lane) + logged for lane in range(len(study.targets))]
+            return values + [logged] * compared
 
         return PendingFit([adjusted.influence], finish, compared, gain)
+
+
+def _blended(joint: JointCovariance, gains: dict[int, Fit]) -> Fit:
+    """`gains` holds some variants by their place in the table."""
+    fits, shares = list(gains.values()), np.eye(len(gains))[0]
+    blend = fits[0]
+    for place, fit in enumerate(fits[1:], 1):
+        gap = fit - blend
+        score = abs(gap.value) / max(gap.noise(joint), 1e-300)
+        share = float(np.interp(score, (AGREEING, DISAGREEING), (0, 1)))
+        share = max(share, fit.noise(joint) <= HARDLY_NOISIER * blend.noise(joint))
+        shares *= 1 - share
+        shares[place], blend = share, blend * (1 - share) + fit * share
+    unbiased = shares @ [VARIANTS[place].multiplies for place in gains]
+    return replace(blend, ratio=float(BIAS_RATIO ** (1 - unbiased)))
