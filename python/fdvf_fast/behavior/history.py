@@ -119,7 +119,9 @@ class History:
         scale = float(sample.reward.mean()), float(sample.reward.std()) or 1.0
         history = History(predictors, coding, ActionNumbers.of(sample), scale)
         found = history.describe(sample.view)
-        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[1]
+        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[
+            1
+        ]
         later = [rows.ahead(reward, decay * sample.discount) for decay in (0.0, 0.6, 1.0)]
         outcomes = np.hstack([*later, rows.ahead(np.ones_like(reward), 0.8)])
         seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
