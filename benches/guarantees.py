@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 import fdvf_fast as ff
-from accuracy_cases import GROUPS
+from accuracy import GROUPS
 from running import gathered, show
 from verdict_regimes import Regime, inert, mood, with_kinds
 

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 import fdvf_fast as ff
-from accuracy_cases import generated, public, reference
+from accuracy import generated, public, reference
 from fdvf_fast.arrays import Floats
 from fdvf_fast.model.examples import random_model, random_policy
 from fdvf_fast.model.pomdp import tables_of

@@ -1,6 +1,6 @@
 """Statistical and speed checks of the papers' estimators.
 
-    python benches/estimators.py [rates] [ranking] [censored] [long] [--runs N]
+    python benches/parts/estimators.py [rates] [ranking] [censored] [long] [--runs N]
 
 With no names it runs them all.
 """

@@ -1,4 +1,4 @@
-"""Fitted models and their beliefs: `python benches/hidden_states.py`. Needs hmmlearn."""
+"""Fitted models and their beliefs, beside hmmlearn: `python benches/parts/hidden_states.py`."""
 
 import time
 

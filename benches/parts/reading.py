@@ -1,6 +1,6 @@
 """Time and peak memory of reading a log in several forms, against another version of the library.
 
-python benches/reading.py [--rows 20000000] [--forms csv parquet] [--against FOLDER]
+python benches/parts/reading.py [--rows 20000000] [--forms csv parquet] [--against FOLDER]
 
 FOLDER holds the other version's `fdvf_fast` package, built for this Python.
 """
@@ -8,6 +8,7 @@ FOLDER holds the other version's `fdvf_fast` package, built for this Python.
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -18,10 +19,12 @@ from typing import IO
 
 import numpy as np
 import polars as pl
-from scale import STEPS, peak_bytes, problem
 
 import fdvf_fast as ff
+from fdvf_fast.model.examples import random_model, random_policy
 
+MODEL, STEPS = random_model(), 20
+BEHAVIOR, TARGET = random_policy(MODEL, 0, exploration=0.8), random_policy(MODEL, 1)
 EPISODES_AT_ONCE = 100_000
 Writer = Callable[[pl.DataFrame, IO[bytes], bool], None]
 
@@ -54,11 +57,9 @@ FORMS = ("parquet", *TEXT_FORMS)
 
 
 def write_log(folder: Path, rows: int, form: str) -> Path:
-    model, behavior, _ = problem()
-
     def part(first: int) -> pl.DataFrame:
-        log = model.simulate(
-            behavior, min(EPISODES_AT_ONCE, rows // STEPS - first), STEPS, seed=first
+        log = MODEL.simulate(
+            BEHAVIOR, min(EPISODES_AT_ONCE, rows // STEPS - first), STEPS, seed=first
         )
         noise = np.random.default_rng(first).normal(0, 0.3, log.height)
         episode, reward = pl.col("episode").cast(pl.Int64) + first, pl.col("reward") + noise
@@ -74,10 +75,17 @@ def write_log(folder: Path, rows: int, form: str) -> Path:
     return path
 
 
+def peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's getrusage would include the peak of the process that started this one.
+    return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+
+
 def measure_here(log: str) -> dict[str, float]:
-    target = problem()[2]
     wall, cpu = time.perf_counter(), time.process_time()
-    estimate = ff.evaluate(log, target, "pdis", progress=False)
+    estimate = ff.evaluate(log, TARGET, "pdis", progress=False)
     return {
         "seconds": round(time.perf_counter() - wall, 2),
         "cpu_seconds": round(time.process_time() - cpu, 2),

@@ -1,6 +1,6 @@
 """The theory engine beside vectorised NumPy, with the answers checked to agree.
 
-    python benches/theory.py [--hallway PATH] [--only NAME ...] [--small]
+    python benches/parts/theory.py [--hallway PATH] [--only NAME ...] [--small]
 
 Each side of each comparison runs in a fresh process on one thread, and is timed in CPU seconds.
 Memory is the peak resident size of the whole process, interpreter and libraries included.
@@ -22,7 +22,7 @@ import fdvf_fast as ff
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 from fdvf_fast.model.pomdp import tables_of
 
-HALLWAY = Path(__file__).resolve().parents[2] / "shared/data/pomdp/pomdp-org/hallway.POMDP"
+HALLWAY = Path(__file__).resolve().parents[3] / "shared/data/pomdp/pomdp-org/hallway.POMDP"
 
 
 def timed(work):
