@@ -28,7 +28,8 @@ def test_every_recipe_has_a_value():
 @pytest.mark.parametrize("title", BY_HAND)
 def test_a_recipe_gives_its_value(title):
     names = {}
-    exec(RECIPES.split(f"## {title}\n")[1].split("```python")[1].split("```")[0], names)
+    for section in RECIPES, RECIPES.split(f"## {title}\n")[1]:
+        exec(section.split("```python")[1].split("```")[0], names)
     assert names["estimate"].value == pytest.approx(BY_HAND[title], rel=1e-12)
     with load(names["logs"], behavior=ff.Counts()) as (dataset,):
         assert dataset.censored.sum() == CUT_OFF.get(title, 0)
