@@ -24,7 +24,7 @@ FAMILIES = [
 
 
 def convex_solution(equations, weighted, ridge, centre, first=None):
-    """The value and the papers' loss. A lone equation with a next θ has its own for it."""
+    """The value and the papers' loss. In a lone equation, the next θ is the same θ."""
     thetas = [cp.Variable(len(mean)) for *_, mean in equations]
     plain, terms = [], []
     for step, (share, rows, reward, following, cross, mean) in enumerate(equations):
@@ -46,13 +46,13 @@ def least_squares_value(equations, ridge, centre):
     edges = np.cumsum([0] + [len(mean) for *_, mean in equations])
     rows, sides = [], []
     for step, (share, count, reward, following, cross, mean) in enumerate(equations):
-        own = slice(edges[step], edges[step + 1])
+        columns = slice(edges[step], edges[step + 1])
         block = np.zeros((len(reward) + len(mean), edges[-1]))
-        block[: len(reward), own] = cross
+        block[: len(reward), columns] = cross
         if following.size:
             block[: len(reward), edges[step + 1] : edges[step + 2]] = -following
         root = np.sqrt(1 / count if ridge is None else ridge)
-        block[len(reward) :, own] = root * (np.eye(len(mean)) - centre * np.outer(mean, mean))
+        block[len(reward) :, columns] = root * (np.eye(len(mean)) - centre * np.outer(mean, mean))
         rows.append(np.sqrt(share) * block)
         sides.append(np.sqrt(share) * np.pad(reward, (0, len(mean))))
     theta = np.linalg.lstsq(np.vstack(rows), np.concatenate(sides), rcond=1e-9)[0]

@@ -43,8 +43,8 @@ def plain_fdvf(rows, log, policy, discount, horizon):
         cell *= 0
     cell_mass = mass @ cell + 1
     slope = chances - rows.ratio[:, None] * cell
-    own = cell @ cell_mass
-    left_out = np.where(own > 0, own / np.maximum(own - mass, 1), 1.0)
+    in_cell = cell @ cell_mass
+    left_out = np.where(in_cell > 0, in_cell / np.maximum(in_cell - mass, 1), 1.0)
 
     def back_up(theta, fit):
         outcome = rows.reward + discount * following @ theta

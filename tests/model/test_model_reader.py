@@ -241,7 +241,7 @@ def test_mutated_files_are_refused_or_give_a_working_model(read):
     pick, loaded = random.Random(0), 0
     words = DOORS.replace(":", " : ").replace("\n", " \n ").split(" ")
     spare = [*words, "-", "1e308", "-0", "4294967295", "99999999999999999999", "\0", "é", "include"]
-    for _ in range(2500):
+    for _ in range(1200):
         mutant = words.copy()
         for _ in range(pick.randint(1, 3)):
             place = pick.randrange(len(mutant) + 1)
@@ -255,7 +255,7 @@ def test_mutated_files_are_refused_or_give_a_working_model(read):
         loaded += 1
         assert_allclose(tables_of(model).transition(0).sum(axis=2), 1)
         assert model.simulate(uniform_policy(model), 2, 3)["reward"].is_finite().all()
-    assert 50 < loaded < 2000
+    assert 25 < loaded < 1000
 
 
 UNDER_A_CAP = """

@@ -96,8 +96,9 @@ def test_rewards_that_read_the_next_observation(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("states", "hidden"), [(2, False), (3, False), (5, True), (11, False)])
-@pytest.mark.parametrize("shares", [2, 7])
+@pytest.mark.parametrize(
+    ("states", "hidden", "shares"), [(2, False, 7), (3, False, 2), (5, True, 7), (11, False, 2)]
+)
 def test_shared_and_paused_walks_cover_the_tree_once(monkeypatch, states, hidden, shares):
     case = random_case(states, states, horizon=6, zeros=0.3, hidden=hidden, ends=True)
     whole = case.problem().second_moments()

@@ -1,6 +1,6 @@
 """The audit checks a named method against `auto`.
 
-A window that is too short biases a fit in ways that its own residuals hardly show, until the log is
+A window that is too short biases a fit in ways that its residuals hardly show, until the log is
 large. On a smaller log a second, sharper estimate is cheap, and shows it.
 """
 

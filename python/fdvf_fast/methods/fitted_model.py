@@ -27,9 +27,7 @@ class FittedModel(Method):
     There Vₕ(s) = Σ P(o | s)·π(a | o)·E[r + γVₕ₊₁(s′) | s, o, a], over observations and actions.
     """
 
-    @property
-    def label(self) -> str:
-        return "model"
+    label = "model"
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         study.require_labels('method="model"')

@@ -119,9 +119,9 @@ def _move_tables(name: str, given: Any, states: int, actions: int | None = None)
         sizes = {"S": states} if actions is None else {"A": actions, "S": states}
         dense = _dense_steps(name, finite_array(name, given), "ASS", sizes)
         return [csr_array(table.reshape(-1, states)) for table in dense]
-    steps = [given] if not isinstance(given, list | tuple) or issparse(given[0]) else given
+    by_step = isinstance(given, list | tuple) and not issparse(given[0])
     tables = []
-    for matrices in steps:
+    for matrices in given if by_step else [given]:
         if not isinstance(matrices, list | tuple) or len(matrices) != (actions or len(matrices)):
             raise InputError(f"a sparse {name} must be a list with an [S, S] matrix per action")
         actions = len(matrices)

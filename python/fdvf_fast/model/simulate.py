@@ -67,5 +67,5 @@ def _check_rows(rows: int) -> None:
     if rows > MAX_ROWS:
         raise InputError(
             f"the log would have {rows:,} rows or more, above the limit of {MAX_ROWS:,}:"
-            " simulate it in parts, each with a seed of its own"
+            " simulate it in parts, each with another seed"
         )

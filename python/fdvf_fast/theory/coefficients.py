@@ -6,35 +6,29 @@ import polars as pl
 
 from fdvf_fast.theory.figures import Figure
 
-_ESTIMATES = (
-    "belief_l2",
-    "belief_linf",
-    "outcome_l2",
-    "outcome_linf",
-    "sigma_min_belief",
-    "sigma_min_outcome",
-    "iv",
-)
-_FIGURES = (
-    *_ESTIMATES[:3],
-    "outcome_regularity",
-    "outcome_linf",
-    "latent_ratio",
-    "action_ratio",
-    "sigma_min_belief",
-    "sigma_min_outcome",
-    "sigma_min_outcome_matrix",
-    "iv",
-    "belief_uncovered",
-    "outcome_uncovered",
-    "outcome_reward_uncovered",
-    "max_abs_weight",
-    "max_cumulative_weight",
-    "max_abs_importance",
-    "max_abs_pseudo_inverse",
-    "max_abs_weighted",
-    "max_abs_reward_weighted",
-)
+# The figures come in this order. Those that are marked have a column for their standard error.
+_FIGURES = {
+    "belief_l2": True,
+    "belief_linf": True,
+    "outcome_l2": True,
+    "outcome_regularity": False,
+    "outcome_linf": True,
+    "latent_ratio": False,
+    "action_ratio": False,
+    "sigma_min_belief": True,
+    "sigma_min_outcome": True,
+    "sigma_min_outcome_matrix": False,
+    "iv": True,
+    "belief_uncovered": False,
+    "outcome_uncovered": False,
+    "outcome_reward_uncovered": False,
+    "max_abs_weight": False,
+    "max_cumulative_weight": False,
+    "max_abs_importance": False,
+    "max_abs_pseudo_inverse": False,
+    "max_abs_weighted": False,
+    "max_abs_reward_weighted": False,
+}
 _SMALLER_IS_WORSE = "sigma_min_belief", "sigma_min_outcome", "sigma_min_outcome_matrix"
 
 
@@ -60,7 +54,7 @@ class Coverage:
         return self.figures.select(
             column("belief_l2", "step"),
             **{name: column(name, "value") for name in _FIGURES},
-            **{f"{name}_stderr": column(name, "stderr") for name in _ESTIMATES},
+            **{f"{name}_stderr": column(name, "stderr") for name in _FIGURES if _FIGURES[name]},
             belief_method=column("belief_l2", "method"),
             outcome_method=column("outcome_l2", "method"),
             outcome_regularity_is_lower_bound=column("outcome_regularity", "lower_bound"),

@@ -5,7 +5,7 @@ and, for a sample, the noise: to first order each figure moves by a form láµ€ dÎ
 error, which is a sum over episodes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -60,15 +60,9 @@ class _StepProbe(NamedTuple):
 
 
 def coverage_figures(histories: PathMoments, futures: PathMoments) -> list[dict[str, Figure]]:
-    def figures(moments: PathMoments, probe: Callable[..., _StepProbe]) -> list[dict[str, Figure]]:
-        return [
-            step
-            for source in moments.sources
-            for step in _second_pass(source, [probe(moments, source, h) for h in source.steps])
-        ]
-
     # Futures are the more numerous, so a request that is too large fails on them, at once.
-    outcomes, beliefs = figures(futures, _future_probe), figures(histories, _history_probe)
+    outcomes = [step for source in futures.sources for step in _second_pass(futures, source)]
+    beliefs = [step for source in histories.sources for step in _second_pass(histories, source)]
     return [belief | outcome for belief, outcome in zip(beliefs, outcomes, strict=True)]
 
 
@@ -145,7 +139,9 @@ def _conversion_ratio(belief: Floats, occupancy: Floats) -> _Estimated:
     return _Estimated(smallest**-0.5, direction * smallest**-1.5 / 2, direction)
 
 
-def _second_pass(source: Source, probes: list[_StepProbe]) -> Iterator[dict[str, Figure]]:
+def _second_pass(moments: PathMoments, source: Source) -> Iterator[dict[str, Figure]]:
+    probe_at = _future_probe if source.futures else _history_probe
+    probes = [probe_at(moments, source, step) for step in source.steps]
     sampled, rights, lefts = isinstance(source, Sampling), [], []
     for probe in probes:
         noisy = list(probe.estimated.values()) if sampled else []

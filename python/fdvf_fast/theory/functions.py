@@ -1,6 +1,7 @@
 """A model defines functions of futures and of histories, which can be evaluated on any log."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
@@ -17,9 +18,6 @@ from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory import sweeps
 from fdvf_fast.theory.setting import Setting
 
-_StepValues = Iterator[tuple[int, Floats, Floats]]
-"""Each step comes with the values of its rows, and the vectors that they came from."""
-
 
 class Construction(StrEnum):
     """Zhang & Jiang's Section 4 has four ways to build a future-dependent value function."""
@@ -31,22 +29,53 @@ class Construction(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class FutureFunction:
-    """This is a future-dependent value function V(f), by one of the four constructions."""
-
-    construction: Construction
+class _PathFunction(ABC):
     coefficients: Floats  # θ [H, S]
-    uncovered: Floats  # [H]: the norm of the part of V^e that it misses; 0 where it is an FDVF
+    uncovered: Floats  # [H]: the norm of the part of V^e or d^e that it misses
     _setting: Setting = field(repr=False)
 
     def evaluate(self, logs: Any) -> pl.DataFrame:
         """Gives `episode`, `step` and `value` for each row of the log up to the horizon.
 
-        A future that the model holds impossible has p = u = 0, and `possible` false.
+        A path that the model holds impossible has b = p = u = 0, and `possible` false.
         """
-        return _evaluated(self._setting, logs, self._on_shard, whole_futures=True)
+        setting, of_futures = self._setting, isinstance(self, FutureFunction)
+        logs = sweeps.paths_only(logs, rewards=of_futures)
+        if logs.available is not None:
+            raise InputError("a model has a choice at every step, so available= does not apply")
+        columns = [] if logs.episode is None else as_list(logs.episode)
+        keys = {f"episode_{i}" if columns[1:] else "episode": c for i, c in enumerate(columns)}
+        with load(logs, horizon=setting.horizon, labels=keys) as (dataset,):
+            if of_futures:
+                sweeps.check_whole_futures(dataset, setting)
+            codes = cell_codes(dataset.vocabulary, *setting.tables.codebooks)
+            rows = pl.concat(dataset.store.map(self._rows, codes, list(keys)))
+        if not keys:
+            return rows.with_row_index("episode")
+        # Codes are in the order of their labels.
+        rows = rows.sort(*keys, "step")
+        return rows.with_columns(dataset.labels[key].gather(rows[key]).alias(key) for key in keys)
 
-    def _on_shard(self, shard: Shard, codes: CellCodes) -> _StepValues:
+    def _rows(self, shard: Shard, codes: CellCodes, keys: list[str]) -> pl.DataFrame:
+        values, possible = np.empty(len(shard.cell)), np.empty(len(shard.cell), bool)
+        for step, part, vectors in self._by_step(shard, codes):
+            values[shard.rows(step)], possible[shard.rows(step)] = part, vectors.any(axis=1)
+        steps = np.repeat(np.arange(shard.steps, dtype=np.int32), np.diff(shard.starts))
+        labels = {key: shard.columns[key] for key in keys}
+        return pl.DataFrame({**labels, "step": steps, "value": values, "possible": possible})
+
+    @abstractmethod
+    def _by_step(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
+        """Yields each step with the values of its rows, and the vectors that they came from."""
+
+
+@dataclass(frozen=True, eq=False)
+class FutureFunction(_PathFunction):
+    """This is a future-dependent value function V(f), by one of the four constructions."""
+
+    construction: Construction
+
+    def _by_step(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
         for futures in sweeps.sweep_futures(self._setting, shard, codes):
             values = self._factors(futures)
             if self._per_reward:
@@ -69,52 +98,9 @@ class FutureFunction:
         return product
 
 
-@dataclass(frozen=True, eq=False)
-class HistoryFunction:
+class HistoryFunction(_PathFunction):
     """The function b(τ)·θ is an effective history weight, or a Bellman residual given τ."""
 
-    coefficients: Floats  # θ [H, S]
-    uncovered: Floats  # [H]: for weights, the norm of the part of d^e that they miss; otherwise 0
-    _setting: Setting = field(repr=False)
-
-    def evaluate(self, logs: Any) -> pl.DataFrame:
-        """Gives `episode`, `step` and `value` for each row of the log up to the horizon.
-
-        A history that the model holds impossible has b = 0, and `possible` false.
-        """
-        return _evaluated(self._setting, logs, self._on_shard, whole_futures=False)
-
-    def _on_shard(self, shard: Shard, codes: CellCodes) -> _StepValues:
+    def _by_step(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
         for step, beliefs in enumerate(sweeps.sweep_beliefs(self._setting, shard, codes)):
             yield step, beliefs @ self.coefficients[step], beliefs
-
-
-def _evaluated(
-    setting: Setting, logs: Any, function: Callable[..., _StepValues], *, whole_futures: bool
-) -> pl.DataFrame:
-    logs = sweeps.paths_only(logs, rewards=whole_futures)
-    if logs.available is not None:
-        raise InputError("a model has a choice at every step, so available= does not apply")
-    columns = [] if logs.episode is None else as_list(logs.episode)
-    keys = {f"episode_{i}" if len(columns) > 1 else "episode": c for i, c in enumerate(columns)}
-    with load(logs, horizon=setting.horizon, labels=keys) as (dataset,):
-        if whole_futures:
-            sweeps.check_whole_futures(dataset, setting)
-        codes = cell_codes(dataset.vocabulary, *setting.tables.codebooks)
-        rows = pl.concat(dataset.store.map(_rows, function, codes, list(keys)))
-    if not keys:
-        return rows.with_row_index("episode")
-    # Codes are in the order of their labels.
-    rows = rows.sort(*keys, "step")
-    return rows.with_columns(dataset.labels[key].gather(rows[key]).alias(key) for key in keys)
-
-
-def _rows(
-    shard: Shard, function: Callable[..., _StepValues], codes: CellCodes, keys: list[str]
-) -> pl.DataFrame:
-    values, possible = np.empty(len(shard.cell)), np.empty(len(shard.cell), bool)
-    for step, part, vectors in function(shard, codes):
-        values[shard.rows(step)], possible[shard.rows(step)] = part, vectors.any(axis=1)
-    steps = np.repeat(np.arange(shard.steps, dtype=np.int32), np.diff(shard.starts))
-    labels = {key: shard.columns[key] for key in keys}
-    return pl.DataFrame({**labels, "step": steps, "value": values, "possible": possible})

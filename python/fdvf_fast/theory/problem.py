@@ -16,7 +16,7 @@ from fdvf_fast.theory.functions import Construction, FutureFunction, HistoryFunc
 from fdvf_fast.theory.logged_matrices import Matrices, restrict_matrices
 from fdvf_fast.theory.matrices import PathMatrix, batches, path_matrix, whole_matrix
 from fdvf_fast.theory.moments import PathMoments, SecondMoments
-from fdvf_fast.theory.residuals import ClassCoverage, Residuals, ValueFunction, residuals_of
+from fdvf_fast.theory.residuals import BellmanResiduals, ClassCoverage, ValueFunction, residuals_of
 from fdvf_fast.theory.setting import MAX_HORIZON, Setting, check_numbers
 from fdvf_fast.theory.sources import Enumeration, enumeration
 from fdvf_fast.theory.spectrum import NearestSolution
@@ -135,21 +135,21 @@ class Problem:
         }
         if kind is not Construction.IMPORTANCE:
             solved = self._solved(solvers[kind], f"{kind} FDVF", nearest)
-            return FutureFunction(kind, *solved, setting)
+            return FutureFunction(*solved, setting, kind)
         if setting.unsupported.any():
             raise InputError(
                 f"at step {setting.unsupported.argmax()} the target takes an action that the"
                 " behavior policy never takes, so importance weights cannot give its value"
             )
         unused = np.zeros((setting.horizon, setting.tables.states))
-        return FutureFunction(kind, unused, np.zeros(setting.horizon), setting)
+        return FutureFunction(unused, np.zeros(setting.horizon), setting, kind)
 
     def weights(self, *, nearest: bool = False) -> HistoryFunction:
         """Builds the effective history weights (Eq. 11). `nearest` is as for `fdvf`."""
         solved = self._solved(self._histories.weights, "effective weight", nearest)
         return HistoryFunction(*solved, self._setting)
 
-    def residuals(self, function: ValueFunction) -> Residuals:
+    def residuals(self, function: ValueFunction) -> BellmanResiduals:
         """Gives both Bellman residuals of a function under this model, by listing all futures.
 
         The function is an FDVF, perhaps of another model, or any `function(step, futures)` that

@@ -31,7 +31,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Residuals:
+class BellmanResiduals:
     """These are the residuals of one function V. A norm [H] is 0 where only rounding is left."""
 
     estimate: float  # E_b[V(f₀)]
@@ -58,7 +58,7 @@ class ClassCoverage:
     refined: float  # |Σ_h E_e[𝔅ˢV]| / √(Σ_h E_b[(𝔅ᴴV)²]) (Appendix A.3)
 
     @staticmethod
-    def of(members: Sequence[Residuals]) -> "ClassCoverage":
+    def of(members: Sequence[BellmanResiduals]) -> "ClassCoverage":
         def worst(above: ArrayLike, below: ArrayLike) -> Floats:
             with np.errstate(divide="ignore", invalid="ignore"):
                 return np.asarray(np.where(above, np.divide(above, below), 0.0).max(axis=0))
@@ -73,7 +73,7 @@ class ClassCoverage:
         )
 
 
-def residuals_of(setting: Setting, functions: Sequence[ValueFunction]) -> list[Residuals]:
+def residuals_of(setting: Setting, functions: Sequence[ValueFunction]) -> list[BellmanResiduals]:
     """Finds each function's means E_b[V(f_h) | s_h] from every future, and then its residuals."""
     for function in functions:
         _check_function(setting, function)
@@ -133,7 +133,7 @@ def _batch_mean(source: Enumeration, batch: Gathered, function: ValueFunction) -
     return np.asarray(masses @ function._factors(futures)[np.argsort(order)])
 
 
-def _from_means(setting: Setting, means: Floats, beliefs: Floats) -> Residuals:
+def _from_means(setting: Setting, means: Floats, beliefs: Floats) -> BellmanResiduals:
     # Weighting by μ gives the target's step, but only over actions that are ever logged.
     chain = StateChain(setting.tables, setting.target * (setting.behavior > 0))
     state, history_norm = np.zeros_like(means[1:]), np.zeros(setting.horizon)
@@ -153,7 +153,7 @@ def _from_means(setting: Setting, means: Floats, beliefs: Floats) -> Residuals:
     behavior, target = setting.occupancies.swapaxes(0, 1)
     discounts = setting.discount ** np.arange(setting.horizon)
     error = float(discounts @ (target * state).sum(axis=1))
-    return Residuals(
+    return BellmanResiduals(
         estimate=float(setting.tables.initial @ means[0]),
         error=error if abs(error) > noise.max() else 0.0,
         state=state,

@@ -4,6 +4,7 @@ Work is cut by its size alone and merged in order, so threads never change a res
 regains control several times a second, so that Ctrl-C works.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,8 +55,7 @@ class Enumeration:
 
     def run(self, new_visitor: NewVisitor) -> Gathered:
         visitors = [new_visitor() for _ in range(self._shares())]
-        for _ in self._advance(visitors):
-            pass
+        deque(self._advance(visitors), 0)
         return _merge(visitor.take() for visitor in visitors)
 
     def stream(self, new_visitor: NewVisitor) -> Iterator[Gathered]:

@@ -36,7 +36,7 @@ class Candidates:
     names: tuple[str, ...]
     weight_names: tuple[str, ...]
     _classes: Callable[[Study, Target], Task[FiniteClasses]]
-    _features: Features | None = None
+    number_columns: Callable[[], Mapping[str, pl.Expr]] = dict
 
     @staticmethod
     def from_models(models: Mapping[str, POMDP] | Sequence[POMDP]) -> "Candidates":
@@ -69,13 +69,10 @@ class Candidates:
         names, values = _stacked("values", values, 1, 1 + len(features.future))
         weight_names, weights = _stacked("weights", weights, 1, 1 + len(features.history))
         classes = partial(_expression_classes, features, values, weights)
-        return Candidates(names, weight_names, classes, features)
+        return Candidates(names, weight_names, classes, features.number_columns)
 
     def __repr__(self) -> str:
         return f"Candidates({', '.join(self.names)})"
-
-    def number_columns(self) -> Mapping[str, pl.Expr]:
-        return {} if self._features is None else self._features.number_columns()
 
 
 def _table_classes(values: Floats, weights: Floats, study: Study, _: Target) -> Task[FiniteClasses]:

@@ -85,13 +85,9 @@ class Equation:
             return self
         slope = self.following.T @ ones + self.right @ (ones @ self.left)
         level = np.append(ones @ self.reward, slope) / mass
-        return replace(
-            self,
-            reward=self.reward + (ones - ratios) * level[0],
-            left=np.column_stack([self.left, ones - ratios]),
-            right=np.column_stack([self.right, level[1:]]),
-            level=level,
-        )
+        reward = self.reward + (ones - ratios) * level[0]
+        left, right = np.c_[self.left, ones - ratios], np.c_[self.right, level[1:]]
+        return replace(self, reward=reward, left=left, right=right, level=level)
 
     def level_at(self, reward: Floats, following: Floats) -> Floats:
         """Gives ȳ for several y, each with its multiple of the reward and its column of θ′."""

@@ -19,7 +19,7 @@ from fdvf_fast.methods.minimax.sums import StepSums, is_tabular
 from fdvf_fast.methods.minimax.systems import DenseSystem, SparseSystem
 
 # The weights may leave this much of the target's features unmatched, as a multiple of what
-# sampling noise leaves, and as a share of their own second moment.
+# sampling noise leaves, and as a share of their second moment.
 UNMATCHED_OVER_NOISE = 1.5
 UNMATCHED_SHARE = 1e-3
 # A squared canonical correlation that is weak, but not unusual.

@@ -45,10 +45,6 @@ class _MinimaxPair(Method):
             raise InputError(f"{name}: ridge must be a number from 0, or None, not {ridge!r}.")
 
     @property
-    def label(self) -> str:
-        return "weighted_minimax" if self._weighted else "minimax"
-
-    @property
     def needs_audit(self) -> bool:
         return not self.stationary
 
@@ -85,7 +81,7 @@ class Minimax(_MinimaxPair):
             With `ridge=0, centre=False` the estimator is the paper's to the letter.
     """
 
-    _weighted = False
+    label, _weighted = "minimax", False
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,7 @@ class WeightedMinimax(_MinimaxPair):
 
     _: KW_ONLY
     median_of_means: int | None = None
-    _weighted = True
+    label, _weighted = "weighted_minimax", True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -83,7 +83,7 @@ def minimise(
     adjoint, reached = inverse(wanted, 1e-5)
     del inverse
     matching = weights[system.row_step] * system.times(adjoint)
-    # Doubling the ridge too, so that its own pull is counted.
+    # The ridge is doubled too, so that its pull is counted.
     extra = system.ridge + noise
     pull = (weights * extra)[system.column_step] * system.penalised(values)
     shrinkage, tamed = _inverse(system, weights, system.ridge + extra)(pull, 1e-5)

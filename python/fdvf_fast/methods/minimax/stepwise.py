@@ -51,7 +51,7 @@ def _drafts(
     else:
         found = yield from moments(study, design, targets, may_stream=False)
         sums = [dense_sums(found, step) for step in range(study.steps)]
-        # A minimax fit spends its spare directions on a misfit, so its own loss does not show one.
+        # A minimax fit spends its spare directions on a misfit, so its loss does not show one.
         (checks,) = lanes_of(study, [(yield from solve_steps(found))])
     features = np.array([max(step.history.rank, step.future.rank) for step in sums])
 

@@ -71,7 +71,6 @@ class _Blocks:
         if equation.endless:
             self.current = self.current - self.following
         self.square = self.current.T @ self.current
-        self.free = equation.free
         self.coupling = -self.current.T @ self.following
         self.next = self.following.T @ self.following
 
@@ -103,7 +102,8 @@ class DenseSystem(System):
         links: list[Floats] = []
         passed: Floats | float = 0.0
         for step, (blocks, weight) in enumerate(zip(self._blocks, weights, strict=True)):
-            square = weight * (blocks.square - np.outer(ridge[step] * blocks.free, blocks.free))
+            free = self.equations[step].free
+            square = weight * (blocks.square - np.outer(ridge[step] * free, free))
             square += passed
             square[np.diag_indices(len(square))] += weight * ridge[step] + damping[step]
             diagonals.append(cholesky(square.T, overwrite_a=True, check_finite=False))

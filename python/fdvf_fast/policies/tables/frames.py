@@ -39,7 +39,7 @@ class FrameTable(Form):
         return self.entries[ACTION].n_unique()
 
     def for_log(self, log: OpenLog, title: str) -> Form:
-        reader = TableReader.of(self.source, self.read_options, title, log.plan)
+        reader = TableReader(self.source, self.read_options, title, log.plan)
         return replace(self, reader=reader, keys=reader.keys())
 
     def for_labels(self, labels: LoggedLabels) -> Form:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import partial
+from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,18 +30,11 @@ _NEEDS = (
 )
 
 
-@dataclass(frozen=True)
 class TableReader:
     """It reads a policy's table, in which each column may go by any of its `spellings`."""
 
-    source: Any
-    read_options: Mapping[str, Any]
-    title: str
-    spellings: Mapping[str, Sequence[str]]
-    observation: tuple[str, ...]
-
-    @staticmethod
-    def of(source: Any, read_options: Mapping[str, Any], title: str, plan: Plan) -> "TableReader":
+    def __init__(self, source: Any, read_options: Mapping[str, Any], title: str, plan: Plan):
+        self._open = partial(open_source, source, read_options, title)
         spellings = {name: [name] for name in plan.declared_names}
         spellings[ACTION] = [plan.action.name, "action"]
         if len(plan.observation) == 1:
@@ -48,13 +42,12 @@ class TableReader:
         for name, (remembered, lag) in plan.lags.items():
             earlier = spellings[ACTION if remembered == plan.action.name else remembered]
             spellings[name] = [f"{spelling}_lag{lag}" for spelling in earlier]
-        spellings |= {PROBABILITY: ["probability"], POSITION: ["step"]}
-        observation = tuple(column.name for column in plan.observation)
-        return TableReader(source, read_options, title, spellings, observation)
+        self.spellings = spellings | {PROBABILITY: ["probability"], POSITION: ["step"]}
+        self.observation = [column.name for column in plan.observation]
 
     def _opened(self, actions: Sequence[str] = ()) -> AbstractContextManager[Source]:
         names = [name for key in self.spellings if key != POSITION for name in self.spellings[key]]
-        return open_source(self.source, self.read_options, self.title, Expected(names, actions))
+        return self._open(Expected(names, actions))
 
     def keys(self) -> tuple[str, ...]:
         """Finds the observation columns that the table names, and then `POSITION` if it has it."""
@@ -69,7 +62,8 @@ class TableReader:
         """
         with self._opened([] if actions.dtype.is_nested() else list(map(str, actions))) as source:
             names = _find_columns(source, self.spellings)
-            unread = _unread(source, names)
+            named, read = filterfalse(is_unnamed, source.header), list(names.values())
+            unread = [name for name in named if find_column(name, read, source.owner) is None]
             wide = ACTION not in names and PROBABILITY not in names
             labels = _action_labels(unread, actions) if wide else {}
             if labels:
@@ -79,7 +73,10 @@ class TableReader:
             # A table may ignore part of the observation, unless a column may be a misspelling.
             for key in [ACTION, PROBABILITY, *(absent if unread else ())]:
                 if key not in names:
-                    _refuse_missing(self.spellings[key][0], source, actions)
+                    name, logged = self.spellings[key][0], listed(actions.drop_nulls())
+                    remedy = f"{_NEEDS} The actions are {logged}."
+                    require_column(name, source.header, source.owner, remedy)
+                    raise InputError(f"{source.owner} uses column {name!r} twice. {_NEEDS}")
             if not labels:
                 numbers = [names[key] for key in (PROBABILITY, POSITION) if key in names]
                 given = _collected(source, list(names.values()), numbers)
@@ -101,21 +98,6 @@ def _find_columns(source: Source, spellings: Mapping[str, Sequence[str]]) -> dic
             if key not in names and name not in names.values() and source.has(name):
                 names[key] = name
     return names
-
-
-def _unread(source: Source, names: Mapping[str, str]) -> list[str]:
-    return [
-        column
-        for column in source.header
-        if not is_unnamed(column)
-        and find_column(column, list(names.values()), source.owner) is None
-    ]
-
-
-def _refuse_missing(name: str, source: Source, actions: pl.Series) -> NoReturn:
-    remedy = f"{_NEEDS} The actions are {listed(actions.drop_nulls())}."
-    require_column(name, source.header, source.owner, remedy)
-    raise InputError(f"{source.owner} uses column {name!r} twice. {_NEEDS}")
 
 
 def _collected(source: Source, names: Sequence[str], numbers: Sequence[str]) -> pl.DataFrame:
@@ -233,7 +215,7 @@ def _normalised(
     if len(first_rows) < frame.height:
         row = int(np.flatnonzero(first_rows[entries] != np.arange(frame.height))[0])
         if None in keys.row(row):
-            ignored += " An empty cell is a label of its own: if cells are merged, fill each."
+            ignored += " An empty cell is a label too: if cells are merged, fill each."
         raise InputError(f"{source.owner} has two rows for {described(keys, row)}.{ignored}")
     groups, first_rows = intern(frame.drop(ACTION, PROBABILITY), frame.height)
     probability = frame[PROBABILITY].to_numpy()
