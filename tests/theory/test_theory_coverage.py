@@ -14,6 +14,7 @@ from theory_twin import random_case
 
 import fdvf_fast as ff
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
+from fdvf_fast.theory.residuals import ClassCoverage
 
 MOMENTS = {
     "sigma_belief": "belief",
@@ -180,7 +181,7 @@ def test_rates_follow_the_theorems():
     problem = random_case(2).problem()
     result = problem.coverage()
     worst = result.to_polars().max().row(0, named=True)
-    of_class = ff.theory.ClassCoverage(np.array([1.0, 3.0]), np.array([2.0, 1.0]), 1.0)
+    of_class = ClassCoverage(np.array([1.0, 3.0]), np.array([2.0, 1.0]), 1.0)
     rates = ff.theory.error_rates(
         result,
         episodes=400,
