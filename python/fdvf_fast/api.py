@@ -67,6 +67,7 @@ def compare(
     rewards: RewardsLike | None = None,
     by: ColumnLike | None = None,
     baseline: str | None = None,
+    by_step: bool = False,
     behavior: BehaviorLike | None = None,
     horizon: int | None = None,
     discount: float = 1.0,
@@ -80,8 +81,8 @@ def compare(
     The first of `methods` gives the verdicts. `rewards` is a list of columns, or a dict from
     names to columns, expressions or `Metric`s. `by` is a column or expression, constant within an
     episode, whose segments are each evaluated beside the whole log. `baseline` names the target
-    that the result sets the others against, in place of the logging policy. The other keywords are
-    those of `evaluate`.
+    that the result sets the others against, in place of the logging policy. `by_step` adds what
+    `Comparison.by_step` needs. The other keywords are those of `evaluate`.
     """
     targets, baseline = _named(targets), None if baseline is None else str(baseline)
     if baseline not in (None, LOGGING_POLICY.name, *targets):
@@ -90,6 +91,9 @@ def compare(
     if not methods:
         raise InputError("methods must name at least one method.")
     settings = checked_settings(horizon, discount, level, seed, compared=True)
+    if by_step not in (True, False):
+        raise InputError(f"by_step must be True or False, not {by_step!r:.80}.")
+    settings = replace(settings, by_step=bool(by_step))
     reading = {"behavior": behavior, "executor": executor, "rewards": rewards, "by": by}
     return Comparison(_run(logs, targets, methods, settings, horizon, progress, reading), baseline)
 
@@ -108,24 +112,14 @@ def _run(
     # A method that pools steps learns from the rows past the horizon too.
     read = None if any(method.pools_steps for method in methods) else horizon
     numbers = {key: column for method in methods for key, column in method.number_columns().items()}
+    reading = {"horizon": read, "numbers": numbers, "seed": settings.seed, **reading}
     with (
         progress_line(progress) as line,
-        load(
-            logs,
-            targets,
-            horizon=read,
-            numbers=numbers,
-            seed=settings.seed,
-            progress=line.read,
-            **reading,
-        ) as loaded,
+        load(logs, targets, progress=line.read, **reading) as loaded,
         steady_arithmetic(),
     ):
         line.start(f"Estimating by {', '.join(labels)}")
-        datasets = [
-            replace(dataset, horizon=horizon, store=line.counting(dataset.store))
-            for dataset in loaded
-        ]
+        datasets = [replace(d, horizon=horizon, store=line.counting(d.store)) for d in loaded]
         return answer(datasets, list(targets), list(zip(labels, methods, strict=True)), settings)
 
 
@@ -134,9 +128,7 @@ def _named(targets: Mapping[str, PolicyLike]) -> dict[str, PolicyLike]:
     if not isinstance(targets, Mapping) or not targets:
         raise InputError('targets must name at least one policy, as in {"new": policy}.')
     if len(targets) > MOST_TARGETS:
-        raise InputError(
-            f"compare takes up to {MOST_TARGETS} policies at a time, not {len(targets):,}."
-        )
+        raise InputError(f"compare takes up to {MOST_TARGETS} policies, not {len(targets):,}.")
     named = {str(name): policy for name, policy in targets.items()}
     if len(named) < len(targets):
         raise InputError(f"Two targets have the same name as text: {list(targets)!r:.200}.")

@@ -1,8 +1,9 @@
-"""What a check can find, and the warning that each finding becomes."""
+"""This module lists what a check can find, and the warning that each finding becomes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 from fdvf_fast.errors import Notice
@@ -24,6 +25,10 @@ class Wording(NamedTuple):
     unreliable: bool = True
     assumes: str = ""
     """A verdict that carries this warning takes this on trust."""
+
+
+_caution = partial(Wording, unreliable=False)
+_bad_fit = partial(Wording, remedy=_MORE, if_named=_AUTO)
 
 
 class Kind(Enum):
@@ -49,69 +54,61 @@ class Kind(Enum):
         "Estimate them from that too, or log them. If it is known only after the action, keep it "
         "out of the observation.",
     )
-    PROPENSITY_HISTORY = Wording(
+    PROPENSITY_HISTORY = _caution(
         "propensity_history",
         "For the same step, observation and action, the propensities vary with the previous "
         "{past}: the logging policy saw more than the observation.",
         "No action is needed if the propensities are true. To sharpen the estimate, add what it "
         "saw to the observation, or set Logs(memory=m).",
-        unreliable=False,
     )
-    COUNTED_PROPENSITIES = Wording(
+    COUNTED_PROPENSITIES = _caution(
         "estimated_propensities",
         "The propensities are the actions' frequencies {where}, given {names}. This assumes that "
         "the logging policy saw nothing else; if it did, the value is biased, and the interval "
         "does not show it.",
         "Log the propensities, or give Counts everything that the logging policy saw.",
-        unreliable=False,
         assumes="the logging policy saw only what its propensities were estimated from",
     )
-    MODELLED_PROPENSITIES = Wording(
+    MODELLED_PROPENSITIES = _caution(
         "estimated_propensities",
         "The propensities come from a model. This assumes that it is right, and that the logging "
         "policy saw nothing else; if not, the value is biased, and the interval does not show it.",
         "Log the propensities, or give the model everything that the logging policy saw.",
-        unreliable=False,
     )
-    INFERRED_PROPENSITIES = Wording(
+    INFERRED_PROPENSITIES = _caution(
         "estimated_propensities",
         "The propensities of {share:.0%} of the rows were inferred from the observation, the step "
         "and the past. In {floored:.2%} of the rows they were raised to a floor of {floor:.2g}.",
         "Give Inferred every column that the logging policy saw, and read sensitivity().",
-        unreliable=False,
     )
-    CHANGE_INFERRED = Wording(
+    CHANGE_INFERRED = _caution(
         "estimated_propensities",
         "How often policy {name!r} arrives at each action was inferred from the observation, the "
         "step and the past. This assumes that the logging policy saw nothing else that matters.",
         "Put every column that it saw into the observation, and read sensitivity().",
-        unreliable=False,
     )
-    UNCOUNTED_ACTIONS = Wording(
+    UNCOUNTED_ACTIONS = _caution(
         "uncounted_actions",
         "For {share:.1%} of the decisions that policy {name!r} changes, its action was never "
         "counted with that observation, so the logged actions stand in. The interval allows for "
         "these decisions mattering as much as the others.",
         "Log more episodes, or merge rare observations.",
-        unreliable=False,
     )
-    UNEVEN_STARTS = Wording(
+    UNEVEN_STARTS = _caution(
         "uneven_starts",
         "Episodes start at different steps: {starts}. Each is taken to begin at its first row.",
         "If the export cut off their beginnings, leave those episodes out. If not, pass {ranked}.",
-        unreliable=False,
     )
     INFORMATIVE_DROPOUT = Wording(
         "informative_dropout",
         "Episodes were cut off {evidence}. So those that stayed do not stand for the rest.",
         "Pass a horizon that few episodes were cut off before.",
     )
-    CORRECTED_DROPOUT = Wording(
+    CORRECTED_DROPOUT = _caution(
         "censored",
         "Episodes were cut off {evidence}. The estimate corrects for that, and assumes that "
         "nothing unlogged decided who was cut off.",
         "Put whatever else foretells a cut-off into the observation.",
-        unreliable=False,
     )
     NO_MATCH = Wording(
         "no_match",
@@ -129,32 +126,29 @@ class Kind(Enum):
         "{title} takes actions that are too rare in this log: {evidence}.{spelling}",
         "Collect more episodes, or evaluate a policy closer to the logging policy.",
     )
-    READS_MORE = Wording(
+    READS_MORE = _caution(
         "rule_outside_observation",
         "{title} reads more than one row's observation{names}. Named methods other than "
         "importance sampling assume that a policy sees nothing else.",
         "Add what it chooses by to observation=, or set Logs(memory=m) for earlier steps.",
-        unreliable=False,
     )
     READS_OUTCOME = Wording(
         "rule_outside_observation",
         "{title} reads {names}, which is known only after the action.",
         "Have it choose by what is known before: no policy can be run on more.",
     )
-    MODEL_UNTRAINED = Wording(
+    MODEL_UNTRAINED = _caution(
         "model_taken_as_untrained",
         "The model is taken not to have been trained on this log. If it was, its gain is "
         "overstated.",
         "To judge a model on the log that it learns from, use Policy.from_learner.",
-        unreliable=False,
         assumes="no policy was trained on this log",
     )
-    POLICY_UNLEARNED = Wording(
+    POLICY_UNLEARNED = _caution(
         "model_taken_as_untrained",
         "The policy is taken not to have been learned from this log. If it was, its gain is "
         "overstated.",
         "On that log, go by the gain that learn reports, which is cross-fitted.",
-        unreliable=False,
     )
     MEMORISED = Wording(
         "memorised_log",
@@ -162,19 +156,15 @@ class Kind(Enum):
         "on other episodes loses {share:.0%} of its gain.",
         "Pass its training code to Policy.from_learner, or judge it on a later log.",
     )
-    HIDDEN_STATE = Wording(
+    HIDDEN_STATE = _bad_fit(
         "hidden_state",
         "Earlier steps predict the outcome beyond what the observation tells (z = {score:.1f}), so "
         "the observation is not a state and this value may be biased.",
-        _MORE,
-        _AUTO,
     )
-    ACTIONS_PREDICT = Wording(
+    ACTIONS_PREDICT = _bad_fit(
         "hidden_state",
         "Earlier actions predict the outcome beyond what the features tell (z = {score:.1f}), so "
         "this value is biased.",
-        _MORE,
-        _AUTO,
     )
     SPARSE_CELLS = Wording(
         "sparse_cells",
@@ -191,26 +181,20 @@ class Kind(Enum):
         "it.",
         _AUTO,
     )
-    UNSTABLE = Wording(
+    UNSTABLE = _bad_fit(
         "unstable_recursion",
         "The weights' second moment reaches {moment:.3g}: the history and the future tell too "
         "little of the hidden state, and errors compound over the steps.",
-        _MORE,
-        _AUTO,
     )
-    GROWING = Wording(
+    GROWING = _bad_fit(
         "unstable_recursion",
         "The fitted backup grows without bound: the history and the future tell too little of the "
         "hidden state, and errors compound.",
-        _MORE,
-        _AUTO,
     )
-    FAILED = Wording(
+    FAILED = _bad_fit(
         "failed",
         "The fit exploded, far beyond any return that the logged rewards allow, so it gives no "
         "value.",
-        _MORE,
-        _AUTO,
     )
     CROWDED_STEPS = Wording(
         "too_many_features",
@@ -218,12 +202,10 @@ class Kind(Enum):
         _EPISODES,
         _AUTO,
     )
-    MANY_STEPS = Wording(
+    MANY_STEPS = _bad_fit(
         "too_many_features",
         "About {steps:,.0f} steps are each fitted to at most {episodes:,} episodes, so their small "
         "biases can add up to more than the interval allows for.",
-        _MORE,
-        _AUTO,
     )
     CROWDED_POOL = Wording(
         "too_many_features",
@@ -231,12 +213,10 @@ class Kind(Enum):
         _EPISODES,
         _AUTO,
     )
-    DIRECTIONS_DROPPED = Wording(
+    DIRECTIONS_DROPPED = _bad_fit(
         "directions_dropped",
         "The fitted backup grew without bound, so the weakest {dropped} of its {identified} "
         "directions of hidden state were left to plain regression, which can bias the value.",
-        _MORE,
-        _AUTO,
     )
     DRIFT = Wording(
         "not_stationary",
@@ -258,11 +238,9 @@ class Kind(Enum):
         "{where}: the log lacks actions that the target takes, or the propensities are wrong.",
         _TRIED,
     )
-    FEW_EFFECTIVE = Wording(
+    FEW_EFFECTIVE = _bad_fit(
         "low_effective_sample",
         "The weights rest on {size:.3g} effective episodes of {episodes:,}.",
-        _MORE,
-        _AUTO,
     )
     WEIGHTS_OFF_ONE = Wording(
         "weights_off_one",
@@ -295,12 +273,10 @@ class Kind(Enum):
         "Set Logs(memory=m), or add what it remembers to the observation.",
         _AUTO,
     )
-    NOT_IDENTIFIED = Wording(
+    NOT_IDENTIFIED = _bad_fit(
         "not_identified",
         "No weight on the history features reproduces the futures that the target meets, so the "
         "log does not settle this value.",
-        _MORE,
-        _AUTO,
     )
     SOLVER_STOPPED = Wording(
         "not_converged",
@@ -326,13 +302,12 @@ class Kind(Enum):
         "",
         'Add candidates, or use method="auto" for the value.',
     )
-    ASSUMES_CLASSES = Wording(
+    ASSUMES_CLASSES = _caution(
         "assumes_classes",
         "The interval assumes that one of the value functions is right, and that the weights can "
         "tell it from the others.",
         "",
         'Compare with method="auto".',
-        unreliable=False,
         assumes="one of the candidates is right",
     )
     DELAYED_EFFECTS = Wording(
@@ -342,12 +317,11 @@ class Kind(Enum):
         "Add what builds up, such as the dose so far, to the observation; or evaluate a policy "
         "nearer the logging one.",
     )
-    STEPS_POOLED = Wording(
+    STEPS_POOLED = _caution(
         "steps_pooled",
         "The steps were pooled, which assumes that neither the system nor the logging policy "
         "changes over an episode.",
         "If they do, add what changes to the observation.",
-        unreliable=False,
         assumes="nothing changes over an episode",
     )
     NO_STABLE_METHOD = Wording(
@@ -359,37 +333,32 @@ class Kind(Enum):
     METHODS_DISAGREE = Wording(
         "methods_disagree", "Methods that allow for a hidden state disagree, and {reason}.", _MORE
     )
-    CONTRADICTED = Wording(
+    CONTRADICTED = _bad_fit(
         "methods_disagree",
         "An estimate that assumes less shows this one to be too {way} by about {size:.3g}.",
-        _MORE,
-        _AUTO,
     )
-    SMALL_SAMPLE = Wording(
+    SMALL_SAMPLE = _caution(
         "small_sample",
         "With {units}, intervals can cover less often than they claim.",
         "Read the interval as a rough guide, or log more.",
-        unreliable=False,
     )
     TINY_SAMPLE = Wording(
         "small_sample",
         "With only {units}, the error cannot be measured well enough for an interval to hold.",
         "Log more, or, if this is a segment, merge it with another.",
     )
-    THIN_TAIL = Wording(
+    THIN_TAIL = _caution(
         "thin_tail",
         "Only {episodes} episodes pass {steps:,} steps, too few to reweigh, so their later rewards "
         "count as logged; they add up to {size:.3g} an episode of the log.",
         "If those episodes are strays, remove them or pass horizon={steps}.",
-        unreliable=False,
     )
     HEAVY_THIN_TAIL = THIN_TAIL._replace(unreliable=True)
-    CENSORED = Wording(
+    CENSORED = _caution(
         "censored",
         "{episodes:,} episodes were cut off. The estimate assumes that when an episode was cut off "
         "has nothing to do with how it was going.",
         "If late starters differ from early ones, keep only episodes with a full horizon.",
-        unreliable=False,
         assumes="episodes were not cut off for how they were going",
     )
     HORIZON_PAST_LOG = Wording(

@@ -1,4 +1,4 @@
-"""A progress line on standard error, for work that turns out to be long."""
+"""Work that turns out to be long shows a progress line on standard error."""
 
 import shutil
 import sys
@@ -19,13 +19,13 @@ _BAR = "{desc} |{bar:20}| {n}/{total} [{elapsed}{postfix}]"
 
 @dataclass
 class Progress:
-    """Counters that the work sets, and that a thread of their own draws."""
+    """The work sets these counters, and a separate thread draws them."""
 
     drawn: bool
     task: str = "Reading the log"
     done: int = 0
     total: int = 0
-    """The task's parts, if it has a known number of them."""
+    """This counts the task's parts, if their number is known."""
     passes: int = 0
     rows: int = 0
 
@@ -46,7 +46,9 @@ def progress_line(wanted: bool | None) -> Iterator[Progress]:
     """None draws after a delay, and only where someone is watching; True draws at once."""
     if wanted not in (None, True, False):
         raise InputError(f"progress must be None, True or False, not {wanted!r:.80}.")
-    progress = Progress(drawn=_watched() if wanted is None else bool(wanted))
+    in_notebook = type(sys.stderr).__module__.partition(".")[0] == "ipykernel"
+    watched = in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
+    progress = Progress(drawn=watched if wanted is None else bool(wanted))
     if not progress.drawn:
         yield progress
         return
@@ -61,12 +63,6 @@ def progress_line(wanted: bool | None) -> Iterator[Progress]:
         painter.join()
 
 
-def _watched() -> bool:
-    stream = sys.stderr
-    in_notebook = type(stream).__module__.partition(".")[0] == "ipykernel"
-    return in_notebook or (hasattr(stream, "isatty") and stream.isatty())
-
-
 def _draw(progress: Progress, finished: threading.Event, at_once: bool) -> None:
     started = time.time()
     if not at_once and finished.wait(DELAY_SECONDS):
@@ -76,11 +72,9 @@ def _draw(progress: Progress, finished: threading.Event, at_once: bool) -> None:
 
     # Left to itself, tqdm draws nothing on a terminal that reports no size.
     columns, rows = shutil.get_terminal_size()
-    with tqdm(
-        desc=progress.task, bar_format=_PLAIN, leave=False, ncols=columns - 1, nrows=rows
-    ) as bar:
-        bar.start_t = started
-        last = False
+    bar = tqdm(desc=progress.task, bar_format=_PLAIN, leave=False, ncols=columns - 1, nrows=rows)
+    with bar:
+        bar.start_t, last = started, False
         while not last:
             last = finished.wait(REFRESH_SECONDS)
             total = progress.total

@@ -61,7 +61,11 @@ def test_one_command_turns_a_log_and_two_tables_into_the_report(run, folder):
 
 def test_compare_takes_rewards_methods_and_a_baseline(run):
     line = "compare log.csv --target a.csv --target b.csv --reward reward,observation --baseline b"
-    found = run(f"{line} --method wpdis,fqe --json")
+    found = run(f"{line} --method wpdis,fqe --by-step --sample-size observation=0.5 --json")
+    assert [(row["policy"], row["reward"]) for row in found["sample_size"]] == [
+        ("a", "observation")
+    ]
+    assert found["by_step"][5]["difference"] == found["decisions"][0]["difference"]
     assert len(found["estimates"]) == 8
     assert [(d["policy"], d["baseline"], d["reward"]) for d in found["decisions"]] == [
         ("a", "b", "reward"),

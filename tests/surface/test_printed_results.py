@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from surface_cases import (
 
 import fdvf_fast as ff
 from fdvf_fast.results.estimate import LogSummary
-from fdvf_fast.wording import number, shortened, width
+from fdvf_fast.wording import Terms, noun_in, number, shortened, width
 
 
 @pytest.fixture(scope="module")
@@ -183,3 +184,77 @@ def test_the_ladder_is_a_frame():
 def test_numpy_settings_print_like_plain_ones():
     found = ff.evaluate(log(), SUPPORT, "wdr", horizon=np.int64(3), level=np.float32(0.9))
     assert "90% interval" in str(found) and "3 steps within the horizon" in str(found)
+
+
+def test_a_baseline_is_the_default_of_every_later_call(tmp_path):
+    targets = {"support": SUPPORT, "promote": PROMOTE}
+    plain = ff.compare(log(), targets, ["wpdis"])
+    based = pickle.loads(pickle.dumps(ff.compare(log(), targets, ["wpdis"], baseline="promote")))
+    assert based.to_dict() == plain.to_dict("promote") != plain.to_dict()
+    assert based.to_dict("logging policy") == plain.to_dict()
+    assert based.differences().equals(plain.differences("promote"))
+    assert based.sample_size(0.1).equals(plain.sample_size(0.1, baseline="promote"))
+    assert str(based).startswith("support is better than promote.")
+    with pytest.raises(ff.InputError, match="baseline 'other' is not among"):
+        ff.compare("never read.csv", targets, baseline="other")
+
+
+def test_a_sample_is_planned_for_one_metric_against_any_baseline(compared):
+    planned = compared.sample_size(0.1, baseline="promote", reward="usage")
+    assert planned.select("policy", "reward").rows() == [("support", "usage")]
+    result = comparison([estimate("a", 2.0, 0.1), estimate("b", 2.0, 0.1)])
+    against_b, against_log = result.sample_size(1, baseline="b"), result.sample_size(1)
+    assert 1.4 < against_b["episodes"][0] / against_log["episodes"][0] < 2
+
+
+@pytest.mark.parametrize(
+    ("margin", "verdict"), [(-0.5, "better"), (-0.9, "short of margin"), (-2, "short of margin")]
+)
+def test_a_negative_margin_asks_for_an_improvement(margin, verdict):
+    (group,) = comparison([estimate("a", 2.0), estimate("b", 1.0), estimate("c", 0.0)])._groups
+    result = ff.Comparison([replace(group, margin=margin)])
+    assert result.verdicts()["verdict"].to_list() == [verdict, "no clear difference", "worse"]
+    assert result.rank()["passes"].to_list() == [verdict == "better", False, False]
+    assert ("is the one to try" in str(result)) is (verdict == "better")
+    assert ("More episodes would" in str(result)) is (margin == -0.9)
+
+
+def test_printed_gains_are_differences_of_printed_values():
+    logged = estimate("logging policy", 1.044, 0.2, method="logged mean")
+    text = str(comparison([estimate("a", 2.088), estimate("b", 3.04, 4.0)], logged=logged))
+    rows = {tuple(line.split()[:2]): line.split() for line in text.splitlines()}
+    assert rows["logging", "policy"][4] == "1.04"
+    assert rows["a", "auto"][2] == "2.08" and ("a", "+1.04") in rows
+    assert rows["b", "auto"][2] == "3.04" and ("b", "+2.00") in rows
+
+
+def test_the_rank_and_the_headline_agree():
+    first = [estimate("a", 2.0), estimate("b", 9.0), estimate("c", 3.0, 5.0)]
+    second = [replace(e, method="dr", value=2.0) for e in first]
+    result = comparison(first, second)
+    assert result.rank()["policy"].to_list() == ["c", "a", "b"]
+    assert str(result).startswith("a is better") and "c may gain more" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("column", "noun"),
+    [
+        ("customer_id", "customer"),
+        ("PatientID", "patient"),
+        ("userid", "user"),
+        ("weeks", "week"),
+        ("visit no", "visit"),
+        ("class", "class"),
+        *((name, None) for name in ("id", "t", "date", "days_since_signup", "<b>", "顧客")),
+    ],
+)
+def test_a_column_s_name_gives_a_noun_or_none(column, noun):
+    assert noun_in(column) == noun
+
+
+def test_general_words_give_way_to_the_log_s():
+    prose = "Episodes end after {steps} steps in an episode, or a step; pass step=None."
+    assert Terms("company", "hour")(prose) == (
+        "Companies end after {steps} hours in a company, or an hour; pass step=None."
+    )
+    assert Terms()(prose) == prose

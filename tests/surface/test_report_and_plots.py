@@ -1,8 +1,10 @@
 import os
+import re
 import stat
 from html.parser import HTMLParser
 
 import numpy as np
+import polars as pl
 import pytest
 from matplotlib import pyplot, rc_context
 from matplotlib.figure import Figure
@@ -12,6 +14,7 @@ import fdvf_fast as ff
 from fdvf_fast.errors import Notice
 from fdvf_fast.results.files import replacing
 from fdvf_fast.results.pages import report
+from fdvf_fast.wording import span
 
 HOSTILE = '<script>"x"</script> $\\bad{$ & 方針'
 
@@ -97,6 +100,21 @@ def test_labels_stay_text_and_the_page_stands_alone(tmp_path, recwarn):
     for element in "title", "h1", "li", "td", "svg":
         assert HOSTILE in page.text[element]
     assert not recwarn.list
+
+
+def test_the_report_speaks_of_customers_and_weeks(words):
+    rows = log(400).rename({"episode": "customer_id", "step": "week", "reward": "steps"})
+    rows = rows.with_columns((pl.col("customer_id") % 2).alias(HOSTILE))
+    logs = ff.Logs(rows, episode="customer_id", step="week", reward="steps")
+    result = ff.compare(logs, {"one step": SUPPORT}, ["wdr"], by=HOSTILE, by_step=True)
+    text = words(result)
+    for said in text["main"], str(result):
+        assert "steps per customer" in said and "400 customers of 6 weeks" in said
+        ours = re.sub("one step|'steps'|steps per|by_step", "", said)
+        assert "episode" not in ours.lower() and not re.search(r"\bstep\b", ours)
+    assert f"By {HOSTILE}" in text["h2"] and "By week" in text["h2"]
+    for row in result.verdicts().drop_nulls("segment").iter_rows(named=True):
+        assert span((row["lower"], row["upper"]), row["stderr"], signed=True) in text["td"]
 
 
 def test_numbers_that_are_not_finite_can_be_drawn(tmp_path):

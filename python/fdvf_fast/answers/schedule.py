@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from numbers import Integral, Real
 from operator import or_
@@ -11,7 +11,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fdvf_fast.answers.assemble import assemble
-from fdvf_fast.answers.checked import Context, checked, refused
+from fdvf_fast.answers.checked import Checked, Context, checked, refused
+from fdvf_fast.answers.horizons import Horizons, along
 from fdvf_fast.answers.ratios import ratio
 from fdvf_fast.engine.covariance import joint_covariance
 from fdvf_fast.engine.step_counts import StepCounts
@@ -33,6 +34,8 @@ class Settings:
     seed: int
     compared: bool
     """Whether the logging policy's value, and differences, are wanted."""
+    by_step: bool = False
+    """Whether the first method's answers are wanted at growing horizons too."""
 
 
 def checked_settings(
@@ -87,25 +90,26 @@ def answer(
         return Study(datasets[seen], *question, whole, root)
 
     def drafted(part: int, name: str, label: str, method: Method) -> Task[Task[Group]]:
-        cut = first.horizon if beyond and not method.pools_steps else None
         keys = [name, *[denominator_key(name)] * (first.metrics[name].per is not None)]
-        studies = [
-            study(seen, part, first.reward_names.index(key), cut)
-            for key in keys
-            for seen in range(len(datasets))
+        asked = [
+            (seen, part, first.reward_names.index(k)) for k in keys for seen in range(len(datasets))
         ]
+        within = [study(*question, first.horizon if beyond else None) for question in asked]
+        studies = [study(*question, None) for question in asked] if method.pools_steps else within
+        curved = within if settings.by_step and label == methods[0][0] else ()
         finish = partial(assemble, studies[: len(datasets)], names, label, settings.level)
         try:
             if segment_counts[part].scale == 0:
                 raise InputError("Its sample weights are all 0.")
-            drafts = yield from together(
-                _draft(each, method, settings.compared) for each in studies
+            drafts, curves = yield from both(
+                together(_draft(each, method, settings.compared) for each in studies),
+                together(map(Horizons.of, curved)),
             )
         except InputError as error:
             if not part:
                 raise
             return ready(finish(refused(studies, error)))
-        return _finished(drafts, len(datasets), finish)
+        return _finished(drafts, curves, len(datasets), finish)
 
     questions = (
         drafted(part, name, *method)
@@ -129,7 +133,10 @@ def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, 
 
 
 def _finished(
-    drafts: Sequence[tuple[Context, PendingFit]], datasets: int, finish: "partial[Group]"
+    drafts: Sequence[tuple[Context, PendingFit]],
+    curves: Sequence[Horizons],
+    datasets: int,
+    finish: "partial[Group]",
 ) -> Task[Group]:
     """All datasets share one covariance, as do a ratio's two sums."""
     scopes = {
@@ -137,8 +144,14 @@ def _finished(
         for context, draft in drafts
         for influence in draft.influences
     }
+    scopes |= {curve.adjusted.influence: curve.study.scope for curve in curves}
     joint = yield from joint_covariance(drafts[0][0].study, list(scopes), scopes)
-    parts = [checked(context, draft, joint) for context, draft in drafts]
-    if denominators := parts[datasets:]:
-        parts = list(map(ratio, parts, denominators))
-    return finish(reduce(or_, parts))
+
+    def group(parts: Sequence[Checked]) -> Group:
+        if denominators := parts[datasets:]:
+            parts = list(map(ratio, parts, denominators))
+        return finish(reduce(or_, parts))
+
+    found = [checked(context, draft, joint) for context, draft in drafts]
+    whole = group(found)
+    return replace(whole, by_step=along(whole, found, curves, group)) if curves else whole

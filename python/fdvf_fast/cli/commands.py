@@ -4,24 +4,18 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from fdvf_fast import api
 from fdvf_fast.cli import inputs
 from fdvf_fast.cli.messages import in_flags
-from fdvf_fast.cli.parser import UsageError
+from fdvf_fast.cli.parser import COMMANDS, WRITERS, UsageError
 from fdvf_fast.errors import Notice
 from fdvf_fast.learning.learn import learn
-from fdvf_fast.model.examples import uniform_policy
-from fdvf_fast.model.pomdp import POMDP
-from fdvf_fast.model.reader import read_pomdp
-from fdvf_fast.policies.policy import PolicyLike
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.files import check_destination, replacing
 from fdvf_fast.results.group import Group
@@ -34,15 +28,20 @@ from fdvf_fast.sources.paths import find_files
 from fdvf_fast.theory.problem import coverage
 from fdvf_fast.wording import counted, printable
 
-_WRITERS: dict[str, Callable[..., object]] = {
-    ".csv": pl.DataFrame.write_csv,
-    ".tsv": partial(pl.DataFrame.write_csv, separator="\t"),
-    ".parquet": pl.DataFrame.write_parquet,
-    ".ndjson": pl.DataFrame.write_ndjson,
-    ".arrow": pl.DataFrame.write_ipc,
-}
-_PICTURES = (".svg", ".png", ".pdf")
 _PRINTED_ROWS = 1 << 16
+
+
+def run(flags: Namespace) -> None:
+    """Checks before the work that each output can be written, and is none of the inputs."""
+    given = vars(flags)
+    for path in filter(None, map(given.get, ("report", "plot", "output", "sql"))):
+        if (destination := check_destination(path)).exists():
+            sources = [*(given.get("logs") or [flags.model]), *inputs.policy_files(flags)]
+            read = (file for source in sources for file in find_files([source]))
+            if any(os.path.samefile(destination, file.path) for file in read):
+                raise UsageError(f"{path} is one of the inputs, and would be overwritten.")
+    commands = _evaluate, _compare, _learn, _simulate, _coverage
+    dict(zip(COMMANDS, commands, strict=True))[flags.command](flags)
 
 
 def _evaluate(flags: Namespace) -> None:
@@ -62,12 +61,11 @@ def _compare(flags: Namespace) -> None:
     for reward in flags.rank, planned:
         if reward and reward not in rewards:
             raise UsageError(f"{reward!r} is not among the rewards {rewards}.")
-    comparison, joint, tables = _estimate(flags, by=flags.by), not flags.no_joint, {}
+    comparison = _estimate(flags, by=flags.by, by_step=flags.by_step or flags.plot_kind == "steps")
+    joint, tables = not flags.no_joint, {}
     if flags.rank is not None:
-        tables["rank"] = (
-            f"Ranked by {flags.rank or rewards[0]}",
-            comparison.rank(flags.rank or None),
-        )
+        ranked_by = flags.rank or rewards[0]
+        tables["rank"] = f"Ranked by {ranked_by}", comparison.rank(ranked_by)
     overview = comparison._overview(None, joint)
     if gain is not None:
         title = overview.terms(f"Episodes needed to detect a gain of {gain:g}")
@@ -96,8 +94,6 @@ def _learn(flags: Namespace) -> None:
     method, *others = inputs.methods_of(flags)
     if others:
         raise UsageError("learn takes one method.")
-    _check_output(flags.output, flags.logs, flags, (".json", ".txt"))
-    _check_output(flags.sql, flags.logs, flags, (".sql", ".txt"))
     settings = {"max_depth": flags.max_depth, "folds": flags.folds, **_settings(flags)}
     fit = learn(inputs.logs_of(flags), flags.features or None, method=method, **settings)
     fit = Learned(fit._rules, _reworded(fit._comparison, flags))
@@ -121,11 +117,13 @@ def _draw(path: str | None, chart: Callable[[Any], Any]) -> None:
 
 
 def _settings(flags: Namespace) -> dict[str, Any]:
-    """Gives the keywords that the commands on logs share, and checks their shared outputs."""
-    _check_output(flags.report, flags.logs, flags, (".html", ".htm"))
-    _check_output(flags.plot, flags.logs, flags, _PICTURES)
-    same = {key: vars(flags)[key] for key in ("horizon", "discount", "level", "seed", "progress")}
+    """Gives the keywords that the commands on logs share."""
+    same = _keywords(flags, "horizon discount level seed progress")
     return same | {"rewards": inputs.rewards_of(flags), "behavior": inputs.behavior_of(flags)}
+
+
+def _keywords(flags: Namespace, names: str) -> dict[str, Any]:
+    return {name: getattr(flags, name) for name in names.split()}
 
 
 def _reworded(comparison: Comparison, flags: Namespace) -> list[Group]:
@@ -145,23 +143,19 @@ def _reworded(comparison: Comparison, flags: Namespace) -> list[Group]:
     ]
 
 
-def _deliver(
-    result: str | Mapping[str, Any], flags: Namespace, report: Callable[..., object]
-) -> None:
+def _deliver(result: str | dict[str, Any], flags: Namespace, report: Callable[..., Path]) -> None:
     """A closed pipe does not cost the report, nor a full disk the printed result."""
     try:
         _print(result)
     finally:
         if flags.report is not None:
-            report(flags.report, title=flags.title)
-            print(f"Wrote {printable(flags.report)}", file=sys.stderr)
+            print("Wrote", printable(str(report(flags.report, title=flags.title))), file=sys.stderr)
 
 
 def _simulate(flags: Namespace) -> None:
     if flags.json and flags.output is None:
         raise UsageError("--json describes the file that --output names: give both.")
-    suffix = _check_output(flags.output, [flags.model], flags, _WRITERS)
-    model, behavior = _model_and_behavior(flags)
+    model, behavior = inputs.model_of(flags)
     size = flags.episodes, flags.horizon
     log = model.simulate(behavior, *size, seed=flags.seed, states=flags.states)
     if flags.output is None:
@@ -169,59 +163,21 @@ def _simulate(flags: Namespace) -> None:
             sys.stdout.write(rows.write_csv(include_header=position == 0))
         return
     with replacing(flags.output) as file:
-        _WRITERS[suffix](log, file)
+        WRITERS[Path(flags.output).suffix.lower()](log, file)
     written = {"output": flags.output, "episodes": flags.episodes, "rows": log.height}
     sizes = f"{counted(flags.episodes, 'episode')}, {counted(log.height, 'row')}"
     _print(written if flags.json else f"Wrote {printable(flags.output)}: {sizes}")
 
 
 def _coverage(flags: Namespace) -> None:
-    _check_output(flags.plot, [flags.model], flags, _PICTURES)
-    model, behavior = _model_and_behavior(flags)
-    settings = {
-        k: vars(flags)[k] for k in ("discount", "reward_shift", "method", "samples", "seed")
-    }
-    found = coverage(
-        model, behavior, inputs.table_of(flags.target, flags), flags.horizon, **settings
-    )
+    model, behavior = inputs.model_of(flags)
+    target, keys = inputs.table_of(flags.target, flags), "discount reward_shift method samples seed"
+    found = coverage(model, behavior, target, flags.horizon, **_keywords(flags, keys))
     tables = {"worst": found.worst(), "steps": found.to_polars()}
     _print(plain(tables) if flags.json else str(found))
     _draw(flags.plot, lambda plots: plots.model_coverage(tables["steps"]))
 
 
-def _model_and_behavior(flags: Namespace) -> tuple[POMDP, PolicyLike]:
-    model = read_pomdp(flags.model)
-    if flags.behavior is None:
-        return model, uniform_policy(model)
-    return model, inputs.table_of(flags.behavior, flags)
-
-
-def _check_output(
-    path: str | None, sources: list[str], flags: Namespace, suffixes: Collection[str]
-) -> str:
-    """Checks an output before the work, and gives its suffix. It may not be one of the inputs."""
-    if path is None:
-        return ""
-    suffix = Path(path).suffix.lower()
-    if suffix not in suffixes:
-        raise UsageError(f"The name {path!r} must end in {' or '.join(suffixes)}.")
-    if (destination := check_destination(path)).exists():
-        sources = sources + inputs.policy_files(flags)
-        read = (file for source in sources for file in find_files([source]))
-        if any(os.path.samefile(destination, file.path) for file in read):
-            raise UsageError(f"{path} is one of the inputs, and would be overwritten.")
-    return suffix
-
-
 def _print(result: str | Mapping[str, Any]) -> None:
     shown = result if isinstance(result, str) else json.dumps(result, allow_nan=False, indent=2)
     print(shown, flush=True)
-
-
-COMMANDS = {
-    "evaluate": _evaluate,
-    "compare": _compare,
-    "learn": _learn,
-    "simulate": _simulate,
-    "coverage": _coverage,
-}

@@ -17,7 +17,10 @@ from fdvf_fast.logs.logs import Logs
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import METHODS, resolve
-from fdvf_fast.policies.policy import Counts, Policy
+from fdvf_fast.model.examples import uniform_policy
+from fdvf_fast.model.pomdp import POMDP
+from fdvf_fast.model.reader import read_pomdp
+from fdvf_fast.policies.policy import Counts, Policy, PolicyLike
 from fdvf_fast.sources.headers import literal
 from fdvf_fast.sources.text import typed_values
 
@@ -86,6 +89,12 @@ def table_of(path: str, flags: Namespace) -> Policy:
     return Policy(path, read_options=_read_options(flags, "policy_"))
 
 
+def model_of(flags: Namespace) -> tuple[POMDP, PolicyLike]:
+    """Reads the model, and the policy that logs it."""
+    model = read_pomdp(flags.model)
+    return model, table_of(flags.behavior, flags) if flags.behavior else uniform_policy(model)
+
+
 def behavior_of(flags: Namespace) -> Policy | Counts | None:
     if flags.behavior_counts is not None:
         return Counts(*flags.behavior_counts)
@@ -96,9 +105,7 @@ def targets_of(flags: Namespace) -> dict[str, Policy]:
     if not flags.targets:
         raise UsageError("Name a policy to evaluate, with --target FILE.")
     given, targets = [(flag, *_named(flag, text)) for flag, text in flags.targets], {}
-    short = [
-        name or (_stem(source) if flag == "--target" else source) for flag, name, source in given
-    ]
+    short = [name or (_stem(text) if flag == "--target" else text) for flag, name, text in given]
     for (flag, name, source), usual in zip(given, short, strict=True):
         name = name or (usual if short.count(usual) == 1 else source)
         if name in targets:
@@ -153,9 +160,8 @@ def _read_options(flags: Namespace, prefix: str) -> dict[str, Any]:
 def _named(flag: str, text: str) -> tuple[str, str]:
     """Splits NAME=SOURCE, unless the sign belongs to a path, as in day=3/policy.csv."""
     name, sign, source = text.partition("=")
-    return (
-        (name, source) if sign and not (flag == "--target" and os.path.exists(text)) else ("", text)
-    )
+    is_path = flag == "--target" and os.path.exists(text)
+    return ("", text) if is_path or not sign else (name, source)
 
 
 def _stem(source: str) -> str:

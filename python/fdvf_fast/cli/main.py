@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from fdvf_fast.cli.commands import COMMANDS
+from fdvf_fast.cli.commands import run
 from fdvf_fast.cli.messages import in_flags
 from fdvf_fast.cli.parser import PROGRAM, UsageError, make_parser
 from fdvf_fast.errors import InputError
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = make_parser().parse_args(argv)
         try:
-            COMMANDS[arguments.command](arguments)
+            run(arguments)
         except InputError as error:
             return _fail(in_flags(str(error), arguments))
         sys.stdout.flush()
@@ -31,25 +31,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), MISUSED)
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
-        _abandon_output()
-        return PIPE_CLOSED
     except MemoryError:
         return _fail("Out of memory.")
     except OSError as error:
-        _abandon_output()
-        return _fail(str(error))
+        try:
+            sys.stdout.flush()
+        except OSError:
+            # Python flushes standard output at exit, and would complain if that failed again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED if isinstance(error, BrokenPipeError) else _fail(str(error))
     return 0
 
 
 def _fail(message: str, code: int = FAILED) -> int:
     print(f"{PROGRAM}: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
     return code
-
-
-def _abandon_output() -> None:
-    """Python flushes standard output at exit, and would complain if that failed again."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,12 +8,21 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
+import polars as pl
+
 from fdvf_fast.methods.registry import METHODS
 from fdvf_fast.theory import problem
 
 PROGRAM = "fdvf-fast"
 READER_SHORTCUTS = ("separator", "decimal_comma", "skip_lines")
-_COMMANDS = {
+WRITERS: dict[str, Callable[..., object]] = {
+    ".csv": pl.DataFrame.write_csv,
+    ".tsv": partial(pl.DataFrame.write_csv, separator="\t"),
+    ".parquet": pl.DataFrame.write_parquet,
+    ".ndjson": pl.DataFrame.write_ndjson,
+    ".arrow": pl.DataFrame.write_ipc,
+}
+COMMANDS = {
     "evaluate": ("LOGS --target FILE", "estimate one policy's value from a log"),
     "compare": ("LOGS --target FILE [--target ...]", "tell which policies beat the logging one"),
     "learn": ("LOGS", "learn a better policy, and what it gains"),
@@ -51,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {version('fdvf_fast')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     declarations = _evaluate, _compare, _learn, _simulate, _coverage
-    for (name, (needs, about)), declare in zip(_COMMANDS.items(), declarations, strict=True):
+    for (name, (needs, about)), declare in zip(COMMANDS.items(), declarations, strict=True):
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.usage = f"%(prog)s {needs} [options]"
         command.register("action", None, _Once)
@@ -76,6 +85,15 @@ def _add(group: Any, usage: str, meaning: str = "", **settings: Any) -> None:
     group.add_argument(*flag.split("/"), help=meaning, **settings)
 
 
+def _output(command: argparse.ArgumentParser, flag: str, meaning: str, *suffixes: str) -> None:
+    def checked(path: str) -> str:
+        if not path.lower().endswith(suffixes):
+            raise argparse.ArgumentTypeError(f"{path!r} must end in {' or '.join(suffixes)}")
+        return path
+
+    _add(command, f"{flag} FILE", f"{meaning}: {', '.join(suffixes)}", type=checked)
+
+
 def _evaluate(command: argparse.ArgumentParser) -> None:
     _policies(command, "value, ladder, weights or coverage", "")
     _on_logs(command, "Policy evaluation")
@@ -85,6 +103,7 @@ def _compare(command: argparse.ArgumentParser) -> None:
     add = partial(_add, command)
     add("--baseline NAME", "compare with this target, not the logging policy")
     add("--by COLUMN", "also judge each of this column's segments")
+    add("--by-step", "also show the gain as the horizon grows")
     add("--no-joint", "intervals for one policy at a time")
     add("--rank REWARD", "also rank the policies, by default by the first", nargs="?", const="")
     add("--sample-size [REWARD=]GAIN", "the episodes needed to detect it", type=gain)
@@ -98,20 +117,18 @@ def _learn(command: argparse.ArgumentParser) -> None:
     add("--features COLUMNS", "to choose by (default: the observation)")
     add("--max-depth N", "of a tree (default: a table, for labels)")
     add("--folds N", default=5)
-    add("-o/--output FILE", "save the policy as .json, which --target reads")
-    add("--sql FILE", "also write it as a CASE expression: .sql")
+    _output(command, "-o/--output", "save the policy, for --target", ".json", ".txt")
+    _output(command, "--sql", "also write it as a CASE expression", ".sql", ".txt")
     _on_logs(command, "Learned policy")
 
 
 def _on_logs(command: argparse.ArgumentParser, title: str) -> None:
-    add, formats = (
-        partial(_add, command),
-        "CSV, Parquet, JSON, Arrow, .xlsx, .zip, Stata, SAS, SPSS",
-    )
+    add = partial(_add, command)
+    formats = "CSV, Parquet, JSON, Arrow, .xlsx, .zip, Stata, SAS, SPSS"
     add("logs LOGS", f"files, folders or globs: {formats}", nargs="+")
-    add("--report FILE", "also write an HTML report")
+    _output(command, "--report", "also write a report", ".html", ".htm")
     add("--title TEXT", "the report's title", default=title)
-    add("--plot FILE", "also draw a chart: .svg, .png or .pdf")
+    _output(command, "--plot", "also draw a chart", ".svg", ".png", ".pdf")
     add("--progress", "default: only in a terminal", action=argparse.BooleanOptionalAction)
     _methods(command.add_argument_group("estimation"))
     _columns(command.add_argument_group("the log's columns", "COLUMNS is a list with commas."))
@@ -132,7 +149,7 @@ def _policies(command: argparse.ArgumentParser, plots: str, about: str) -> None:
         ("--target-probability", "COLUMN", "its probability of the logged action"),
         ("--target-probabilities", "ACTION:COLUMN,...", "its probability of each action"),
     ]:
-        tagged = partial(_tagged, flag)
+        tagged = partial(lambda *pair: pair, flag)
         _add(group, f"{flag} [NAME=]{form}", meaning, dest="targets", action="append", type=tagged)
 
 
@@ -202,7 +219,7 @@ def _simulate(command: argparse.ArgumentParser) -> None:
     add = _on_model(command)
     add("--episodes N", "how many to simulate", required=True)
     add("--states", "add the hidden state as a column")
-    add("-o/--output FILE", ".csv, .tsv, .parquet, .ndjson or .arrow (default: print CSV)")
+    _output(command, "-o/--output", "in place of printing CSV", *WRITERS)
 
 
 def _coverage(command: argparse.ArgumentParser) -> None:
@@ -212,17 +229,13 @@ def _coverage(command: argparse.ArgumentParser) -> None:
     add("--reward-shift X", "added to every reward", default=0.0)
     add("--method", "list paths, or sample them", choices=problem.METHODS, default="auto")
     add("--samples N", "episodes to sample", default=problem.SAMPLES)
-    add("--plot FILE", "also draw the coefficients by step: .svg, .png or .pdf")
+    _output(command, "--plot", "also draw the coefficients by step", ".svg", ".png", ".pdf")
 
 
 def names(text: str) -> list[str]:
     """Splits a list with commas, in which quotes protect a name that has one."""
     listed = next(csv.reader(text.splitlines(), skipinitialspace=True), [])
     return listed or [text]
-
-
-def _tagged(flag: str, text: str) -> tuple[str, str]:
-    return flag, text
 
 
 def gain(text: str) -> tuple[float, str | None]:

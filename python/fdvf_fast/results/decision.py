@@ -1,7 +1,6 @@
 """A decision says whether a policy beats a baseline, where the estimates can tell."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -51,7 +50,7 @@ class Decision:
     """The first method decides. The others can only withhold its verdict, by contradicting it."""
 
     difference: Difference
-    others: Sequence[Difference]
+    others: list[Difference]
     sign: int
     """This is 1 if more is better, and −1 if less is."""
     margin: float | None

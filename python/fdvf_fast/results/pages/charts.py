@@ -30,11 +30,11 @@ class Row(NamedTuple):
     label: str
     value: float
     interval: tuple[float, float]
-    colour: str = BLUE
-    trusted: bool = True
-    """A row that is not trusted is drawn hollow and dotted, and may not stretch the axis."""
     note: str = ""
     """This follows the label, and is never cut."""
+    trusted: bool = True
+    """A row that is not trusted is drawn hollow and dotted, and may not stretch the axis."""
+    muted: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,17 @@ class Intervals:
     def draw(self, ax: Axes) -> None:
         left, right = self._limits()
         for place, row in enumerate(self.rows):
-            note = row.note
+            note, colour = row.note, GREY if row.muted else BLUE if row.trusted else RED
             ax.axhline(place, color=FAINT, lw=0.8, zorder=0)
             if left <= row.value <= right:
-                face = row.colour if row.trusted else "white"
-                ax.plot(row.value, place, "o", color=row.colour, mfc=face, ms=6, zorder=3)
+                face = colour if row.trusted else "white"
+                ax.plot(row.value, place, "o", color=colour, mfc=face, ms=6, zorder=3)
             elif not math.isnan(row.value):
                 edge, arrow = (left, "<") if row.value < left else (right, ">")
-                ax.plot(edge, place, arrow, color=row.colour, mfc="white", clip_on=False)
+                ax.plot(edge, place, arrow, color=colour, mfc="white", clip_on=False)
                 note += f"{', ' * bool(note)}off scale at {row.value:.3g}"
             ends = np.clip(row.interval, left, right)
-            ax.plot(ends, [place] * 2, color=row.colour, ls="-" if row.trusted else ":", lw=2)
+            ax.plot(ends, [place] * 2, color=colour, ls="-" if row.trusted else ":", lw=2)
             note = f" ({note})" * bool(note)
             label = shortened(row.label, max(LABEL_COLUMNS - len(note), 16)) + note
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.85}
@@ -87,10 +87,8 @@ class Intervals:
 
         everything = drawable(self.rows)
         kept = drawable([row for row in self.rows if row.trusted]) or everything
-        kept = [
-            *kept,
-            *(line for line in (self.reference, self.limit) if abs(line) < LARGEST_DRAWN),
-        ] or [0.0]
+        kept += [line for line in (self.reference, self.limit) if abs(line) < LARGEST_DRAWN]
+        kept = kept or [0.0]
         least, most = min(kept), max(kept)
         reach = FARTHEST_SPANS * (most - least) or math.inf
         kept += [point for point in everything if least - reach <= point <= most + reach]
@@ -134,8 +132,8 @@ class Lines:
             style = "o" * (len(line.steps) <= 40) + ("-" if line.trusted else ":")
             drawn = np.where(drawable, values, np.nan)
             ax.plot(line.steps, drawn, style, color=colour, label=label, ms=2.5, lw=1.5)
-            band = drawable & line.trusted
-            ax.fill_between(line.steps, lower, upper, band, color=colour, alpha=0.15, lw=0)
+            if line.trusted:
+                ax.fill_between(line.steps, lower, upper, drawable, fc=colour, alpha=0.15)
             shown.extend(values[drawable])
         if not math.isnan(self.reference):
             ax.axhline(self.reference, color=GREY, lw=1, zorder=1)

@@ -1,7 +1,7 @@
 """This module picks the chart for each kind of result."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -11,21 +11,11 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.intervals import confidence_interval
-from fdvf_fast.results.pages.charts import (
-    BLUE,
-    GREY,
-    LINE_COLOURS,
-    RED,
-    Chart,
-    Intervals,
-    Line,
-    Lines,
-    Row,
-)
+from fdvf_fast.results.pages.charts import LINE_COLOURS, Chart, Intervals, Line, Lines, Row
 from fdvf_fast.results.pages.policy_chart import PolicyChart as PolicyChart
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.words.overview import Overview, baseline_name
-from fdvf_fast.wording import Terms, percent
+from fdvf_fast.wording import GENERAL_TERMS, Terms, percent
 
 _WEIGHTS = {
     "weight_second_moment": "mean squared weight (1 on-policy)",
@@ -36,7 +26,6 @@ _COVERAGE = {
     "effective_sample_size": "effective episodes",
     "identified_rank": "directions of the hidden state identified",
 }
-_COEFFICIENTS = ("belief_l2", "belief_linf", "outcome_l2", "outcome_linf")
 
 
 def shown(chart: Chart, ax: Axes | None) -> Axes:
@@ -116,15 +105,11 @@ def differences(decisions: Sequence[Decision], by_segment: bool = False) -> Inte
     def row(gap: Difference, decision: Decision) -> Row:
         where = "whole log" if gap.estimate.segment is None else gap.estimate.segment
         label = f"{gap.estimate.policy}, {where if by_segment else gap.estimate.method}"
-        if gap.usable and not decision.dissent:
-            note = decision.verdict * (gap is decision.difference)
-            return Row(label, gap.value, gap.interval, note=note)
-        note = "methods disagree" if gap.usable else "unreliable"
-        return Row(label, gap.value, gap.interval, RED, trusted=False, note=note)
+        doubt = "methods disagree" * bool(decision.dissent) if gap.usable else "unreliable"
+        verdict = decision.verdict * (gap is decision.difference)
+        return Row(label, gap.value, gap.interval, doubt or verdict, trusted=not doubt)
 
-    rows = [
-        row(gap, d) for d in decisions for gap in (d.difference, *(() if by_segment else d.others))
-    ]
+    rows = [row(gap, d) for d in decisions for gap in (d.difference, *d.others * (not by_segment))]
     first = decisions[0].difference
     title, margin = f"Change from {baseline_name(first.baseline)}", decisions[0].margin
     title += f", by {first.estimate.log.terms.segment}" * by_segment
@@ -134,8 +119,8 @@ def differences(decisions: Sequence[Decision], by_segment: bool = False) -> Inte
 
 def model_coverage(steps: pl.DataFrame) -> Lines:
     """Draws the frame that `Coverage.to_polars()` gives."""
-    lines = _lines(steps, dict(zip(_COEFFICIENTS, _COEFFICIENTS, strict=True)), Terms())
-    return Lines("Coverage coefficients by step", "step", lines, logarithmic=True)
+    labels = {name: name for name in ("belief_l2", "belief_linf", "outcome_l2", "outcome_linf")}
+    return Lines("Coverage coefficients by step", "step", _lines(steps, labels), logarithmic=True)
 
 
 def _ladder(estimate: Record) -> Intervals:
@@ -143,25 +128,22 @@ def _ladder(estimate: Record) -> Intervals:
     for rung, value, stderr, weight, _ in estimate.diagnostics.ladder.fill_null(math.nan).rows():
         interval = confidence_interval(value, stderr, estimate.level, math.inf)
         used = round(weight, 2) > 0
-        style = (BLUE, True, f"{weight:.0%} of the answer") if used else (GREY, False, "not used")
-        rows.append(Row(estimate.log.terms(rung), value, interval, *style))
+        note = f"{weight:.0%} of the answer" if used else "not used"
+        rows.append(Row(estimate.log.terms(rung), value, interval, note, used, muted=not used))
     rows.append(_value_row(estimate, "answer"))
     return Intervals(f"What {estimate.method} tried", _axis(estimate), rows, estimate.value)
 
 
 def _value_row(estimate: Record, label: str) -> Row:
-    if not estimate.reliable:
-        return Row(label, estimate.value, estimate.interval, RED, trusted=False, note="unreliable")
-    colour = GREY if estimate.policy == LOGGING_POLICY.name else BLUE
-    return Row(label, estimate.value, estimate.interval, colour)
+    trusted, muted = estimate.reliable, estimate.policy == LOGGING_POLICY.name
+    note = "" if trusted else "unreliable"
+    return Row(label, estimate.value, estimate.interval, note, trusted, muted)
 
 
 def _axis(estimate: Record) -> str:
     return f"{estimate._unit}, with {percent(estimate.level)} intervals"
 
 
-def _lines(steps: pl.DataFrame, labels: Mapping[str, str], terms: Terms) -> list[Line]:
-    columns = {name: steps[name].cast(pl.Float64).to_numpy() for name in labels if name in steps}
-    return [
-        Line(terms(labels[n]), np.arange(len(c)), np.tile(c, (3, 1))) for n, c in columns.items()
-    ]
+def _lines(steps: pl.DataFrame, labels: dict[str, str], terms: Terms = GENERAL_TERMS) -> list[Line]:
+    found = {labels[n]: steps[n].cast(pl.Float64).to_numpy() for n in labels if n in steps}
+    return [Line(terms(name), range(len(y)), np.tile(y, (3, 1))) for name, y in found.items()]

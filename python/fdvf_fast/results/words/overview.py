@@ -73,23 +73,18 @@ class Overview:
 
     def concerns(self) -> list[Concern]:
         """Groups the warnings. The whole log's come first, and among them the gravest."""
-        noted = [(e, e.warnings) for e in self.estimates]
-        noted += [(d.estimate, d.difference.warnings) for d in self.decisions]
-        noted = [(estimate, _telling(estimate, notices)) for estimate, notices in noted]
-        families: dict[tuple[bool, bool, str], dict[Notice, list[Record]]] = {}
-        of_whole_log = {
-            (n.unreliable, n.code) for e, notices in noted if e.segment is None for n in notices
-        }
-        for estimate, notices in noted:
-            for notice in notices:
-                local = (notice.unreliable, notice.code) not in of_whole_log
-                family = families.setdefault((local, not notice.unreliable, notice.code), {})
-                family.setdefault(notice, []).append(estimate)
-        ordered = sorted(families, key=lambda key: key[:2])
-        return [self._concern(families[key]) for key in ordered]
+        noted = [(e, notice) for e in self.estimates for notice in _telling(e, e.warnings)]
+        gaps = (decision.difference for decision in self.decisions)
+        noted += [(g.estimate, notice) for g in gaps for notice in _telling(g.estimate, g.warnings)]
+        noted.sort(key=lambda pair: (pair[0].segment is not None, not pair[1].unreliable))
+        families: dict[tuple[bool, str], dict[Notice, list[Record]]] = {}
+        for estimate, notice in noted:
+            family = families.setdefault((notice.unreliable, notice.code), {})
+            family.setdefault(notice, []).append(estimate)
+        return list(map(self._concern, families.values()))
 
     def _concern(self, family: dict[Notice, list[Record]]) -> Concern:
-        notice, some = min(family.items(), key=lambda pair: pair[1][0].segment is not None)
+        notice, some = next(iter(family.items()))
         named = set(map(id, some))
         rest = [e for others in family.values() for e in others if id(e) not in named]
         scope = self._scope(some)
