@@ -90,6 +90,14 @@ def shop(
     return pl.concat(months)
 
 
+def members() -> pl.DataFrame:
+    """The shop's customers, up to the month in which each leaves. A call makes that rarer."""
+    rows = shop(3000, seed=3).sort("customer", "month")
+    luck = pl.Series(np.random.default_rng(3).random(rows.height))
+    rows = rows.with_columns(churned=luck < 0.1 - 0.05 * (pl.col("offer") == "call"))
+    return rows.filter(pl.col("churned").shift(fill_value=False).cum_sum().over("customer") == 0)
+
+
 def trial(people: int = 40) -> pl.DataFrame:
     return TRIAL.simulate(TRIAL_LOGGER, people, DAYS).select(
         Person=pl.format("P{}", pl.col("episode") + 1),
@@ -106,6 +114,7 @@ def write(folder: Path) -> None:
     subscriptions().write_csv(folder / "subscriptions.csv")
     shop(2000, seed=1).write_parquet(folder / "pilot.parquet")
     shop(3000, seed=2).write_parquet(folder / "shop", partition_by="month")
+    members().write_parquet(folder / "members.parquet")
     # As a European spreadsheet saves them.
     rule = pl.DataFrame(TRIAL_RULE, ["no", "yes"], orient="row")
     rule = rule.insert_column(0, pl.Series("Mood", ["low", "good"]))

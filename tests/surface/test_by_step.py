@@ -61,7 +61,7 @@ def test_a_baseline_s_curve_is_subtracted(result):
 
 def test_it_is_drawn_printed_and_stored(result):
     ax = result.plot("steps", ax=Figure().add_subplot())
-    gains = result.by_step().filter(policy="support")["difference"]
+    gains = result.by_step().filter(policy=result.rank()["policy"][0])["difference"]
     assert list(ax.lines[0].get_ydata()) == gains.to_list() and len(ax.collections) == 2
     assert "The gain so far, by step" in str(result)
     assert pickle.loads(pickle.dumps(result)).to_dict()["by_step"] == result.by_step().to_dicts()
@@ -90,7 +90,7 @@ def test_ratios_segments_clusters_and_weights_match_calls_with_that_horizon():
 
 
 def test_cut_off_episodes_are_not_taken_to_have_ended():
-    last = 2 + pl.col("episode") % 6
+    last = 2 + pl.col("episode") % 4
     logs = ff.Logs(log().filter(pl.col("step") <= last), truncated=pl.col("step") == last)
     rows = ff.compare(logs, {"a": SUPPORT}, ["wdr"], horizon=6, by_step=True).by_step()
     assert covers(rows, exact(SUPPORT, rows))

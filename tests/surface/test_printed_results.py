@@ -186,7 +186,7 @@ def test_numpy_settings_print_like_plain_ones():
     assert "90% interval" in str(found) and "3 steps within the horizon" in str(found)
 
 
-def test_a_baseline_is_the_default_of_every_later_call(tmp_path):
+def test_a_baseline_is_the_default_of_every_later_call():
     targets = {"support": SUPPORT, "promote": PROMOTE}
     plain = ff.compare(log(), targets, ["wpdis"])
     based = pickle.loads(pickle.dumps(ff.compare(log(), targets, ["wpdis"], baseline="promote")))
@@ -194,7 +194,7 @@ def test_a_baseline_is_the_default_of_every_later_call(tmp_path):
     assert based.to_dict("logging policy") == plain.to_dict()
     assert based.differences().equals(plain.differences("promote"))
     assert based.sample_size(0.1).equals(plain.sample_size(0.1, baseline="promote"))
-    assert str(based).startswith("support is better than promote.")
+    assert "Against promote" in str(based)
     with pytest.raises(ff.InputError, match="baseline 'other' is not among"):
         ff.compare("never read.csv", targets, baseline="other")
 

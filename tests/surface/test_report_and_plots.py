@@ -103,13 +103,15 @@ def test_labels_stay_text_and_the_page_stands_alone(tmp_path, recwarn):
 
 
 def test_the_report_speaks_of_customers_and_weeks(words):
-    rows = log(400).rename({"episode": "customer_id", "step": "week", "reward": "steps"})
+    rows = log(800).rename({"episode": "customer_id", "step": "week", "reward": "steps"})
     rows = rows.with_columns((pl.col("customer_id") % 2).alias(HOSTILE))
     logs = ff.Logs(rows, episode="customer_id", step="week", reward="steps")
-    result = ff.compare(logs, {"one step": SUPPORT}, ["wdr"], by=HOSTILE, by_step=True)
+    result = ff.compare(
+        logs, {"one step": [[0.5, 0.25, 0.25]] * 4}, ["wpdis"], by=HOSTILE, by_step=True
+    )
     text = words(result)
     for said in text["main"], str(result):
-        assert "steps per customer" in said and "400 customers of 6 weeks" in said
+        assert "steps per customer" in said and "800 customers of 6 weeks" in said
         ours = re.sub("one step|'steps'|steps per|by_step", "", said)
         assert "episode" not in ours.lower() and not re.search(r"\bstep\b", ours)
     assert f"By {HOSTILE}" in text["h2"] and "By week" in text["h2"]

@@ -18,11 +18,12 @@ from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.logs.dataset import LOGGING_POLICY
-from fdvf_fast.methods.adjusted import Adjusted
+from fdvf_fast.methods.adjusted import Adjusted, Variant
 from fdvf_fast.methods.fit import Fit
 from fdvf_fast.results.group import Group
 
 MOST_HORIZONS = 12
+VARIANT = Variant("weighted by recent steps", True, 0.5)
 SCORED_ROWS, SCORED_SHARE = 150_000, 0.04
 """The curve's shape is taken from about so many rows, and this share of the rest."""
 
@@ -37,7 +38,7 @@ class Horizons:
     def of(study: Study) -> "Task[Horizons]":
         stride = math.ceil(study.steps / MOST_HORIZONS)
         earlier = range(stride, study.steps, stride)
-        adjusted = yield from Adjusted.of(study, earlier)
+        adjusted = yield from Adjusted.of(study, earlier, [VARIANT])
         if (share := SCORED_ROWS / study.rows + SCORED_SHARE) < 1:
             kernel = partial(_sampled, adjusted.influence, share)
             adjusted = replace(adjusted, influence=replace(adjusted.influence, kernel=kernel))
@@ -50,7 +51,7 @@ class Horizons:
 
     def at(self, place: int, found: Checked) -> Checked:
         """Gives the values and gains at one of the earlier horizons."""
-        value = partial(self.adjusted.value, found.joint, variant=2)
+        value = partial(self.adjusted.value, found.joint, variant=0)
         tied = partial(self._tied, found.joint)
         part, end = value(-1, horizon=place), value(-1)
         logged, gains = tied(part, end, found.values[LOGGING_POLICY]), dict(found.gains)

@@ -53,8 +53,6 @@ VARIANTS = (
 )
 """Each assumes less than the one before it."""
 _DECAYS = [variant.decay for variant in VARIANTS if variant.decay]
-_CORRECTED, _MULTIPLIES = np.array([(each.corrected, each.multiplies) for each in VARIANTS]).T
-_UNUSED = np.array([[decay != each.decay for decay in _DECAYS] for each in VARIANTS])
 
 
 def history_of(study: Study) -> Task[tuple[History, Sample]]:
@@ -129,6 +127,7 @@ class _Table:
 class _Regression:
     """Least squares at each step, for each variant. It keeps the slopes that it first fits."""
 
+    variants: Sequence[Variant]
     slopes: dict[int, Floats] = field(default_factory=dict)
     neighbour: tuple[Floats, Floats] | None = None
     """These are the precision and the slopes at the step that was fitted last."""
@@ -151,30 +150,31 @@ class _Regression:
         rows += (self.neighbour is not None) * SHARED_ROWS
         ridge = PRIOR_ROWS / max(rows, 1) * centred.diagonal() + 1e-7 * gram.diagonal() + 1e-200
         ridge[0] = 1e-200
-        ridges = np.tile(ridge, (len(VARIANTS), 1))
-        ridges[:, -len(_DECAYS) :][_UNUSED] = 1e200
-        by_variant = products.reshape(width, len(VARIANTS), -1).transpose(1, 0, 2)
+        ridges = np.tile(ridge, (len(self.variants), 1))
+        unused = [[decay != each.decay for decay in _DECAYS] for each in self.variants]
+        ridges[:, -len(_DECAYS) :][np.array(unused)] = 1e200
+        by_variant = products.reshape(width, len(ridges), -1).transpose(1, 0, 2)
         solved = np.linalg.solve(gram + ridges[:, None] * np.eye(width), by_variant)
         self.slopes[step] = solved.transpose(1, 0, 2).reshape(width, -1)
         self.neighbour = centred * min(SHARED_ROWS / max(rows, 1), 1), self.slopes[step]
         return self.slopes[step]
 
 
-@dataclass(frozen=True)
 class _Regressions:
     """All that is fitted for one target. The first table that it scores is its sample."""
 
-    target: Target
-    staying: _Regression = field(default_factory=_Regression)
-    outcome: _Regression = field(default_factory=_Regression)
-    value: _Regression = field(default_factory=_Regression)
-    outcome_adjoint: _Regression = field(default_factory=_Regression)
-    value_adjoint: _Regression = field(default_factory=_Regression)
+    def __init__(self, target: Target, variants: Sequence[Variant]) -> None:
+        self.target = target
+        self.corrected, self.multiplies = np.array(
+            [(v.corrected, v.multiplies) for v in variants]
+        ).T
+        self.staying, self.outcome, self.value = (_Regression(variants) for _ in range(3))
+        self.outcome_adjoint, self.value_adjoint = _Regression(variants), _Regression(variants)
 
     def scores(self, table: _Table, counts: Floats) -> Floats:
         """Gives [variants × horizons, episodes]. `counts` tells which steps each horizon sums."""
         (shard, scope), horizons = table.view, counts.shape[1]
-        counts, reward = np.tile(counts, len(VARIANTS)), table.rows.reward[:, None]
+        counts, reward = np.tile(counts, len(self.corrected)), table.rows.reward[:, None]
         scores = np.zeros((shard.episodes, counts.shape[1]))
         if self.target.on_policy and table.at_risk is None:
             for step, rows in enumerate(table.steps()):
@@ -184,7 +184,7 @@ class _Regressions:
         weights = (np.ones(shard.episodes) if shard.weight is None else shard.weight)[:, None]
         if not self.value.slopes:
             self._fit_adjoints(table, steps, weights)
-        corrected, multiplies = _CORRECTED.repeat(horizons), _MULTIPLIES.repeat(horizons)
+        corrected, multiplies = self.corrected.repeat(horizons), self.multiplies.repeat(horizons)
         passed = pseudo = scores[:0]
         for step, (rows, (ratio, known, logged, expected)) in reversed(steps):
             weight, onward = weights[: len(known)], np.zeros((len(known), counts.shape[1]))
@@ -211,13 +211,13 @@ class _Regressions:
         self, table: _Table, steps: Sequence[tuple[int, tuple[slice, _Inputs]]], weights: Floats
     ) -> None:
         """Finds the weights that the regressions put on each row, from the first step on."""
-        carried = np.ones((len(weights), len(VARIANTS)))
+        carried = np.ones((len(weights), len(self.corrected)))
         for step, (rows, (ratio, known, logged, expected)) in steps:
             weight, carried = weights[: len(known)], carried[: len(known)]
-            forgets = ~_MULTIPLIES * (step > 0)
+            forgets = ~self.multiplies * (step > 0)
             projected = known @ self.value_adjoint.of(step, known, carried * forgets, weight)
             on_value = np.where(forgets, projected, carried)
-            by_ratio = _CORRECTED * ratio[:, None] * on_value
+            by_ratio = self.corrected * ratio[:, None] * on_value
             unmet = expected.T @ (weight * on_value) - logged.T @ (weight * by_ratio)
             carried = by_ratio + logged @ self.outcome_adjoint.solve(step, logged, unmet, weight)
             carried *= table.kept[rows, None]
@@ -241,28 +241,32 @@ class Adjusted:
     """Every variant's value, for each target and then the logging policy, at some horizons."""
 
     influence: Influence
-    horizons: int
+    shape: tuple[int, int]
+    """This counts the variants and the horizons."""
     corrects_dropout: bool
     past_matters: bool
     """Whether earlier steps foretell the rewards beyond what the observation does."""
 
     @staticmethod
-    def of(study: Study, horizons: Sequence[int] = ()) -> "Task[Adjusted]":
+    def of(
+        study: Study, horizons: Sequence[int] = (), variants: Sequence[Variant] = VARIANTS
+    ) -> "Task[Adjusted]":
         """The whole horizon follows those that are given."""
         (history, _), sample = yield from both(history_of(study), study.sample(SAMPLE_ROWS))
         staying = yield from Staying.of(study, history, sample)
         counts = 1.0 * (np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf]))
         table = _Table.of(history, staying, sample.view)
-        fits = [_Regressions(target) for target in (*study.targets, LOGGING_POLICY)]
+        fits = [_Regressions(target, variants) for target in (*study.targets, LOGGING_POLICY)]
         centres = np.array([fit.scores(table, counts).mean(1) for fit in fits])
         against = np.tile(np.arange(centres.size)[-centres.shape[1] :], len(fits))
         kernel = partial(_influence, history, staying, fits, counts)
         influence = Influence(kernel, centres.ravel(), against=against)
-        return Adjusted(influence, counts.shape[1], staying.is_trusted, history.past_matters)
+        shape = len(variants), counts.shape[1]
+        return Adjusted(influence, shape, staying.is_trusted, history.past_matters)
 
     def value(self, joint: JointCovariance, lane: int, variant: int, horizon: int = -1) -> Fit:
         """Lane −1 is the logging policy, and horizon −1 the whole one."""
-        columns = np.arange(len(self.influence.centre)).reshape(-1, len(VARIANTS), self.horizons)
+        columns = np.arange(len(self.influence.centre)).reshape(-1, *self.shape)
         contrast = joint.contrast(self.influence, columns[lane, variant, horizon])
         return Fit(
             joint.mean_of(contrast),

@@ -104,7 +104,8 @@ class Comparison(Summarised, Stored):
         for gap in self._curves(baseline):
             e, reliable = gap.estimate, gap.estimate.reliable and gap.reliable
             value = e.segment, e.policy, e.reward, e.horizon, e.value, e.stderr, *e.interval
-            rows.append((*value, gap.value, *gap.interval, reliable))
+            gain = (0.0, 0.0, 0.0) if e is gap.baseline else (gap.value, *gap.interval)
+            rows.append((*value, *gain, reliable))
         gains = "difference difference_lower difference_upper reliable"
         return self._frame(rows, f"policy reward horizon value stderr lower upper {gains}")
 
