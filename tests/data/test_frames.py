@@ -146,7 +146,7 @@ def test_the_remedy_for_missing_rewards_works(gap):
     def final(otherwise):
         return LOG.with_columns(pl.when(col("step") == 2).then("reward").otherwise(otherwise))
 
-    with pytest.raises(ff.InputError, match="final outcome") as raised:
+    with pytest.raises(ff.InputError, match="name it by outcome=") as raised:
         read(final(gap))
     reward = eval(str(raised.value).split("reward=")[1].split(". If")[0])
     assert read(ff.Logs(final(gap), reward=reward)) == plain_episodes(final(0))
@@ -187,7 +187,7 @@ def test_the_rows_of_a_query_have_an_order(remedy):
 
 def test_the_remedy_for_missing_rewards_keeps_the_condition():
     final = pl.when(col("step") == 2).then("reward")
-    with pytest.raises(ff.InputError, match="final outcome") as raised:
+    with pytest.raises(ff.InputError, match="name it by outcome=") as raised:
         read(ff.Logs(LOG, reward=final))
     remedy = str(raised.value).split("reward=")[1].split(". If")[0]
     reward = eval(remedy.replace("your expression", "final"))

@@ -37,7 +37,7 @@ NUMBERS = "load/"
 """Before a column's key, this names the place of each of a shard's labels among its share's."""
 SHARE = "load share"
 _ROW_BYTES = 17
-_WATCHED = np.uint64(1 << 54)
+_WATCHED, _MOST_WATCHED = np.uint64(1 << 54), 4096
 _HASHES_AT_ONCE = 1 << 22
 
 
@@ -119,13 +119,12 @@ def _read_ordered(
     def built() -> Built:
         blocks = episodes.ordered_blocks(_reported(frame, plan, store, first_row), plan, first_row)
         watched = np.zeros(0, np.uint64)
-        task = partial(_kept, store, plan, False)
-        for shard, totals in store.on_threads(task, blocks, large=True):
+        for shard, totals in store.on_threads(
+            partial(_kept, store, plan, False), blocks, large=True
+        ):
             # Following one episode in a thousand shows early that a log is in date partitions.
-            if plan.episode:
-                hashes = store.space.reader()(shard.episode_hash)
-                if _has_repeats(watched := np.append(watched[:4096], hashes[hashes < _WATCHED])):
-                    raise episodes.ScatteredError
+            if plan.episode and _has_repeats(watched := _watch(watched, shard, store)):
+                raise episodes.ScatteredError
             yield shard, totals
 
     return _fill(store, plan, share, rows, built())
@@ -192,6 +191,11 @@ def _fill(store: LocalStore, plan: Plan, share: int, rows: int, built: Built) ->
             store.blocks.append([replace(shard, columns=columns)])
             totals.add(replace(part, labels={}))
     return replace(totals, labels={key: [(share, registries[key].labels)] for key in registries})
+
+
+def _watch(watched: Hashes, shard: Shard, store: LocalStore) -> Hashes:
+    hashes = store.space.reader()(shard.episode_hash)
+    return np.append(watched[:_MOST_WATCHED], hashes[hashes < _WATCHED])
 
 
 def _comes_twice(store: Store, totals: ReadTotals) -> bool:
