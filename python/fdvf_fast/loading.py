@@ -128,7 +128,7 @@ def _datasets(log: CodedLog, binding: Binding, metrics: Mapping[str, Metric]) ->
     elif log.plan.counted is not None:
         datasets = from_counts(log, datasets)
     elif log.plan.infers:
-        datasets = with_inferred(datasets[0], datasets)
+        datasets = with_inferred(datasets)
     found = []
     for dataset, changes in product(datasets, (False, True)):
         if targets := tuple(target for target in dataset.targets if target.changes == changes):

@@ -7,6 +7,8 @@ from fdvf_fast.arrays import Floats
 
 SLACK = 1.02
 """Propensities may be off by this factor, which allows for rounding."""
+INFERRED_SLACK = 2.0
+"""Inferred ones may be off by this factor in some region, which the regressions make up for."""
 
 
 def threshold(tests: float | Floats) -> Floats:

@@ -83,7 +83,8 @@ class Classifier:
         folds, penalties = (2, [1]) if len(classes) > AMPLE_ROWS else (FOLDS, [1, 10, 100])
         features, values, fold = examples
         alone = {"max_leaf_nodes": 8, "min_samples_leaf": 20, "l2_regularization": 10}
-        beside = alone | {"max_iter": 40, "learning_rate": 0.2}
+        alone |= {"max_iter": 30, "learning_rate": 0.45}
+        beside = alone | {"max_iter": 24, "learning_rate": 0.3}
 
         def fitted(held_out: int) -> list[Any]:
             rows = fold % folds != held_out

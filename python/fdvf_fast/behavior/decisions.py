@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fdvf_fast.arrays import Floats, Integers, Singles, sums_by
+from fdvf_fast.behavior.bounds import INFERRED_SLACK, SLACK
 from fdvf_fast.behavior.predictors import Predictors
 from fdvf_fast.engine.study import Sample
 from fdvf_fast.hidden_states.columns import Coding
@@ -21,6 +22,8 @@ class Decisions:
     def __init__(self, sample: Sample) -> None:
         self.vocabulary, self.predictors = sample.vocabulary, Predictors.of(sample.dataset)
         self.shard = shard = sample.shard.first_steps(sample.steps).take(np.arange(sample.episodes))
+        dataset = sample.dataset
+        self.slack = INFERRED_SLACK if dataset.plan.infers and dataset.estimated else SLACK
         self.step, self.episode = shard.places()
         self.observation = self.vocabulary.cell_observation[shard.cell]
         self.action = self.vocabulary.cell_action[shard.cell]

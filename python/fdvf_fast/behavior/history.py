@@ -171,6 +171,11 @@ class History:
         of_both = _scores(rows.features, self.score_map, rows.fold)
         return np.hstack([of_both, _scores(rows.seen, self.seen_map, rows.fold)[:, ::2]])
 
+    def action_score(self, rows: Described) -> Singles:
+        """Gives the score that foretells the action, or its first indicator."""
+        assert self.score_map is not None
+        return _scores(rows.features, self.score_map[:, :, 4:5], rows.fold)[:, 0]
+
 
 def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
     """`maps` is [features and a constant, folds, scores]."""

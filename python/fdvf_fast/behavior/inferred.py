@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY, Dataset
 from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.store import Projected
 
 SAMPLE_ROWS = 150_000
 MOST_ACTIONS = 64
@@ -28,19 +30,13 @@ class RowModel:
 
     history: History
     scope: Scope
-    forced_cells: Flags
 
     @staticmethod
     def of(dataset: Dataset) -> "tuple[RowModel, Sample]":
         study = Study(dataset, StepCounts.of_dataset(dataset)[0], 0, 1.0, 0)
         sample = run(study.sample(SAMPLE_ROWS))
         scope = replace(study.scope, inflation=np.ones(study.longest))
-        return RowModel(History.of(sample), scope, dataset.vocabulary.forced_cells), sample
-
-    def describe(self, shard: Shard, *, is_sample: bool = False) -> tuple[Described, Flags]:
-        """Also tells which rows had a choice."""
-        view = View(shard, self.scope) if is_sample else self.scope.steps_of(shard)
-        return self.history.describe(view), ~self.forced_cells[view.shard.cell]
+        return RowModel(History.of(sample), scope), sample
 
 
 def row_weights(shard: Shard, rows: Described) -> Floats:
@@ -49,53 +45,69 @@ def row_weights(shard: Shard, rows: Described) -> Floats:
 
 
 def tree_values(rows: Described) -> np.ndarray:
-    """Gives the columns that trees split on."""
-    return np.column_stack([rows.values, rows.step, rows.past]).astype(np.float32)
+    """Gives the columns that trees split on. The slower half of the past is left to regressions."""
+    recent = rows.past[:, : rows.past.shape[1] // 2]
+    return np.concatenate([rows.values, rows.step[:, None], recent], axis=1, dtype=np.float32)
 
 
-def with_inferred(base: Dataset, datasets: Sequence[Dataset]) -> list[Dataset]:
-    """Fills the gaps in the propensities, from the observation that `base` shows."""
-    actions = len(base.vocabulary.actions)
-    gaps = sum(base.store.map(_count_propensities, UNKNOWN_PROPENSITY))
+def with_inferred(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Fills the gaps in the propensities, for each dataset from its own observation."""
+    gaps = sum(datasets[0].store.map(_count_propensities, UNKNOWN_PROPENSITY))
     if not gaps:
         return list(datasets)
+    # The first dataset's take the place of the gaps, so the others must be filled before it.
+    others = [_inferred(each, gaps, f"propensity/{at}") for at, each in enumerate(datasets[1:])]
+    return [_inferred(datasets[0], gaps, None), *others]
+
+
+def _inferred(dataset: Dataset, gaps: int, key: str | None) -> Dataset:
+    actions = len(dataset.vocabulary.actions)
     if actions > MOST_ACTIONS:
         raise InputError(
             f"Inferred() takes up to {MOST_ACTIONS} actions that are labels, and the log has "
             f"{actions:,}. Merge some, or make the action a number."
         )
-    model, sample = RowModel.of(base)
-    examples, taken, unknown, weight = _examples(model, sample.shard, is_sample=True)
+    model, sample = RowModel.of(dataset)
+    examples, taken, unknown, weight = _examples(model, sample.view)
     # Rows with logged propensities may come from another policy, such as an experiment.
     chosen = unknown if unknown.any() else ~unknown
     classifier = Classifier.of(examples.among(chosen), taken[chosen], weight[chosen])
     floor = FLOOR / actions
-    base.store.rewrite(_filled, model, classifier, floor)
-    rows, floored = base.alive.sum(), sum(base.store.map(_count_propensities, floor))
+    dataset.store.rewrite(_filled, model, classifier, floor, key)
+    if key is not None:
+        projection = partial(_with_propensities, key, model.scope)
+        dataset = replace(
+            dataset, store=Projected(dataset.store, projection), projection=projection
+        )
+    rows, floored = dataset.alive.sum(), sum(dataset.store.map(_count_propensities, floor))
     found = Kind.INFERRED_PROPENSITIES(share=gaps / rows, floor=floor, floored=floored / rows)
-    return [replace(dataset, estimated=found) for dataset in datasets]
+    return replace(dataset, estimated=found)
+
+
+def _with_propensities(key: str, scope: Scope, shard: Shard) -> Shard:
+    return scope.steps_of(shard).shard.with_row_propensity(shard.columns[key])
 
 
 def _count_propensities(shard: Shard, value: float) -> int:
     return int(np.count_nonzero(shard.propensity() == value))
 
 
-def _examples(
-    model: RowModel, shard: Shard, *, is_sample: bool = False
-) -> tuple[Examples, Integers, Flags, Floats]:
-    rows, _ = model.describe(shard, is_sample=is_sample)
+def _examples(model: RowModel, view: View) -> tuple[Examples, Integers, Flags, Floats]:
+    rows, shard = model.history.describe(view), view.shard
     features = np.hstack([rows.seen, rows.past, rows.periods(model.scope.steps)])
-    cell = shard.cell if is_sample else model.scope.steps_of(shard).shard.cell
-    taken = model.history.actions.cell_action[cell].astype(np.int64)
-    unknown = shard.propensity() == UNKNOWN_PROPENSITY
+    taken = model.history.actions.cell_action[shard.cell].astype(np.int64)
     examples = Examples(features, tree_values(rows), rows.fold)
-    return examples, taken, unknown, row_weights(shard, rows)
+    return examples, taken, shard.propensity() == UNKNOWN_PROPENSITY, row_weights(shard, rows)
 
 
-def _filled(shard: Shard, model: RowModel, classifier: Classifier, floor: float) -> Shard:
+def _filled(
+    shard: Shard, model: RowModel, classifier: Classifier, floor: float, key: str | None
+) -> Shard:
     propensity = shard.propensity().copy()
     for rows, part in shard.pieces():
-        examples, taken, unknown, _ = _examples(model, part)
+        examples, taken, unknown, _ = _examples(model, model.scope.steps_of(part))
         inferred = classifier.chance(examples, taken).clip(floor, 1 - floor)
         propensity[rows[unknown]] = inferred[unknown]
-    return shard.with_row_propensity(propensity)
+    if key is None:
+        return shard.with_row_propensity(propensity)
+    return replace(shard, columns={**shard.columns, key: propensity})

@@ -29,8 +29,12 @@ from fdvf_fast.store.store import merged
 
 NEGLIGIBLE = 1e-4
 """This share of a target's probability is too small to move its value."""
+NEGLIGIBLE_IF_INFERRED = 0.004
+"""A classifier smooths over corners this small, where an action is rare and not barred."""
 NEGLIGIBLE_DECISIONS = 0.02
 """Ratios may miss 1 by so many decisions an episode, so that a thin tail raises no alarm."""
+ESTIMATED_SLACK = (-0.05, 0.25)
+"""Ratios over estimated propensities may miss 1 by so much. Only a shortfall suggests a gap."""
 MANY = 15
 """An event that is expected so many times fails to happen less than once in a million logs."""
 MOST_SEARCHES = 12
@@ -127,8 +131,9 @@ class Overlap:
     def _counts(self, gap: _Gap, aim: RatioSums) -> bool:
         """Tells whether a gap is large enough to matter, and the whole log does not refute it."""
         share = self.decisions.mass @ gap.missing / self.decisions.weight.sum()
-        if gap.is_certain or share <= NEGLIGIBLE:
-            return bool(share > NEGLIGIBLE)
+        least = NEGLIGIBLE_IF_INFERRED if self.study.dataset.plan.infers else NEGLIGIBLE
+        if gap.is_certain or share <= least:
+            return bool(share > (NEGLIGIBLE if gap.is_certain else least))
         surplus, variance = (part.sum() for part in _surplus(self.study, aim))
         return bool(surplus + share * self.study.mass.sum() / 2 < 3 * np.sqrt(variance))
 
@@ -247,7 +252,8 @@ class _Tried(NamedTuple):
 def ratios_off_one(study: Study, aim: RatioSums) -> list[Finding]:
     """Tests that the target's probability over the propensity averages 1, on all of a study."""
     surplus, variance = _surplus(study, aim)
-    surplus -= surplus.clip(0, (SLACK - 1) * study.mass)
+    slack = np.array(ESTIMATED_SLACK if study.dataset.estimated else (0, SLACK - 1))
+    surplus -= surplus.clip(*slack[:, None] * study.mass)
     worst = np.abs(surplus[np.abs(surplus) > LIMIT_AT_ONE_STEP * np.sqrt(variance)]).sum()
     if abs(surplus.sum()) > LIMIT_OVER_STEPS * np.sqrt(variance.sum()):
         worst = max(worst, abs(surplus.sum()))

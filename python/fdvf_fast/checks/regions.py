@@ -12,7 +12,6 @@ import numpy as np
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Flags, Floats, Indices, Integers, Singles, ratio_or, sums_by
-from fdvf_fast.behavior.bounds import SLACK
 from fdvf_fast.behavior.decisions import Decisions
 from fdvf_fast.behavior.predictors import Predictor
 
@@ -132,12 +131,12 @@ class RegionSearch:
             return None
         mass, weights = self.mass * rows, self.weights(action)
         mean = float(mass @ weights / mass.sum())
-        gap = mass.sum() * (abs(mean - 1) - (SLACK - 1) * min(mean, 1))
+        gap = mass.sum() * (abs(mean - 1) - (self.decisions.slack - 1) * min(mean, 1))
         by_unit = sums_by(self.decisions.unit, mass * (weights - mean))
         # A few units cannot show their own noise, and each of them may be one draw.
         is_clustered = self.decisions.shard.cluster_hash is not None
         if is_clustered and np.count_nonzero(by_unit) > 1 and departure is Departure.EXCESS:
             by_unit = sums_by(self.decisions.unit, mass * (weights - 1))
-        if not gap**2 > 2 * needed * (by_unit @ by_unit):
+        if not gap * abs(gap) > 2 * needed * (by_unit @ by_unit):
             return None
         return Region(action, rows, conditions, mean)

@@ -20,7 +20,7 @@ from fdvf_fast.methods.registry import METHODS, resolve
 from fdvf_fast.model.examples import uniform_policy
 from fdvf_fast.model.pomdp import POMDP
 from fdvf_fast.model.reader import read_pomdp
-from fdvf_fast.policies.policy import Counts, Policy, PolicyLike
+from fdvf_fast.policies.policy import Counts, Inferred, Policy, PolicyLike
 from fdvf_fast.sources.headers import literal
 from fdvf_fast.sources.text import typed_values
 
@@ -95,7 +95,9 @@ def model_of(flags: Namespace) -> tuple[POMDP, PolicyLike]:
     return model, table_of(flags.behavior, flags) if flags.behavior else uniform_policy(model)
 
 
-def behavior_of(flags: Namespace) -> Policy | Counts | None:
+def behavior_of(flags: Namespace) -> Policy | Counts | Inferred | None:
+    if flags.behavior_inferred is not None:
+        return Inferred(*flags.behavior_inferred)
     if flags.behavior_counts is not None:
         return Counts(*flags.behavior_counts)
     return None if flags.behavior is None else table_of(flags.behavior, flags)

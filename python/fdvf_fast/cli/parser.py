@@ -189,6 +189,7 @@ def _columns(group: Any) -> None:
     either("--behavior FILE", "a table of the logging policy")
     optional = {"nargs": "?", "const": [], "action": _Once}
     either("--behavior-counts COLUMNS", "count the actions, by default by observation", **optional)
+    either("--behavior-inferred COLUMNS", "infer the propensities, from these too", **optional)
     add("--available COLUMN", "false where there was no choice")
     add("--truncated COLUMN", "true where an episode was cut off")
     add("--cluster COLUMN", "the independent unit (default: the episode)")

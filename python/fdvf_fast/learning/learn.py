@@ -124,6 +124,11 @@ def learn(
 
 
 def _refuse_unlearnable(dataset: Dataset, step_counts: StepCounts) -> None:
+    if dataset.dosed:
+        raise InputError(
+            "learn chooses among a few actions, and this log's action is a dose of any size. Round "
+            "it to a few levels in action=, or compare changes to it with Policy(action=...)."
+        )
     if step_counts.units < FEWEST_UNITS:
         units = "episodes" if step_counts.clusters is None else "clusters"
         raise InputError(

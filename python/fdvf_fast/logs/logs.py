@@ -35,7 +35,7 @@ class Logs:
         outcome: In place of `reward`, a result that counts once, at the episode's end. Its column
             may repeat it, or be null before. False says that rewards which repeat are to be summed.
         propensity: The probability that the logging policy gave the action taken, or one number
-            for all rows. It is not read when `behavior=` is given.
+            for all rows. A `behavior=` replaces it, but `Inferred` only fills its gaps.
         available: False where there was no choice: every policy takes the logged action.
         truncated: True on the last row of an episode that would have gone on.
         cluster: The independent unit, such as the user, where several episodes share one.

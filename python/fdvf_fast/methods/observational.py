@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fdvf_fast.behavior.inferred import SAMPLE_ROWS
 from fdvf_fast.checks.review import review
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
@@ -21,19 +22,25 @@ AGREEING, DISAGREEING = 1.5, 3.0
 HARDLY_NOISIER = 1.15
 BIAS_RATIO = 1.25
 """A variant whose weights do not multiply may be off by this factor."""
+SAMPLE_BIAS = 0.25
+"""Models fitted to a sample may leave this share of that sample's noise, however large the log."""
 FEWEST_EFFECTIVE = 100
 """Weights are multiplied only if they leave so many effective episodes."""
 
 
 def needs_adjusting(study: Study) -> Task[bool]:
     """Tells whether propensities or ratios were estimated, or drop-out follows what was logged."""
-    dataset = study.dataset
-    if (dataset.plan.infers and dataset.estimated) or any(t.changes for t in study.targets):
+    if _is_modelled(study):
         return True
     # Only pooling can see past the log's last step.
     if study.step_counts.censored[-1] and study.steps == study.longest:
         return False
-    return bool(dataset.estimated or (yield from review(study)).dropout)
+    return bool(study.dataset.estimated or (yield from review(study)).dropout)
+
+
+def _is_modelled(study: Study) -> bool:
+    inferred = study.dataset.plan.infers and study.dataset.estimated
+    return bool(inferred) or any(target.changes for target in study.targets)
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Observational(Method):
         adjusted, aims = yield from both(Adjusted.of(study), tally.aims(study, study.targets))
         is_final = study.dataset.is_outcome(study.scope.metric)
         first = 1 + adjusted.past_matters * (1 + is_final)
+        beyond = max(study.whole.rows / SAMPLE_ROWS - 1, 0)
+        unshrinking = SAMPLE_BIAS * beyond**0.5 * _is_modelled(study)
 
         def gain(joint: JointCovariance, lane: int) -> Fit:
             growth = (study.steps - 1) * np.log(max(tally.ratio_square(study, aims[lane]), 1))
@@ -56,7 +65,8 @@ class Observational(Method):
                 for place, variant in enumerate(VARIANTS)
                 if place >= first and (growth <= room or not variant.multiplies)
             }
-            return _blended(joint, gains)
+            fit = _blended(joint, gains)
+            return replace(fit, bias=unshrinking * fit.noise(joint))
 
         def finish(joint: JointCovariance) -> list[Fit]:
             logged = adjusted.value(joint, -1, -1)

@@ -112,9 +112,7 @@ class Binding:
         for target in self.targets:
             target.observation = seen(frozenset(_joining(self._plan, target)), *target.looks_up)
         observations = dict.fromkeys(target.observation for target in self.targets)
-        if self._plan.infers or not observations:
-            # Propensities are inferred from this one, whichever targets are listed.
-            observations = {seen(frozenset()): None} | observations
+        observations = observations or {seen(frozenset()): None}
         if self.behavior is not None:
             fitting = (self._fits_table(self.behavior, each) for each in observations)
             self.behavior.observation = next(iter(observations))

@@ -23,7 +23,7 @@ _REMEDIES = {
     "step": "Name the right one with step=, or set step=None to use the order of the rows.",
     "propensity": (
         "Name the right one with propensity=, pass the logging policy as behavior=, or estimate "
-        "it with behavior=ff.Counts()."
+        "it with behavior=ff.Inferred()."
     ),
     "reward": "Name the right one with reward=, or in rewards= if that is given.",
     "denominator": "Name the right one with per=.",
