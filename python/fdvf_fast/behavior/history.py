@@ -23,6 +23,9 @@ DECAYS = (0.0, 0.6, 0.9, 1.0)
 KNOTS = np.array([-0.7, 0, 0.7], np.float32)
 """A number's line may bend at these standard scores."""
 MOST_BENT, MOST_ACTIONS, MOST_PERIODS, MOST_LEADING = 16, 8, 24, 12
+MOST_PAIRS, PAIR_SCORE = 8, 3.5
+"""So many products of features are added, if each stands out by so many standard errors."""
+_MOST_PAIRED, _SEARCHED_ROWS = 32, 30_000
 
 
 def folds_of(shard: Shard, episode: Integers) -> Integers:
@@ -101,6 +104,8 @@ class History:
     coding: Coding
     actions: ActionNumbers
     reward_scale: tuple[float, float]
+    pairs: Sequence[tuple[int, int]] = ()
+    """The products of these features of the observation are features too."""
     seen_map: Singles | None = None
     score_map: Singles | None = None
     leading: Sequence[int] = ()
@@ -119,11 +124,15 @@ class History:
         scale = float(sample.reward.mean()), float(sample.reward.std()) or 1.0
         history = History(predictors, coding, ActionNumbers.of(sample), scale)
         found = history.describe(sample.view)
-        reward = (found.reward[:, None] - scale[0] * (sample.alive[-1] == sample.episodes)) / scale[
-            1
-        ]
+        # Where episodes differ in length, the mean reward is what staying is worth.
+        centre = scale[0] * (sample.alive[-1] == sample.episodes)
+        reward = (found.reward[:, None] - centre) / scale[1]
         later = [rows.ahead(reward, decay * sample.discount) for decay in (0.0, 0.6, 1.0)]
         outcomes = np.hstack([*later, rows.ahead(np.ones_like(reward), 0.8)])
+        lone = found.seen.shape[1]
+        pairs = _interacting(rows, found.seen, np.hstack([outcomes[:, ::2], found.action[:, :2]]))
+        history = replace(history, pairs=pairs)
+        found = history.describe(sample.view)
         seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
         history = replace(history, seen_map=seen_map)
         found = history.describe(sample.view)
@@ -134,7 +143,7 @@ class History:
         ]
         history = replace(history, score_map=np.concatenate(maps, axis=2))
         # Squares and bends are left to the scores.
-        plain = np.flatnonzero(~coding.is_square)
+        plain = np.append(np.flatnonzero(~coding.is_square), lone + np.arange(len(pairs)))
         seen, returns = rows.centred(found.seen[:, plain]), rows.centred(outcomes[:, 2:3])
         telling = ratio_or(rows.moments(seen, returns)[:, 0] ** 2, (seen**2).mean(0), 0.0)
         leading = plain[np.argsort(-telling, kind="stable")[: min(MOST_LEADING, rows.count // 40)]]
@@ -148,6 +157,8 @@ class History:
         seen, numbers = self.coding.features(values), int(np.count_nonzero(self.coding.lines[1]))
         if numbers <= MOST_BENT:
             seen = np.hstack([seen, *(np.maximum(seen[:, :numbers] - knot, 0) for knot in KNOTS)])
+        if self.pairs:
+            seen = np.column_stack([seen, *(seen[:, i] * seen[:, j] for i, j in self.pairs)])
         reward = engine.rows(view, LOGGING_POLICY.on(None))[0]
         action, past = self.actions.logged(shard)[: len(step)], seen[:, :0]
         if self.seen_map is not None and view.scope.steps > 1:
@@ -182,6 +193,28 @@ def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
     flat = maps.reshape(len(maps), -1)
     by_fold = (features @ flat[:-1] + flat[-1]).reshape(len(fold), *maps.shape[1:])
     return by_fold[np.arange(len(fold)), fold]
+
+
+def _interacting(rows: SampleRows, seen: Singles, outcomes: Singles) -> list[tuple[int, int]]:
+    """Adds products of features one by one, while they foretell what is left of some outcome."""
+    some = slice(None, None, rows.count // _SEARCHED_ROWS + 1)
+    seen, left = (rows.centred(part)[some].astype(float) for part in (seen, outcomes))
+    telling = (ratio_or(seen.T @ left, np.outer(seen.std(0), left.std(0)), 0.0) ** 2).sum(1)
+    chosen = np.argsort(-telling, kind="stable")[: min(_MOST_PAIRED, len(seen) // 10)]
+    inputs = seen = seen[:, chosen]
+    pairs: list[tuple[int, int]] = []
+    while len(chosen) > 1 and len(pairs) < MOST_PAIRS:
+        left = left - inputs @ np.linalg.lstsq(inputs.T @ inputs, inputs.T @ left, 1e-9)[0]
+        sums = np.array([seen.T @ (seen * part[:, None]) for part in left.T])
+        noise = np.array([seen.T**2 @ (seen * part[:, None]) ** 2 for part in left.T])
+        squares = np.triu((sums**2 / (noise + 1e-6)).max(0), 1)
+        if squares.max() < PAIR_SCORE**2:
+            break
+        one, other = np.unravel_index(squares.argmax(), squares.shape)
+        pairs.append((int(chosen[one]), int(chosen[other])))
+        product = seen[:, one] * seen[:, other]
+        inputs = np.column_stack([inputs, product - product.mean()])
+    return pairs
 
 
 def _past_matters(rows: SampleRows, scores: Singles, outcomes: Singles) -> bool:

@@ -160,10 +160,11 @@ def _read_options(flags: Namespace, prefix: str) -> dict[str, Any]:
 
 
 def _named(flag: str, text: str) -> tuple[str, str]:
-    """Splits NAME=SOURCE, unless the sign belongs to a path, as in day=3/policy.csv."""
+    """Splits NAME=SOURCE, unless the sign belongs to a rule, or to a path like day=3/policy.csv."""
     name, sign, source = text.partition("=")
     is_path = flag == "--target" and os.path.exists(text)
-    return ("", text) if is_path or not sign else (name, source)
+    is_rule = flag == "--target-rule" and not name.replace("-", "_").isidentifier()
+    return (name, source) if sign and not (is_path or is_rule) else ("", text)
 
 
 def _stem(source: str) -> str:
@@ -179,8 +180,16 @@ def _by_action(source: str) -> Policy:
     return Policy(probabilities=dict(zip(labels, map(_column, columns), strict=True)))
 
 
+def _rule(text: str) -> Policy:
+    try:
+        return Policy(action=pl.sql_expr(text))
+    except pl.exceptions.PolarsError as error:
+        raise UsageError(f"--target-rule takes an SQL expression: {error}") from None
+
+
 _RULES: dict[str, Callable[[str], Policy]] = {
     "--target-action": lambda name: Policy(action=_column(name)),
+    "--target-rule": _rule,
     "--target-probability": lambda name: Policy(logged_probability=_column(name)),
     "--target-probabilities": _by_action,
 }

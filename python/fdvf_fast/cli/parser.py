@@ -146,6 +146,7 @@ def _policies(command: argparse.ArgumentParser, plots: str, about: str) -> None:
     for flag, form, meaning in [
         ("--target", "FILE", "a table of the probability of each action, by observation"),
         ("--target-action", "COLUMN", "the action that it takes"),
+        ("--target-rule", "SQL", "its action, from the row's columns and the logged action"),
         ("--target-probability", "COLUMN", "its probability of the logged action"),
         ("--target-probabilities", "ACTION:COLUMN,...", "its probability of each action"),
     ]:

@@ -100,7 +100,7 @@ class _Table:
         known += [stayed - 1] * staying.is_modelled
         return _Table(view, history, rows, np.column_stack(known), kept, at_risk, stayed)
 
-    def under(self, target: Target) -> list[tuple[slice, _Inputs]]:
+    def under(self, target: Target, decays: Floats) -> list[tuple[slice, _Inputs]]:
         """Gives each step's rows, with their inputs."""
         shard, logged, actions = self.view.shard, self.rows.action, self.history.actions
         ratio = engine.rows(self.view, target.on(shard))[1]
@@ -108,7 +108,7 @@ class _Table:
         action = ratio[:, None] * logged if action is None else action[: len(logged)]
         forced = self.history.predictors.vocabulary.forced_cells[shard.cell[: len(logged)], None]
         tilt = (ratio - 1).astype(np.float32)[:, None]
-        sums = [engine.faded(self.view, tilt, d, False) * self.stayed[:, None] for d in _DECAYS]
+        sums = [engine.faded(self.view, tilt, d, False) * self.stayed[:, None] for d in decays]
 
         def with_action(action: np.ndarray) -> Floats:
             varying = (action[:, :2, None] * self.known[:, None, 1:3]).reshape(len(action), -1)
@@ -180,7 +180,7 @@ class _Regressions:
             for step, rows in enumerate(table.steps()):
                 scores[: shard.alive(step)] += reward[rows] * (scope.discount**step * counts[step])
             return scores.T
-        steps = list(enumerate(table.under(self.target)))
+        steps = list(enumerate(table.under(self.target, self.decays)))
         weights = (np.ones(shard.episodes) if shard.weight is None else shard.weight)[:, None]
         if not self.value.slopes:
             self._fit_adjoints(table, steps, weights)
