@@ -330,8 +330,13 @@ class Kind(Enum):
         _MORE,
     )
     UNCHECKED = Wording("unchecked", "No stable method could check {name}, and {reason}.", _MORE)
-    METHODS_DISAGREE = Wording(
-        "methods_disagree", "Methods that allow for a hidden state disagree, and {reason}.", _MORE
+    LENGTHS_FIXED = Wording(
+        "lengths_fixed",
+        "The episodes are few and of about one length, as in a trial, so the policy is taken not "
+        "to change how long they last.",
+        "If it may, compare a reward of 1 for each step as well.",
+        unreliable=False,
+        assumes="the policy does not change how long an episode lasts",
     )
     CONTRADICTED = _bad_fit(
         "methods_disagree",

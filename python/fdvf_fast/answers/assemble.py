@@ -60,7 +60,7 @@ def assemble(
         return Estimate(
             float(fit.value),
             float(np.hypot(fit.noise(joint), allowance)),
-            fit.leeway.widened(plain),
+            tuple(np.clip(fit.leeway.widened(plain), *fit.bounds).tolist()),
             fit.label or label,
             notices(fit.findings),
             target.name,
@@ -102,13 +102,9 @@ def assemble(
             both = (*gains[one].findings, *gains[other].findings)
             warnings[one, other] = notices(found for found in both if found.kind in _OF_OVERLAP)
 
-    weak_noise, weak_stderrs = noise.copy(), stderrs.copy()
-    for lane, fit in enumerate(gains):
-        if fit.weak:
-            weak_noise[lane, -1], weak_stderrs[lane, -1] = fit.weak
     return Group(
         tuple(map(estimate, targets)),
-        *(gaps, stderrs, weak_noise, weak_stderrs, freedom),
+        *(gaps, stderrs, noise, stderrs, freedom),
         warnings,
         covariance,
         1 if metric.greater_is_better else -1,

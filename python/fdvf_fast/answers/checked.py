@@ -136,9 +136,7 @@ def _with_findings(
         gain = fit.value - logged * (not is_gain)
         fit = replace(fit, bias=float(np.hypot(fit.bias, unseen / (1 - unseen) * gain)))
     if target.cross_fitted:
-        fit = replace(
-            fit, bias=float(np.hypot(fit.bias, SHARED_TRAINING * fit.noise(joint))), weak=None
-        )
+        fit = replace(fit, bias=float(np.hypot(fit.bias, SHARED_TRAINING * fit.noise(joint))))
 
     stderr, summed = fit.stderr(joint), fit.pooled_horizon if fit.pooled else study.longest
     findings = [*context.of_log[target], *fit.findings, *general.of_log(study)]

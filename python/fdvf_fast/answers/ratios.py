@@ -35,16 +35,9 @@ def ratio(above: Checked, below: Checked) -> Checked:
             [(fit.value - fit.origin) * (1 - 1 / fit.ratio) for fit in (top, bottom * rate)]
         )
         common = float(np.abs(parts).min() * abs(unit) / 2) * bool(parts.prod() > 0)
-        weak = (
-            None
-            if top.weak is None
-            or bottom.weak is None
-            or rate * bottom.noise(joint) > top.noise(joint) / 4
-            else (top.weak[0] * abs(unit), top.weak[1] * abs(unit))
-        )
         return replace(
             top,
-            weak=weak,
+            bounds=(-np.inf, np.inf),
             value=leeway.value,
             contrast=contrast,
             findings=findings,

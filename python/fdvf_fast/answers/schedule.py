@@ -140,7 +140,7 @@ def _finished(
 ) -> Task[Group]:
     """All datasets share one covariance, as do a ratio's two sums."""
     scopes = {
-        influence: draft.scope or context.study.scope
+        influence: draft.scopes.get(influence, context.study.scope)
         for context, draft in drafts
         for influence in draft.influences
     }

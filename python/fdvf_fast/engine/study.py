@@ -131,20 +131,16 @@ class Study:
         """The share of the episodes that reach each step."""
         return self.mass / self.mass[0]
 
-    def first_steps(self, steps: int) -> "Study":
-        """Of a log that ends there."""
-        dataset, whole = (
-            replace(self.dataset, horizon=steps),
-            None if self.whole is self else self.whole,
-        )
+    def cut_off_before(self, steps: int) -> "Study":
+        """Gives the study of so many steps, in which shorter episodes count as cut off."""
+        counts = self.step_counts.first_steps(steps)
+        lost, lost_mass = (np.append(-np.diff(part), 0) for part in (counts.alive, counts.mass))
+        projection = partial(_cut_off, self.dataset.projection)
         return Study(
-            dataset,
-            self.step_counts,
-            self.scope.metric,
-            self.discount,
-            self.seed,
-            steps,
-            whole,
+            replace(self.dataset, horizon=steps, projection=projection),
+            replace(counts, censored=lost, censored_mass=lost_mass),
+            *(self.scope.metric, self.discount, self.seed, steps),
+            None if self.whole is self else self.whole,
             self.root,
         )
 
@@ -249,6 +245,11 @@ class Sample(Study):
 def _steps_before_thin_tail(alive: Integers) -> int:
     thick = int(np.count_nonzero(alive >= min(THIN_EPISODES, THIN_SHARE * alive[0])))
     return thick if len(alive) - thick > LONGEST_THIN_TAIL else len(alive)
+
+
+def _cut_off(projection: Callable[[Shard], Shard] | None, shard: Shard) -> Shard:
+    shard = shard if projection is None else projection(shard)
+    return replace(shard, censored=np.ones(shard.episodes, bool))
 
 
 def _on_block(

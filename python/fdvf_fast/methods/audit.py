@@ -24,18 +24,19 @@ def audited(method: Method, study: Study, compared: bool) -> Task[PendingFit]:
     if not (method.needs_audit and study.steps > 1 and study.rows <= MOST_ROWS):
         return draft
     check = yield from unless_refused(study.shared(audited, lambda: Auto().plan(study, False)))
-    if check is None or check.scope is not None:
+    if check is None:
         return draft
 
     def finish(joint: JointCovariance) -> list[Fit]:
         pairs = zip(draft.finish(joint), check.finish(joint), strict=True)
         return [_judged(joint, *pair) for pair in pairs]
 
-    return replace(draft, influences=[*draft.influences, *check.influences], finish=finish)
+    influences = [*draft.influences, *check.influences]
+    return replace(draft, influences=influences, finish=finish, scopes=check.scopes)
 
 
 def _judged(joint: JointCovariance, fit: Fit, check: Fit) -> Fit:
-    gap = fit - check
+    gap = fit - replace(check, bias=check.leeway.allowance(check.value))
     if any(finding.unreliable for finding in gap.findings):
         return fit
     floors = REAL_GAP * gap.stderr(joint), HARMFUL_GAP * fit.stderr(joint), 1e-9 * abs(fit.value)

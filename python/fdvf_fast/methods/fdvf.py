@@ -70,7 +70,7 @@ class FDVF(Method):
             ratios = fit.details["misfit_ratio"], fit.details["step_misfit_ratio"]
             findings = residuals.misfit(study, lane, *ratios)
             findings += residuals.actions_predict(fit.details["residual_test_z"])
-            findings += late_effects.judged(lane.probe(joint), fit.value, 0.0, joint.units)[2]
+            findings += late_effects.missed_effects(lane.probe(joint), fit.value, joint.units)
             return replace(fit, findings=[*fit.findings, *findings])
 
         return PendingFit(

@@ -35,8 +35,6 @@ class Fit:
     needs_memoryless_logging: bool = True
     needs_memoryless_target: bool = True
     """Whether the target must choose from the observation alone."""
-    weak: tuple[float, float] | None = None
-    """Its noise and its standard error, if they would be others for a gain that barely shows."""
     label: str = ""
     """What results call it, if not by the method's name."""
     exact: bool = False
@@ -53,6 +51,8 @@ class Fit:
     """This is 0 for a gain, and the logging policy's value for a value."""
     slack: tuple[float, float] = (0.0, 0.0)
     """The interval's lower and upper ends go this much further out, at every level."""
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    """The truth cannot lie outside these."""
 
     def noise(self, joint: JointCovariance) -> float:
         return np.nan if self.contrast is None else joint.stderr(self.contrast)
@@ -63,6 +63,12 @@ class Fit:
     @property
     def leeway(self) -> Leeway:
         return Leeway(self.ratio, *self.slack, self.origin)
+
+    def added_to(self, baseline: "Fit", joint: JointCovariance) -> "Fit":
+        """Turns a gain into a value, whose interval reaches as much further as the gain's does."""
+        plain = self.value - 2 * self.stderr(joint), self.value + 2 * self.stderr(joint)
+        lower, upper = self.leeway.widened(plain)
+        return replace(self, ratio=1.0, slack=(plain[0] - lower, upper - plain[1])) + baseline
 
     def __mul__(self, factor: float) -> "Fit":
         below, above = self.slack if factor >= 0 else self.slack[::-1]
@@ -111,8 +117,8 @@ class PendingFit:
     has_logging: bool = False
     gain: Callable[[JointCovariance, int], Fit] | None = None
     """This gives a target's gain, for a method that can do better than to subtract two values."""
-    scope: Scope | None = None
-    """That of its influences, if not its study's."""
+    scopes: Mapping[Influence, Scope] = field(default_factory=dict)
+    """These are the scopes of any influences that come from another study than its own."""
 
     @staticmethod
     def joined(drafts: Sequence["PendingFit"]) -> "PendingFit":
