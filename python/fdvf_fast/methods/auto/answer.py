@@ -13,7 +13,7 @@ from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.methods.auto import rule
-from fdvf_fast.methods.auto.candidates import CHECKS, Candidate, Estimator
+from fdvf_fast.methods.auto.candidates import CHECKS, Candidate, Estimator, Fault
 from fdvf_fast.methods.fit import Fit
 
 CLEAR_GAIN = 20.0
@@ -30,7 +30,9 @@ def gain_from(
     distance: float,
 ) -> Fit:
     """Gives the gain that, added to `baseline`, is the target's value."""
-    usable = [each for each in candidates if not each.fault] or [candidates[0]]
+    usable = [each for each in candidates if each.fault in (None, Fault.EXPLODED)] or [
+        candidates[0]
+    ]
     weights, biases, ratio, slack = rule.weigh(_evidence(study, joint, usable, distance))
     gain, logging = (
         _mean([getattr(each, part) for each in usable], weights) for part in ("gain", "logging")
@@ -83,6 +85,7 @@ def _evidence(
         covariance,
         np.array([joint.freedom_of(contrast, gaps=True) for contrast in contrasts]),
         np.array([each.doubt is not None for each in usable]),
+        np.array([each.fault is not None for each in usable]),
         np.nan_to_num([gain.probe or (0.0, 0.0) for gain in gains]),
         distance,
         episodes,
@@ -94,12 +97,12 @@ def _evidence(
 def _findings(ranked: Sequence[Candidate]) -> list[Finding]:
     """Keeps what is held against the leading candidate, unless a sound one has checked it."""
     leader, *others = ranked
+    sound = [each.estimator for each in others if not (each.doubt or each.fault)]
+    if any(kind.is_direct for kind in (leader.estimator, *sound)):
+        return []
     if leader.fault:
         reason = leader.fault.value
         return [*leader.gain.findings, Kind.NO_STABLE_METHOD(name=leader.name, reason=reason)]
-    sound = [each.estimator for each in others if not each.doubt]
-    if any(kind.is_direct for kind in (leader.estimator, *sound)):
-        return []
     if not leader.doubt or any((leader.estimator, kind) in CHECKS for kind in sound):
         return [] if leader.doubt else [*leader.gain.findings]
     return [*leader.gain.findings, Kind.UNCHECKED(name=leader.name, reason=leader.doubt.value)]

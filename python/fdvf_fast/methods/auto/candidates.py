@@ -100,8 +100,9 @@ class Doubt(Enum):
 
 
 class Fault(Enum):
-    """The reason why an estimate is not used at all."""
+    """The reason why an estimate checks no other. Only an exploded one may still be weighed."""
 
+    OVERFLOWED = "it overflowed"
     EXPLODED = "its weights exploded"
     CROWDED = "it has too many features for the episodes"
     WEIGHTS_OFF = "its weights do not average 1"

@@ -40,7 +40,7 @@ SAMPLE_ROWS = 250_000
 CHEAP_WEIGHTS = 1.3
 """No model is fitted if importance weights are at most this much noisier than `fqe` on a sample."""
 FEW_EPISODES, LONG_EPISODES = 500, 15
-"""With fewer episodes, of at least so many steps, a fit at each step is noisy, and steps are pooled."""
+"""With fewer episodes, and so many steps, a fit at each step is noisy, so steps are pooled."""
 EPISODES_PER_LAG_FEATURE = 20
 MOST_SUM_BYTES = 1 << 28
 """A fit whose sums are larger drops its table of cells or, failing that, is left out."""

@@ -173,7 +173,7 @@ def _candidate(
         gain,
         logging,
         next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt),
-        next((FAULTS[kind] for kind in found if kind in FAULTS), _overflow(gain, joint)),
+        _overflow(gain, joint) or next((FAULTS[kind] for kind in found if kind in FAULTS), None),
     )
 
 
@@ -189,5 +189,5 @@ def _overflow(gain: Fit, joint: JointCovariance) -> Fault | None:
     return (
         None
         if max(abs(gain.value), 1) * gain.noise(joint) < 1e150 or joint.units < 2
-        else Fault.EXPLODED
+        else Fault.OVERFLOWED
     )

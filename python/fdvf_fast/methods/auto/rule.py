@@ -25,11 +25,13 @@ class Constants(NamedTuple):
     """A gap of so many paired standard errors may be noise."""
     sharpness: float = 1.5
     """A weight falls as this power of the mean squared error."""
-    share: float = 0.8
+    share: float = 0.7
     """The bias may be this share of the gain, times the share of decisions that change."""
-    model_noise: float = 0.7
+    saving_share: float = 0.25
+    """This share is added, times the part of the plain direct estimate's noise that is saved."""
+    model_noise: float = 0.6
     """For a model, which its checks vouch for, that bias is at most this multiple of its noise."""
-    feature_share: float = 0.1
+    feature_share: float = 0.08
     """Features of many columns add this share, since they only ever approximate the state."""
     gap_left: float = 0.15
     """An estimate that closes a gap is taken to have left this share of it."""
@@ -37,6 +39,8 @@ class Constants(NamedTuple):
     """A doubted estimate's bias is this multiple of its distance from a sound one."""
     effective_episodes: float = 150.0
     """The noise of weights that rest on so few episodes is taken to be twice what it seems."""
+    understated: float = 2.2
+    """The noise of a model whose weights exploded is taken to be this many times what it seems."""
 
 
 CONSTANTS = Constants()
@@ -52,6 +56,7 @@ class Evidence(NamedTuple):
     covariance: Floats
     freedom: Floats
     doubted: Flags
+    exploded: Flags
     probes: Floats
     """Each row has what a model's residuals show that it misses, and the noise of that."""
     distance: float
@@ -87,10 +92,14 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
         return weights / weights.sum()
 
     weights = weighed(abs(weighed(0) @ gains))
-    size = max(abs(weights @ gains), 1e-300)
+    size = max(abs(weights @ gains), 1e-150)
     reach = size + 2 * np.sqrt(max(weights @ covariance @ weights, 0))
-    unseen = np.minimum(constants.share * evidence.distance * size, constants.model_noise * noise)
-    ratio = 1 + weights @ (shares + model * unseen / size + bias / reach)
+    plain = noise @ _among(evidence, [Estimator.WHOLE])
+    saving = constants.saving_share * (np.maximum(1 - noise / plain, 0) if plain else 0)
+    unseen = np.minimum(
+        constants.share * evidence.distance + saving, constants.model_noise * noise / size
+    )
+    ratio = 1 + weights @ (shares + direct * saving + model * unseen + bias / reach)
     return Weighing(weights, bias, float(ratio), float(max(weights @ shown - size, 0)))
 
 
@@ -99,6 +108,7 @@ def _caution(evidence: Evidence, constants: Constants) -> Floats:
     caution = stdtrit(np.fmax(evidence.freedom, 2), 0.975) / ndtri(0.975)
     episodes, effective = evidence.episodes, max(evidence.effective_episodes, 1)
     thin = min(constants.effective_episodes, episodes / 4) * max(1 / effective - 1 / episodes, 0)
+    caution *= np.where(evidence.exploded, constants.understated, 1)
     return caution * (1 + thin * _among(evidence, [Estimator.WEIGHTS]))
 
 
@@ -118,6 +128,7 @@ def _biases(
     # Runs and pairs each miss what the other sees. The one that adds more to the plain sum checks.
     added, rivals = np.abs(gains - gains @ whole) - noise, np.outer(_among(evidence, RUNS), pairs)
     checks = _related(evidence, CHECKS) | (rivals | rivals.T) & np.less.outer(added, added)
+    checks &= ~evidence.exploded
     left = constants.gap_left * (clear * _related(evidence, STEPS_TOWARD_TRUTH)).max(0)
     probed = np.sqrt(np.maximum(evidence.probes**2 @ [1, -(limit**2)], 0))
     shown = np.max([(clear * checks).max(1), left, probed], axis=0)
