@@ -19,7 +19,7 @@ Noise = Callable[[np.random.Generator, Floats], Floats]
 @dataclass(frozen=True)
 class Draw:
     rows: pl.DataFrame
-    target: Floats
+    target: Any
     gain: float
     columns: dict[str, Any] = field(default_factory=dict)
     """Keywords of `Logs`."""
@@ -215,6 +215,14 @@ def dosed(episodes: int, steps: int, now: float, lasting: Callable[[Floats], Flo
     return with_memory(plain, follow, lasting(dose / steps)[:, None] + now * np.arange(2))
 
 
+def rewarding_runs(episodes: int, steps: int, length: int, prize: float) -> Regime:
+    """A prompt costs a little, and each step after `length` of them in a row pays `prize`."""
+    run = np.arange(length + 1)
+    follow = np.column_stack([0 * run, np.minimum(run + 1, length)])
+    pay = prize * (run[:, None] == length) - 0.05 * np.arange(2)
+    return with_memory(inert(mood(episodes, steps)), follow, pay)
+
+
 def over_time(regime: Regime, change: Callable[[Floats, Floats], Floats]) -> Regime:
     """`change` takes the table of rewards and the share of the horizon that has gone."""
     gone = np.linspace(0, 1, regime.steps)[:, None, None]
@@ -277,6 +285,12 @@ DEVELOPMENT: dict[str, Callable[[int], Draw]] = {
         inert(mood(300, 20)), pay=_CLICKS + 0.07 * _PROMPT, noise=binary
     ),
     "delayed by 4, 2,000 × 20": delayed(2000, 20, 4, 0.6),
+    "delayed by 5, small, 300 × 30": delayed(300, 30, 5, 1.0),
+    "delayed by 5, large, 300 × 30": delayed(300, 30, 5, 5.0),
+    "delayed by 8, 1,000 × 30": delayed(1000, 30, 8, 2.0),
+    "runs of 4, 2,000 × 20": rewarding_runs(2000, 20, 4, 1.0),
+    "runs of 6, 400 × 40": rewarding_runs(400, 40, 6, 2.0),
+    "threshold 4,000 × 20": dosed(4000, 20, 0.2, lambda dose: -6 * np.maximum(dose - 0.6, 0)),
     "habit 1,500 × 30": dosed(1500, 30, -0.15, lambda dose: 0.8 * dose),
     "wearing off 150 × 60": dosed(150, 60, 0.2, lambda dose: -0.9 * dose),
     "final outcome 3,000 × 10": over_time(
