@@ -47,7 +47,7 @@ def test_beliefs_that_the_log_has_outgrown_are_doubted():
     _, beliefs = belief_rung(estimate)
     assert abs(beliefs["value"] - truth) > 3 * beliefs["stderr"]
     assert "more states" in beliefs["verdict"]
-    assert not leader(estimate).startswith("beliefs") and covers(estimate, truth, stderr=0.6)
+    assert beliefs["weight"] < 0.2 and covers(estimate, truth, stderr=0.3)
 
 
 def test_beliefs_whose_residuals_earlier_actions_predict_are_doubted():
@@ -58,7 +58,7 @@ def test_beliefs_whose_residuals_earlier_actions_predict_are_doubted():
     _, beliefs = belief_rung(estimate)
     assert abs(beliefs["value"] - truth) > 3 * beliefs["stderr"]
     assert "predict its residuals" in beliefs["verdict"]
-    assert not leader(estimate).startswith("beliefs") and covers(estimate, truth, stderr=2.2)
+    assert beliefs["weight"] < 0.2 and covers(estimate, truth, stderr=1)
 
 
 def test_intervals_cover_and_are_not_much_wider_than_they_must_be():

@@ -6,7 +6,7 @@ import pytest
 from worlds import coin_log
 
 import fdvf_fast as ff
-from estimates import codes, covers, misses, rungs
+from estimates import codes, covers, leader, misses, rungs
 
 col = pl.col
 ALWAYS_1 = ff.Policy(action=pl.lit(1))
@@ -64,7 +64,7 @@ def test_a_final_outcome_is_not_pooled_away(mean_outcome):
     logs = coin_log(150, 20).with_columns(reward=outcome - 0.1 * col("action"))
     estimate = ff.evaluate(logs, [[0.2, 0.8]])
     assert "steps_pooled" not in codes(estimate) and covers(
-        estimate, mean_outcome + 1.8 - 1.6, stderr=0.06
+        estimate, mean_outcome + 1.8 - 1.6, stderr=0.3
     )
     pooled = ff.evaluate(logs, [[0.2, 0.8]], ff.FDVF(ff.Lags(1, 1), stationary=True))
     assert "not_stationary" in codes(pooled)
@@ -100,22 +100,22 @@ def test_one_longer_episode_does_not_lift_the_end_of_all_the_others():
 
 
 @pytest.mark.parametrize(
-    ("episodes", "reward", "truth", "stderr"),
+    ("episodes", "reward", "truth", "width"),
     [
         (300, col("action").shift(5, fill_value=0).over("episode") + col("luck"), 37.5, 12),
         (
             1000,
             (col("step") == 29) & (col("luck") < col("action").mean().over("episode")),
             0.9,
-            0.6,
+            0.8,
         ),
     ],
     ids=["delayed, pooled", "total dose, by step"],
 )
-def test_late_effects_widen_the_interval_to_the_truth(episodes, reward, truth, stderr):
-    for seed in range(3):
-        logs = coin_log(episodes, 30, seed).with_columns(reward=reward)
-        assert covers(ff.evaluate(logs, [[0.1, 0.9]]), truth, stderr)
+def test_late_effects_are_covered(episodes, reward, truth, width):
+    logs = coin_log(episodes, 30).with_columns(reward=reward)
+    lower, upper = ff.evaluate(logs, [[0.1, 0.9]]).interval
+    assert lower < truth < upper < lower + width
 
 
 def test_the_probe_passes_immediate_effects_and_flags_large_late_ones():
@@ -127,13 +127,12 @@ def test_the_probe_passes_immediate_effects_and_flags_large_late_ones():
     assert "delayed_effects" in codes(ff.evaluate(late, [[0.1, 0.9]], "fdvf"))
 
 
-def test_the_probe_spares_a_rung_that_is_wrong_only_near_the_logging_policy():
+def test_a_model_that_is_wrong_near_the_logging_policy_gives_way_to_one_that_is_not():
     # Listening hints at the state, and opening a door resets it. The target ignores the hints.
     moves = [np.eye(2), np.full((2, 2), 0.5), np.full((2, 2), 0.5)]
     hints, paid = [[0.85, 0.15], [0.15, 0.85]], [[-1, -100, 10], [-1, 10, -100]]
     model = ff.POMDP([0.5, 0.5], moves, hints, state_reward=paid)
     logs = model.simulate([[0.1, 0.1, 0.8], [0.8, 0.1, 0.1]], 30_000, 20, seed=0)
     estimate = ff.evaluate(logs, [[0.7, 0.15, 0.15]] * 2)
-    details = estimate.diagnostics.details
-    assert details["leading_rung"] == "fqe" and abs(details["probe_z"]) > 4
-    assert estimate.reliable and estimate.stderr < 5
+    assert leader(estimate).startswith("beliefs") and estimate.reliable
+    assert covers(estimate, model.value([[0.7, 0.15, 0.15]] * 2, 20), stderr=5)

@@ -8,7 +8,6 @@ import fdvf_fast as ff
 import shop
 from estimates import codes, covers
 from executors import process_pool
-from fdvf_fast.methods.auto import rules
 from shop import COLUMNS, RULE, described
 
 TARGET = ff.Policy(action=RULE)
@@ -34,17 +33,6 @@ def test_a_model_stands_in_for_the_episodes_that_the_weights_lack():
     logs, target = described(shop.log(400, steps=14)), ff.Policy(action=pl.lit("sell"))
     assert ff.evaluate(logs, target, "wpdis").diagnostics.steps["mean_weight"][-1] == 0
     assert "wdr" in ff.evaluate(logs, target).diagnostics.ladder["rung"]
-
-
-def test_the_allowance_for_approximate_features_grows_with_the_gain():
-    def allowance(target):
-        return ff.evaluate(logs, target).diagnostics.details["bias_allowance"]
-
-    logs = described(shop.log(3000, steps=10))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rules, "APPROXIMATE_BIAS", 0)
-        without = allowance(TARGET)
-    assert without + 0.01 < allowance(TARGET) < without + 0.3
 
 
 def test_episodes_may_end_or_be_cut_off():

@@ -16,8 +16,8 @@ from fdvf_fast.methods.auto import rule
 from fdvf_fast.methods.auto.candidates import CHECKS, Candidate, Estimator, Fault
 from fdvf_fast.methods.fit import Fit
 
-CLEAR_GAIN = 20.0
-"""A gain of so many times some noise loses nothing by taking that noise off the value."""
+CLEAR_GAIN = 5.0, 12.0
+"""As a gain passes these multiples of some noise, it can carry that noise in the value's place."""
 NOTABLE_WEIGHT = 0.05
 _TESTS = "state_test_z", "history_test_z", "residual_test_z"
 
@@ -39,10 +39,10 @@ def gain_from(
     )
     # A model's value of the logging policy lacks some of the logged mean's noise. Since the value
     # and the gain must differ by that mean, one of them has to carry it.
-    moved = gain.value**2 / max(
-        gain.value**2 + (CLEAR_GAIN * (logging - baseline).noise(joint)) ** 2, 1e-300
-    )
-    gain += (logging - baseline) * moved
+    surplus = logging - baseline
+    clarity = np.nan_to_num(abs(gain.value) / max(surplus.noise(joint), 1e-300))
+    if moved := float(np.interp(clarity, CLEAR_GAIN, (0, 1))):
+        gain += surplus * moved
     values = [each.gain + each.logging * moved + baseline * (1 - moved) for each in candidates]
     weighed = {each.estimator: found for each, *found in zip(usable, weights, biases, strict=True)}
     rows = [

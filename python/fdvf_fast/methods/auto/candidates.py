@@ -106,6 +106,7 @@ class Fault(Enum):
     EXPLODED = "its weights exploded"
     CROWDED = "it has too many features for the episodes"
     WEIGHTS_OFF = "its weights do not average 1"
+    OUTLIVED = "the target's episodes would outlast the logged ones"
     SEES_MORE = "the target sees more than the observation"
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-
-import numpy as np
+from functools import cache, cached_property, partial
+from itertools import chain
+from math import isclose
 
 from fdvf_fast.checks import endings, support
 from fdvf_fast.checks.history import HISTORY_TEST_LIMIT, history_test
@@ -12,7 +12,7 @@ from fdvf_fast.checks.stability import many_steps
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance, joint_covariance
 from fdvf_fast.engine.design import Design, FeatureFamily
-from fdvf_fast.engine.gains import Gains, GainTerm
+from fdvf_fast.engine.gains import Gains
 from fdvf_fast.engine.moments import choose_layout, kept_bytes
 from fdvf_fast.engine.returns import Returns
 from fdvf_fast.engine.sample_fit import solutions_for
@@ -60,6 +60,10 @@ class Fitted:
     name: str = ""
     needless_for: Sequence[Target] = ()
 
+    @cached_property
+    def finish(self) -> Callable[[JointCovariance], list[Fit]]:
+        return cache(self.pending.finish)
+
 
 def is_small_and_long(study: Study) -> bool:
     few = study.episodes < FEW_EPISODES or bool(many_steps(study))
@@ -70,21 +74,6 @@ def direct(study: Study) -> Task[Gains]:
     advantages, rewards = yield from both(Advantages.of(study), tally.rewards(study))
     unit = advantages.traces.scale / (1 - advantages.fitted_share)
     return Gains.of(study, study.targets, advantages, unit, rewards)
-
-
-def builds_up(
-    study: Study, gains: Gains, lane: int, aim: tally.RatioSums
-) -> Callable[[JointCovariance], float]:
-    """Scores a drift in the rewards, if it is large enough to hide an effect that lasts."""
-    step = np.arange(study.steps)
-    leverage = study.discount**step * study.reach @ step * np.sqrt(tally.tilt_square(study, aim))
-
-    def score(joint: JointCovariance) -> float:
-        trend, whole = gains.trend(joint), gains.contrasts(joint, lane)[GainTerm.WHOLE]
-        hides = abs(trend.gap) * leverage > joint.stderr(whole)
-        return abs(trend.gap) / max(trend.stderr, 1e-300) if hides else 0.0
-
-    return score
 
 
 def ends(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
@@ -118,8 +107,14 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
     ]
 
 
-def models(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
-    """Fits models of the hidden state, for the targets that need them and that they can serve."""
+def ladder(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
+    """Fits the two ends, and between them models of the state for the targets that need those."""
+    (table, weights), models = yield from both(ends(study, targets), _models_for(study, targets))
+    served = (each.targets for each in models if each.estimator is Estimator.POOLED_FQE)
+    return [replace(table, needless_for=[*chain(*served)]), *models, weights]
+
+
+def _models_for(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
     *judged, logging = targets
     easy = [] if study.is_wide else (yield from _settled_by_ends(study, targets))
     hard = [target for target in judged if target not in easy and not target.sees_more]
@@ -135,7 +130,7 @@ def _settled_by_ends(study: Study, targets: Sequence[Target]) -> Task[list[Targe
 
     def is_settled(table: Fit, weights: Fit) -> bool:
         cheap = weights.noise(joint) <= CHEAP_WEIGHTS * table.noise(joint) and not weights.findings
-        return cheap or (np.isclose(table.value, weights.value, 1e-10, 0) and not table.findings)
+        return cheap or (isclose(table.value, weights.value, rel_tol=1e-10) and not table.findings)
 
     lanes = zip(targets, *(each.pending.finish(joint) for each in fitted), strict=True)
     return [target for target, *fits in lanes if is_settled(*fits)]

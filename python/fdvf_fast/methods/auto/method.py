@@ -1,10 +1,11 @@
 """`auto` fits several candidates for each gain, and weighs them by one rule.
 
-`candidates` declares them, `fitting` fits those that a log calls for, `rule` weighs them, and
-`answer` explains the result. A value is the logging policy's value plus the gain.
+`candidates` declares them, `fitting` fits those that a log calls for, `doubts` lists what is
+known against each, `rule` weighs them, and `answer` explains the result.
+A value is the logging policy's value plus the gain.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -12,11 +13,9 @@ import numpy as np
 
 from fdvf_fast.checks import endings
 from fdvf_fast.checks.history import history_test
-from fdvf_fast.checks.review import review
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.gains import Gains
-from fdvf_fast.engine.steps import Test
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, early
 from fdvf_fast.findings import Kind
@@ -24,21 +23,14 @@ from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.auto import fitting
 from fdvf_fast.methods.auto.answer import gain_from
 from fdvf_fast.methods.auto.candidates import (
-    DOUBTS,
-    FAULTS,
-    SHORT_SIGHTED,
     Candidate,
-    Doubt,
     Estimator,
-    Fault,
 )
+from fdvf_fast.methods.auto.doubts import Signs, candidate, overflow
 from fdvf_fast.methods.auto.question import bounded, even_trial
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.methods.observational import Observational, needs_adjusting
-
-DOUBT_FROM = 2.7
-"""A drift or a test of residuals raises a doubt from so many standard errors."""
 
 
 @dataclass(frozen=True)
@@ -57,137 +49,93 @@ class Auto(Method):
 
 def _plan(asked: Study, compared: bool) -> Task[PendingFit]:
     trial = yield from even_trial(asked)
-    study, scale = trial or (asked, 1.0)
+    study, scale = trial or (asked, None)
     yield from early(tally.logging_table(study), history_test(study))
-    targets = [
-        *study.targets,
-        replace(LOGGING_POLICY, table=(yield from tally.logging_table(study))),
-    ]
+    table = yield from tally.logging_table(study)
+    targets = [*study.targets, replace(LOGGING_POLICY, table=table)]
     logged = direct = with_endings = None
     if study.step_counts.censored[-1] and study.steps == study.longest:
         # Only pooling can see past the log's last step, and nothing can check it there.
         fitted = yield from fitting.pooled(study, targets, endings.pooled_horizon(study))
     elif study.steps == 1:
-        fitted, logged = yield from both(fitting.ends(study, targets), logged_mean(study))
-        fitted = fitted[1:]
+        (_, weights), logged = yield from both(fitting.ends(study, targets), logged_mean(study))
+        fitted = [weights]
     else:
-        modelled = both(fitting.ends(study, targets), fitting.models(study, targets))
         plain = both(logged_mean(asked), fitting.direct(study))
-        ((table, weights), models), (logged, direct) = yield from both(modelled, plain)
-        pooled = [
-            t for each in models if each.estimator is Estimator.POOLED_FQE for t in each.targets
-        ]
-        fitted = [replace(table, needless_for=pooled), *models, weights]
+        fitted, (logged, direct) = yield from both(fitting.ladder(study, targets), plain)
         with_endings = (yield from fitting.direct(asked)) if trial else None
-    aims, rewards = yield from both(tally.aims(study, study.targets), tally.rewards(study))
-    remembers = (yield from review(study)).logger_remembers
-    comes_late = study.dataset.is_outcome(study.scope.metric) or bool(
-        endings.final_outcome(study, rewards)
-    )
-
-    @cache
-    def finished(joint: JointCovariance) -> list[list[Fit]]:
-        return [each.pending.finish(joint) for each in fitted]
-
-    @cache
-    def baseline(joint: JointCovariance) -> Fit:
-        if logged is not None:
-            return logged.finish(joint)[0]
-        nothing = Fit(0.0, np.zeros(len(joint.mean)))
-        pairs = zip(fitted, finished(joint), strict=True)
-        values = [_candidate(each, fits[-1], nothing, joint) for each, fits in pairs]
-        return gain_from(study, joint, values, nothing, 0.0)
-
-    def candidates(joint: JointCovariance, lane: int) -> Iterator[Candidate]:
-        target = study.targets[lane]
-        for each, fits in zip(fitted, finished(joint), strict=True):
-            if target in each.targets and target not in each.needless_for:
-                found = _candidate(each, fits[each.targets.index(target)], fits[-1], joint)
-                if remembers and found.gain.needs_memoryless_logging:
-                    found = replace(found, doubt=found.doubt or Doubt.LOGGER_REMEMBERS)
-                if direct and target.sees_more and found.gain.needs_memoryless_target:
-                    found = replace(found, fault=Fault.SEES_MORE)
-                yield (
-                    replace(found, gain=found.gain * scale, logging=baseline(joint))
-                    if trial
-                    else found
-                )
-        for estimator in Estimator:
-            gains = with_endings if estimator is Estimator.ENDINGS else direct
-            if gains and estimator.is_direct:
-                yield _direct(
-                    estimator, gains, lane, joint, baseline(joint), scale if gains is direct else 1
-                )
-
-    @cache
-    def gain(joint: JointCovariance, lane: int) -> Fit:
-        found = list(candidates(joint, lane))
-        if direct is None:
-            tilt = np.sqrt(tally.tilt_square(study, aims[lane]))
-            return gain_from(study, joint, found, baseline(joint), min(tilt / 2, 1))
-        if comes_late or fitting.builds_up(study, direct, lane, aims[lane])(joint) > DOUBT_FROM:
-            found = [
-                replace(each, doubt=each.doubt or Doubt.BUILDS_UP)
-                if each.estimator in SHORT_SIGHTED
-                else each
-                for each in found
-            ]
-        fit = gain_from(study, joint, found, baseline(joint), direct.distance(joint, lane))
-        if trial:
-            # The gain was scaled to the lengths that were logged, so it goes no further than they.
-            fit = replace(
-                fit, findings=[*fit.findings, Kind.LENGTHS_FIXED()], pooled_horizon=asked.longest
-            )
-        return fit
+    signs = yield from Signs.of(study, fitted)
+    fits = _Fits(study, fitted, logged, direct, with_endings, scale, signs, asked.longest)
 
     def finish(joint: JointCovariance) -> list[Fit]:
-        gains = (gain(joint, lane) for lane in range(len(study.targets)))
-        return [each.added_to(baseline(joint), joint) for each in gains] + [
-            baseline(joint)
+        baseline, lanes = fits.baseline(joint), range(len(study.targets))
+        return [gain(joint, lane).added_to(baseline, joint) for lane in lanes] + [
+            baseline
         ] * compared
 
     scopes = {influence: study.scope for each in fitted for influence in each.pending.influences}
-    scopes |= {
-        each.influence: of.scope for each, of in ((direct, study), (with_endings, asked)) if each
-    }
-    return PendingFit(
-        [*scopes, *(logged.influences if logged else ())], finish, compared, gain, scopes
-    )
+    for gains, source in (direct, study), (with_endings, asked):
+        scopes |= {gains.influence: source.scope} if gains else {}
+    gain, influences = cache(fits.gain), [*scopes, *(logged.influences if logged else ())]
+    return PendingFit(influences, finish, compared, gain, scopes)
 
 
-def _candidate(
-    fitted: fitting.Fitted, value: Fit, logging: Fit, joint: JointCovariance
-) -> Candidate:
-    gain = value - logging
-    if value.probe and logging.probe:
-        # The two probes share their noise as they share their bias.
-        gap = value.probe.gap - logging.probe.gap
-        size, noise = max(value.probe, logging.probe, key=lambda test: abs(test.gap))
-        gain = replace(gain, probe=Test(gap, noise * min(abs(gap) / max(abs(size), 1e-300), 1)))
-    found = [finding.kind for finding in gain.findings]
-    predicted = abs(value.details.get("residual_test_z", 0)) > DOUBT_FROM
-    doubt = fitted.doubt or (Doubt.RESIDUALS if predicted else None)
-    return Candidate(
-        fitted.estimator,
-        value.label or fitted.name or fitted.estimator.value.title,
-        gain,
-        logging,
-        next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt),
-        _overflow(gain, joint) or next((FAULTS[kind] for kind in found if kind in FAULTS), None),
-    )
+@dataclass(frozen=True)
+class _Fits:
+    """All that was fitted for one study. Given the covariance, it yields candidates and gains."""
 
+    study: Study
+    fitted: Sequence[fitting.Fitted]
+    logged: PendingFit | None
+    """This is the logged mean return, unless the horizon lies past the log."""
+    direct: Gains | None
+    with_endings: Gains | None
+    """For a trial, these come from the episodes as they were logged."""
+    trial_scale: float | None
+    signs: Signs
+    longest: int
 
-def _direct(
-    estimator: Estimator, gains: Gains, lane: int, joint: JointCovariance, logged: Fit, scale: float
-) -> Candidate:
-    contrast = scale * gains.contrasts(joint, lane)[list(estimator.value.terms)].sum(0)
-    gain = Fit(joint.mean_of(contrast), contrast, needs_memoryless_target=False)
-    return Candidate(estimator, estimator.value.title, gain, logged, None, _overflow(gain, joint))
+    def baseline(self, joint: JointCovariance) -> Fit:
+        if self.logged is not None:
+            return self.logged.finish(joint)[0]
+        nothing = Fit(0.0, np.zeros(len(joint.mean)))
+        values = [candidate(each, each.finish(joint)[-1], nothing, joint) for each in self.fitted]
+        return gain_from(self.study, joint, values, nothing, 0.0)
 
+    def gain(self, joint: JointCovariance, lane: int) -> Fit:
+        baseline = self.baseline(joint)
+        found = [*self._modelled(joint, lane, baseline), *self._direct(joint, lane, baseline)]
+        found = self.signs.held_against(found, joint, lane, self.direct)
+        # Without the direct estimates, the deviation of μ bounds the share of decisions changed.
+        distance = self.direct.distance(joint, lane) if self.direct else self.signs.tilts[lane] / 2
+        fit = gain_from(self.study, joint, found, baseline, float(np.fmin(distance, 1)))
+        if self.trial_scale is None:
+            return fit
+        findings = [*fit.findings, Kind.LENGTHS_FIXED()]
+        return replace(fit, findings=findings, pooled_horizon=self.longest)
 
-def _overflow(gain: Fit, joint: JointCovariance) -> Fault | None:
-    return (
-        None
-        if max(abs(gain.value), 1) * gain.noise(joint) < 1e150 or joint.units < 2
-        else Fault.OVERFLOWED
-    )
+    def _modelled(self, joint: JointCovariance, lane: int, baseline: Fit) -> Iterator[Candidate]:
+        target = self.study.targets[lane]
+        for each in self.fitted:
+            if target in each.targets and target not in each.needless_for:
+                fits = each.finish(joint)
+                found = candidate(each, fits[each.targets.index(target)], fits[-1], joint)
+                if self.trial_scale is not None:
+                    found = replace(found, gain=found.gain * self.trial_scale, logging=baseline)
+                yield found
+
+    def _direct(self, joint: JointCovariance, lane: int, baseline: Fit) -> Iterator[Candidate]:
+        for estimator in Estimator:
+            is_plain = estimator is not Estimator.ENDINGS
+            if estimator.is_direct and (gains := self.direct if is_plain else self.with_endings):
+                contrast = gains.contrasts(joint, lane)[list(estimator.value.terms)].sum(0)
+                gain = Fit(
+                    joint.mean_of(contrast),
+                    contrast,
+                    needs_memoryless_logging=False,
+                    needs_memoryless_target=False,
+                )
+                gain *= self.trial_scale if is_plain and self.trial_scale else 1
+                yield Candidate(
+                    estimator, estimator.value.title, gain, baseline, None, overflow(gain, joint)
+                )

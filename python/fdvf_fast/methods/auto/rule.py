@@ -92,7 +92,7 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
         return weights / weights.sum()
 
     weights = weighed(abs(weighed(0) @ gains))
-    size = max(abs(weights @ gains), 1e-150)
+    size = max(abs(float(weights @ gains)), 1e-150)
     reach = size + 2 * np.sqrt(max(weights @ covariance @ weights, 0))
     plain = noise @ _among(evidence, [Estimator.WHOLE])
     saving = constants.saving_share * (np.maximum(1 - noise / plain, 0) if plain else 0)
@@ -100,7 +100,7 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
         constants.share * evidence.distance + saving, constants.model_noise * noise / size
     )
     ratio = 1 + weights @ (shares + direct * saving + model * unseen + bias / reach)
-    return Weighing(weights, bias, float(ratio), float(max(weights @ shown - size, 0)))
+    return Weighing(weights, bias, float(ratio), float(max(float(weights @ shown) - size, 0)))
 
 
 def _caution(evidence: Evidence, constants: Constants) -> Floats:
