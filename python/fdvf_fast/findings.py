@@ -105,10 +105,11 @@ class Kind(Enum):
         "Pass a horizon that few episodes were cut off before.",
     )
     CORRECTED_DROPOUT = _caution(
-        "censored",
+        "corrected_dropout",
         "Episodes were cut off {evidence}. The estimate corrects for that, and assumes that "
         "nothing unlogged decided who was cut off.",
         "Put whatever else foretells a cut-off into the observation.",
+        assumes="nothing unlogged decided who was cut off",
     )
     NO_MATCH = Wording(
         "no_match",

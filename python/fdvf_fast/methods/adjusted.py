@@ -163,8 +163,8 @@ class _Regression:
 class _Regressions:
     """All that is fitted for one target. The first table that it scores is its sample."""
 
-    def __init__(self, target: Target, variants: Sequence[Variant]) -> None:
-        self.target = target
+    def __init__(self, target: Target, decays: Floats, variants: Sequence[Variant]) -> None:
+        self.target, self.decays = target, decays
         self.corrected, self.multiplies = np.array(
             [(v.corrected, v.multiplies) for v in variants]
         ).T
@@ -256,7 +256,11 @@ class Adjusted:
         staying = yield from Staying.of(study, history, sample)
         counts = 1.0 * (np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf]))
         table = _Table.of(history, staying, sample.view)
-        fits = [_Regressions(target, variants) for target in (*study.targets, LOGGING_POLICY)]
+        # A sum over more steps than about the root of the episodes would bias the slopes.
+        decays = np.minimum(_DECAYS, 1 - 0.5 / study.episodes**0.5)
+        fits = [
+            _Regressions(target, decays, variants) for target in (*study.targets, LOGGING_POLICY)
+        ]
         centres = np.array([fit.scores(table, counts).mean(1) for fit in fits])
         against = np.tile(np.arange(centres.size)[-centres.shape[1] :], len(fits))
         kernel = partial(_influence, history, staying, fits, counts)
