@@ -1,3 +1,4 @@
+from . import confounding as confounding
 from . import data as data
 from . import engine as engine
 from . import learn as learn

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod arrow;
+mod confounding;
 mod data;
 mod engine;
 mod learn;
@@ -16,7 +17,8 @@ type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let parts: [(&str, Register); 7] = [
+    let parts: [(&str, Register); 8] = [
+        ("confounding", confounding::register),
         ("data", data::register),
         ("engine", engine::register),
         ("learn", learn::register),

@@ -1,5 +1,6 @@
 //! The kernels of fdvf_fast. Nothing here knows about Python.
 
+pub mod confounding;
 pub mod data;
 pub mod features;
 pub mod influence;
