@@ -87,6 +87,18 @@ class Kind(Enum):
         "step and the past. This assumes that the logging policy saw nothing else that matters.",
         "Put every column that it saw into the observation, and read sensitivity().",
     )
+    HIDDEN_STATE_SEEN = _caution(
+        "hidden_state_seen",
+        "The logging policy seems to have acted on a hidden state. Adjusted for what was logged, "
+        "the gain in {name!r} is {first:+.3g}; by a model of that state, it is {second:+.3g}. The "
+        "estimate lies halfway, and the interval holds both.",
+        "Log what the logging policy saw, or choose some actions at random.",
+    )
+    HIDDEN_STATE_UNSIZED = HIDDEN_STATE_SEEN._replace(
+        message="The logging policy seems to have acted on a hidden state, and too few episodes "
+        "show what that does to this estimate.",
+        unreliable=True,
+    )
     UNCOUNTED_ACTIONS = _caution(
         "uncounted_actions",
         "For {share:.1%} of the decisions that policy {name!r} changes, its action was never "

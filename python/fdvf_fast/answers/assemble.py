@@ -8,6 +8,7 @@ import polars as pl
 from fdvf_fast.answers.checked import Checked
 from fdvf_fast.arrays import Floats, ratio_or
 from fdvf_fast.checks.columns import column_readings
+from fdvf_fast.confounding.readings import readings
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import Notice
@@ -52,7 +53,7 @@ def assemble(
         steps = {"step": np.arange(len(alive)), "episodes": alive}
         allowance = float(np.hypot(fit.bias, fit.leeway.allowance(fit.value)))
         plain = confidence_interval(fit.value, stderr, level, _freedom(joint, fit, False))
-        details = dict(fit.details)
+        details = dict(fit.details) | (study.finished(readings) or {}).get(target, {})
         if allowance or label == "auto":
             details |= {"noise": fit.noise(joint), "bias_allowance": allowance}
         if state is not None and target is not LOGGING_POLICY:

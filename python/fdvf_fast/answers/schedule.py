@@ -14,6 +14,7 @@ from fdvf_fast.answers.assemble import assemble
 from fdvf_fast.answers.checked import Checked, Context, checked, refused
 from fdvf_fast.answers.horizons import Horizons, along
 from fdvf_fast.answers.ratios import ratio
+from fdvf_fast.confounding.readings import readings
 from fdvf_fast.engine.covariance import joint_covariance
 from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
@@ -129,6 +130,8 @@ def _draft(study: Study, method: Method, compared: bool) -> Task[tuple[Context, 
     (context, _), draft = yield from both(both(known, ahead), audited(method, study, compared))
     if compared and not draft.has_logging:
         draft = PendingFit.joined([draft, (yield from logged_mean(study))])
+    if compared:
+        yield from study.shared(readings, partial(readings, study))
     return context, draft
 
 

@@ -70,6 +70,9 @@ def _compare(flags: Namespace) -> None:
     if gain is not None:
         title = overview.terms(f"Episodes needed to detect a gain of {gain:g}")
         tables["sample_size"] = title, comparison.sample_size(gain, flags.power, reward=planned)
+    if flags.sensitivity is not None:
+        strength = None if flags.sensitivity is True else flags.sensitivity
+        tables["sensitivity"] = "Unlogged causes", comparison.sensitivity(strength)
     result = comparison.to_dict(joint=joint) if flags.json else {}
     sections = list(text.of_comparison(overview, whole=True).sections)
     for key, (title, frame) in tables.items():

@@ -106,6 +106,8 @@ def _compare(command: argparse.ArgumentParser) -> None:
     add("--by-step", "also show the gain as the horizon grows")
     add("--no-joint", "intervals for one policy at a time")
     add("--rank REWARD", "also rank the policies, by default by the first", nargs="?", const="")
+    meaning = "also size unlogged causes, by default as strong as the strongest column"
+    add("--sensitivity STRENGTH", meaning, type=float, nargs="?", const=True)
     add("--sample-size [REWARD=]GAIN", "the episodes needed to detect it", type=gain)
     add("--power X", "the chance of detecting it", default=0.8)
     _policies(command, "differences, values, segments or steps", "Repeat these for each policy. ")

@@ -135,6 +135,11 @@ class Dataset:
     """Where shards hold several observations, this puts this one's cells and values in place."""
 
     @property
+    def has_estimated_ratios(self) -> bool:
+        """Tells whether its answers assume that the logging policy saw nothing unlogged."""
+        return bool(self.estimated) or any(target.changes for target in self.targets)
+
+    @property
     def episodes(self) -> int:
         return int(self.alive[0])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from fdvf_fast.behavior.inferred import SAMPLE_ROWS
 from fdvf_fast.checks.review import review
+from fdvf_fast.confounding.second import second_gains
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
@@ -52,6 +53,7 @@ class Observational(Method):
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         study.require_whole_horizon()
         adjusted, aims = yield from both(Adjusted.of(study), tally.aims(study, study.targets))
+        second = yield from second_gains(study)
         is_final = study.dataset.is_outcome(study.scope.metric)
         first = 1 + adjusted.past_matters * (1 + is_final)
         beyond = max(study.whole.rows / SAMPLE_ROWS - 1, 0)
@@ -66,7 +68,8 @@ class Observational(Method):
                 if place >= first and (growth <= room or not variant.multiplies)
             }
             fit = _blended(joint, gains)
-            return replace(fit, bias=unshrinking * fit.noise(joint))
+            fit = replace(fit, bias=unshrinking * fit.noise(joint))
+            return fit if second is None else second.held(fit, fit.stderr(joint), lane)
 
         def finish(joint: JointCovariance) -> list[Fit]:
             logged = adjusted.value(joint, -1, -1)

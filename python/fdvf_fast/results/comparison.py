@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from fdvf_fast.errors import InputError
+from fdvf_fast.results import unlogged
 from fdvf_fast.results.decision import Decision, Difference, standing
 from fdvf_fast.results.estimate import Estimate
 from fdvf_fast.results.group import Group
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _FIGURES = "value difference stderr lower upper difference_lower difference_upper"
 _TYPES: dict[str, Any] = dict.fromkeys(_FIGURES.split(), pl.Float64)
+_TYPES |= dict.fromkeys(["robustness", "benchmark_strength"], pl.Float64)
 _TYPES |= dict.fromkeys(["episodes", "horizon"], pl.Int64)
 _TYPES |= dict.fromkeys(["reliable", "could_be_best", "passes"], pl.Boolean)
 
@@ -108,6 +110,30 @@ class Comparison(Summarised, Stored):
             rows.append((*value, *gain, reliable))
         gains = "difference difference_lower difference_upper reliable"
         return self._frame(rows, f"policy reward horizon value stderr lower upper {gains}")
+
+    def sensitivity(
+        self, strength: float | None = None, baseline: str | None = None
+    ) -> pl.DataFrame:
+        """Tells how strong an unlogged cause must be to take each verdict away.
+
+        A strength is the share that it explains, at every step, of what is left of the return to
+        come and of the weights. `robustness` is the least that does it, and 0 without a verdict.
+        `lower` and `upper` allow for `strength`, by default that of the strongest logged column.
+        """
+        if not (strength is None or (isinstance(strength, Real) and 0 <= float(strength) < 1)):
+            raise InputError(f"strength must be a share from 0 to under 1, not {strength!r}.")
+        if not any(map(unlogged.reading, self)):
+            raise InputError(
+                "There is no unlogged cause to size: true propensities allow for all that the "
+                "logging policy saw. sensitivity() is for estimated ones, in results of this release."
+            )
+        rows = [
+            (d.estimate.segment, d.estimate.policy, d.estimate.reward, *unlogged.row(d, strength))
+            for d in self._decisions(baseline, True)
+        ]
+        return self._frame(
+            rows, "policy reward robustness lower upper benchmark benchmark_strength"
+        )
 
     def rank(self, reward: str | None = None) -> pl.DataFrame:
         """Orders the policies by a metric, by default the first. Those without a verdict are last.

@@ -8,9 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from fdvf_fast.results import unlogged
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.files import replacing
-from fdvf_fast.results.pages import plots
+from fdvf_fast.results.pages import plots, weighting
 from fdvf_fast.results.pages.charts import Chart
 from fdvf_fast.results.pages.images import inline_figure
 from fdvf_fast.results.words import advice, text
@@ -65,6 +66,7 @@ def of_comparison(overview: Overview, rules: Content = "", headline: str = "") -
         tag("p.quiet", " ".join(text.facts(overview.values()))),
         rules,
         _trust(overview),
+        weighting.section([decision.estimate for decision in overview.ranked]),
         _steps(overview) if overview.curves else "",
         _segments(overview) if overview.decisions and overview.segments else "",
         _by_reward(overview, "The estimates", (_estimates(overview, r) for r in overview.rewards)),
@@ -211,7 +213,10 @@ def _trust(overview: Overview) -> Html:
     items = list(map(_concern, overview.concerns()))
     units = "Episodes" if overview.estimates[0].log.clusters is None else "Clusters"
     assumptions = (
-        "The propensities are the probabilities with which the logged actions were really chosen.",
+        "Whatever else the logging policy saw is too weak to matter, since its propensities were "
+        "estimated."
+        if any(map(unlogged.reading, overview.estimates))
+        else "The propensities are the probabilities with which the actions were really chosen.",
         f"{units} are independent of one another, and the future will resemble the logged period.",
         "No policy was chosen or trained on the episodes that it is judged on.",
     )

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
+from fdvf_fast.errors import Notice
 from fdvf_fast.findings import Kind
+from fdvf_fast.results import unlogged
 from fdvf_fast.results.decision import Decision
 from fdvf_fast.results.words.overview import Name, Overview, Sentence, baseline_name, listed
 from fdvf_fast.wording import percent
@@ -57,6 +59,8 @@ def advice(overview: Overview) -> Iterator[Sentence]:
         return
     yield _size(overview, lead)
     yield from _side_effects(overview, lead)
+    yield from ([notice.message] for notice in _hidden_state(lead))
+    yield from filter(None, [unlogged.sentence(lead)])
     yield [f"Taken on trust: {_trusted(lead)}."]
     yield ["Next: ", *_next(overview, lead)]
 
@@ -121,11 +125,16 @@ def _side_effects(overview: Overview, lead: Decision) -> Iterator[Sentence]:
 def _trusted(lead: Decision) -> str:
     log, kinds = lead.estimate.log, filter(None, map(Kind.of, lead.difference.warnings))
     clauses = [
-        "the propensities are true",
+        *["the propensities are true"] * (not unlogged.reading(lead.estimate)),
         f"{'episodes' if log.clusters is None else 'clusters'} are independent",
         *dict.fromkeys(kind.value.assumes for kind in kinds if kind.value.assumes),
     ]
     return log.terms("; ".join(clauses))
+
+
+def _hidden_state(lead: Decision) -> list[Notice]:
+    """Finds any warning that the interval holds two answers."""
+    return [n for n in lead.difference.warnings if Kind.of(n) is Kind.HIDDEN_STATE_SEEN][:1]
 
 
 def _next(overview: Overview, lead: Decision) -> Sentence:
@@ -141,6 +150,7 @@ def _next(overview: Overview, lead: Decision) -> Sentence:
     if any(rail.obstacle for rail in rails):
         return ["keep ", baseline, " for now, and follow the warnings on the guard-rails."]
     more = overview.terms("More episodes would narrow the intervals.")
+    more = next((notice.remedy for notice in _hidden_state(lead)), more)
     return ["keep ", baseline, f" for now. {more}"]
 
 
