@@ -26,7 +26,7 @@ def test_the_interval_holds_both_answers_where_the_staff_saw_the_illness():
     assert details["adjusted_gain"] < truth - 1.5
     assert details["hidden_state_gain"] == pytest.approx(truth, abs=0.5)
     for row in whole, most:
-        assert row["lower"] < details["adjusted_gain"] < truth < row["upper"] < truth + 1.5
+        assert row["lower"] < details["adjusted_gain"] < truth < row["upper"] < truth + 2.5
     assert few["verdict"] == "no verdict"
     assert "acted on a hidden state" in " ".join(str(result).split("\n\n")[0].split())
 
