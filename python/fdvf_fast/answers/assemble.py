@@ -56,7 +56,7 @@ def assemble(
         details = dict(fit.details) | (study.finished(readings) or {}).get(target, {})
         if allowance or label == "auto":
             details |= {"noise": fit.noise(joint), "bias_allowance": allowance}
-        if state is not None and target is not LOGGING_POLICY:
+        if state is not None and target is not LOGGING_POLICY and (fit.steps or fit.details):
             details["columns"] = column_readings(state, target)
         return Estimate(
             float(fit.value),

@@ -20,11 +20,12 @@ from fdvf_fast.engine.tasks import Task
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.adjusted import Adjusted, Variant
 from fdvf_fast.methods.fit import Fit
+from fdvf_fast.methods.observational import needs_adjusting
 from fdvf_fast.results.group import Group
 
 MOST_HORIZONS = 12
 VARIANT = Variant("weighted by recent steps", True, 0.5)
-SCORED_ROWS, SCORED_SHARE = 150_000, 0.04
+SCORED_ROWS, SCORED_SHARE = 100_000, 0.04
 """The curve's shape is taken from about so many rows, and this share of the rest."""
 
 
@@ -38,7 +39,9 @@ class Horizons:
     def of(study: Study) -> "Task[Horizons]":
         stride = math.ceil(study.steps / MOST_HORIZONS)
         earlier = range(stride, study.steps, stride)
-        adjusted = yield from Adjusted.of(study, earlier, [VARIANT])
+        # Where the main answer adjusts for the past, its fits are shared.
+        rough = not (yield from needs_adjusting(study))
+        adjusted = yield from Adjusted.of(study, earlier, [VARIANT], rough=rough)
         if (share := SCORED_ROWS / study.rows + SCORED_SHARE) < 1:
             kernel = partial(_sampled, adjusted.influence, share)
             adjusted = replace(adjusted, influence=replace(adjusted.influence, kernel=kernel))

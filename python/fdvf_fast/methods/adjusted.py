@@ -28,6 +28,7 @@ from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Fit
 
+ROUGH_ROWS = 25_000
 PRIOR_ROWS = 3.0
 """Each slope is shrunk as if so many more rows had shown none."""
 SHARED_ROWS = 200.0
@@ -55,14 +56,14 @@ VARIANTS = (
 _DECAYS = [variant.decay for variant in VARIANTS if variant.decay]
 
 
-def history_of(study: Study) -> Task[tuple[History, Sample]]:
+def history_of(study: Study, rows: int = SAMPLE_ROWS) -> Task[tuple[History, Sample]]:
     """Fits the summary of the past once for each metric, on a sample of all segments."""
 
     def fitted() -> Task[tuple[History, Sample]]:
-        sample = yield from study.whole.sample(SAMPLE_ROWS)
+        sample = yield from study.whole.sample(rows)
         return History.of(sample), sample
 
-    return study.whole.shared(History, fitted)
+    return study.whole.shared((History, rows), fitted)
 
 
 class _Inputs(NamedTuple):
@@ -249,11 +250,20 @@ class Adjusted:
 
     @staticmethod
     def of(
-        study: Study, horizons: Sequence[int] = (), variants: Sequence[Variant] = VARIANTS
+        study: Study,
+        horizons: Sequence[int] = (),
+        variants: Sequence[Variant] = VARIANTS,
+        *,
+        rough: bool = False,
     ) -> "Task[Adjusted]":
-        """The whole horizon follows those that are given."""
-        (history, _), sample = yield from both(history_of(study), study.sample(SAMPLE_ROWS))
-        staying = yield from Staying.of(study, history, sample)
+        """The whole horizon follows those that are given.
+
+        A `rough` fit has a small sample, and takes cut-offs to be at random.
+        """
+        rows = ROUGH_ROWS if rough else SAMPLE_ROWS
+        (history, _), sample = yield from both(history_of(study, rows), study.sample(rows))
+        staying = Staying(history, sample.inflation)
+        staying = staying if rough else (yield from Staying.of(study, history, sample))
         counts = 1.0 * (np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf]))
         table = _Table.of(history, staying, sample.view)
         # A sum over more steps than about the root of the episodes would bias the slopes.
