@@ -92,6 +92,10 @@ def test_numbered_categories_reach_a_booster_inside_any_wrapper(wrapper, booster
     assert_followed(WRAPPERS[wrapper](booster()), ordered=False)
 
 
+def test_a_vote_gives_each_member_the_names_that_it_knows():
+    assert_followed(VotingClassifier([("light", light()), ("tree", DecisionTreeClassifier())]))
+
+
 def test_a_frozen_booster_is_looked_into():
     frozen = FrozenEstimator(light().fit(*shoppers(ordered=False)))
     assert_followed(CalibratedClassifierCV(frozen), ordered=False)
@@ -240,6 +244,14 @@ def test_a_function_that_aggregates_is_refused(name, distinct):
     policy = ff.Policy.from_model(lambda rows: rows.select(AGGREGATES[name].cast(int)).to_series())
     with pytest.raises(ff.InputError, match=r"other rows.*beforehand"):
         agreement(policy, numbers(distinct), np.ones(1000))
+
+
+@pytest.mark.parametrize(("distinct", "rows", "top"), [(5, 100_000, 150_000), (0, 1000, 5000)])
+def test_a_top_share_that_is_larger_than_a_batch_is_refused(distinct, rows, top):
+    chosen = (x.rank("ordinal") <= top).cast(int)
+    policy = ff.Policy.from_model(lambda rows: rows.select(chosen).to_series())
+    with pytest.raises(ff.InputError, match="other rows"):
+        agreement(policy, {"x": np.resize(numbers(distinct)["x"], rows)}, np.ones(rows))
 
 
 def test_gaps_filled_from_the_batch_are_refused():

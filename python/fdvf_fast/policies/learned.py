@@ -33,7 +33,7 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LearnedPolicy(Form, Stored):
-    """Numbered rules. One expression finds a row's rule, both for `choose` and for `to_expr`."""
+    """A policy of numbered rules. One expression finds a row's rule for `choose` and `to_expr`."""
 
     formulas: tuple[tuple[str, Formula], ...] = ()
     """These of its `names` were not stored in the log, but worked out."""
@@ -63,10 +63,18 @@ class LearnedPolicy(Form, Stored):
         """Writes `rule_number` in SQL, with each rule's answer in place of its number."""
 
     @abstractmethod
-    def rules(self) -> list[Rule]: ...
+    def conditions(self) -> list[tuple[str, float]]:
+        """Gives each rule's condition in words, and its share of the logged decisions."""
 
     @abstractmethod
     def to_polars(self) -> pl.DataFrame: ...
+
+    def rules(self) -> list[Rule]:
+        actions, chances = self.chances()
+        return [
+            Rule(words or "always", dict(zip(actions, row, strict=True)), share)
+            for (words, share), row in zip(self.conditions(), chances.tolist(), strict=True)
+        ]
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -88,10 +96,9 @@ class LearnedPolicy(Form, Stored):
                     f"{title} keeps the logging policy, which its rules only approximate, and "
                     "there are no logged propensities to stand for it. Pass that policy itself."
                 )
-            given = plan.propensity
-            return LoggedProbabilityRule(
-                given.expression if isinstance(given, Column) else pl.lit(given)
-            )
+            logged = plan.propensity
+            rule = logged.expression if isinstance(logged, Column) else pl.lit(logged)
+            return LoggedProbabilityRule(rule)
         if flag and flag.reads and plan.available is None and set(flag.reads) <= set(plan.header):
             raise InputError(
                 f"{title} was learned only for the rows that had a choice, by {flag.text:.120}. "
@@ -111,10 +118,9 @@ class LearnedPolicy(Form, Stored):
 
     def to_expr(self, action: Any) -> pl.Expr:
         values = {name: Column.of(self._source(name)).expression for name in self.names}
-        answers = self._answers(action)
-        answer = self.rule_number(values).replace_strict(
-            dict(enumerate(answers)), default=None, return_dtype=answers.dtype
-        )
+        answers, rule = self._answers(action), self.rule_number(values)
+        by_rule = dict(enumerate(answers))
+        answer = rule.replace_strict(by_rule, default=None, return_dtype=answers.dtype)
         if self.available is None:
             return answer
         flag = Column.of(self.available.required_source()).expression
@@ -181,24 +187,14 @@ class TreePolicy(LearnedPolicy):
     def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
         return trees.sql_lines(self.root, columns, iter(answers))
 
-    def rules(self) -> list[Rule]:
-        return [
-            Rule(
-                " and ".join(path) or "always",
-                dict(zip(self.actions, leaf.probabilities, strict=True)),
-                leaf.share,
-            )
-            for path, leaf in trees.leaves(self.root)
-        ]
+    def conditions(self) -> list[tuple[str, float]]:
+        return [(" and ".join(path), leaf.share) for path, leaf in trees.leaves(self.root)]
 
     def to_polars(self) -> pl.DataFrame:
         """Gives a row for each leaf, with its likeliest action."""
         (conditions, _, shares), chances = zip(*self.rules(), strict=True), self.chances()[1]
-        return pl.DataFrame({"rule": conditions}).with_columns(
-            action=self.actions[chances.argmax(1)],
-            probability=chances.max(1),
-            share=pl.Series(shares),
-        )
+        likeliest = {"action": self.actions[chances.argmax(1)], "probability": chances.max(1)}
+        return pl.DataFrame({"rule": conditions, **likeliest, "share": shares})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,9 +226,9 @@ class TablePolicy(LearnedPolicy):
         if not self.names:
             return pl.lit(0)
         seen = self._observations()[0]
+        distinct = [labels.drop_nulls().unique(maintain_order=True) for labels in seen]
 
         def key(value_of: Callable[[str], pl.Expr]) -> pl.Expr:
-            distinct = (labels.drop_nulls().unique(maintain_order=True) for labels in seen)
             places = (matching.place_among(value_of(labels.name), labels) for labels in distinct)
             return pl.concat_str(places, separator=",")
 
@@ -254,21 +250,16 @@ class TablePolicy(LearnedPolicy):
         cases = [f"WHEN {' AND '.join(parts)} THEN {answer}" for answer, *parts in rules]
         return ["CASE", *trees.indented(cases), "END"]
 
-    def rules(self) -> list[Rule]:
-        rules: dict[int, Rule] = {}
-        for at, (*seen, action, chance) in zip(
-            self._observations()[1], self.table.rows(), strict=True
-        ):
-            words = map("{} is {}".format, self.names, map(_words, seen))
-            rule = Rule(" and ".join(words) or "always", {}, self.shares[at])
-            rules.setdefault(at, rule).chances[action] = chance
-        return list(rules.values())
+    def conditions(self) -> list[tuple[str, float]]:
+        rows = self._observations()[0].rows() if self.names else [()]
+        words = (" and ".join(map(_in_words, self.names, row)) for row in rows)
+        return list(zip(words, self.shares, strict=True))
 
     def to_polars(self) -> pl.DataFrame:
         return self.table.filter(pl.col("probability") > 0)
 
 
-def _words(label: object) -> str:
+def _in_words(name: str, label: object) -> str:
     if label is None or isinstance(label, bool):
-        return {None: "missing", False: "false", True: "true"}[label]
-    return repr(label) if isinstance(label, str) else str(label)
+        return f"{name} is {'missing' if label is None else str(label).lower()}"
+    return f"{name} is {label!r}" if isinstance(label, str) else f"{name} is {label}"

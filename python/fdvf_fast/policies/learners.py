@@ -1,6 +1,6 @@
 """Policies that are trained on the log itself, and so are cross-fitted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -54,8 +54,7 @@ class Learner(Form):
     def for_log(self, log: OpenLog, title: str) -> Form:
         if log.whole is None:
             raise InputError(
-                f"{title} is a learner, which needs a log to train on: pass the policy that it "
-                "returns"
+                f"{title} is a learner, and needs a log: pass the policy that it returns"
             )
         # The training code may call `learn`, whose folds must cut across these.
         seed, rows = ~log.seed, log.whole()
@@ -75,23 +74,19 @@ class Learner(Form):
 
     def choose(self, values: Sequence[pl.Series], units: Hashes) -> Choices:
         fold_of_row, remaining = Folds(self.count, self.seed).of(units), iter(values)
-        parts: dict[int, tuple[Integers, Choices]] = {}
+        parts = []
         for fold, form in self.trained:
-            given, rows = (
-                [*islice(remaining, len(form.columns))],
-                np.flatnonzero(fold_of_row == fold),
-            )
-            if not len(rows):
+            given = list(islice(remaining, len(form.columns)))
+            if not len(rows := np.flatnonzero(fold_of_row == fold)):
                 continue
             try:
                 choices = form.choose([column.gather(rows) for column in given], units[rows])
+                if choices.row[at := int(choices.row.argmin())] < 0:
+                    raise ChoiceError(choices.fault(at), at)
             except ChoiceError as error:
                 message = f"for fold {fold + 1} {error}"
                 raise ChoiceError(message, int(rows[error.row])) from error.__cause__
-            if choices.row.min() < 0:
-                at = int(choices.row.argmin())
-                raise ChoiceError(f"for fold {fold + 1} {choices.fault(at)}", int(rows[at]))
-            parts[fold] = rows, choices
+            parts.append((rows, choices))
         return _joined(parts, len(units), values[-1] if self.reads_logged_action else None)
 
     def _trained(self, rows: pl.DataFrame, log: OpenLog, title: str) -> Form:
@@ -137,18 +132,16 @@ def _unit_hashes(rows: pl.DataFrame, log: OpenLog) -> Hashes:
     return episode_hashes(units)
 
 
-def _joined(
-    parts: Mapping[int, tuple[Integers, Choices]], count: int, action: pl.Series | None
-) -> Choices:
+def _joined(parts: list[tuple[Integers, Choices]], count: int, action: pl.Series | None) -> Choices:
     """Puts the folds' choices together. Given the logged `action`, it keeps only their chance."""
     if action is not None:
         chances = np.zeros(count)
-        for rows, choices in parts.values():
+        for rows, choices in parts:
             chances[rows] = choices.probability_of(action.gather(rows))
         return Choices.of_logged_action(chances)
     row, first = np.zeros(count, np.int64), 0
-    for rows, choices in parts.values():
+    for rows, choices in parts:
         row[rows], first = first + choices.row, first + choices.matrix.shape[0]
-    named = [choices.actions.to_frame("action") for _, choices in parts.values()]
-    matrix = block_diag([choices.matrix for _, choices in parts.values()], format="csr")
+    named = [choices.actions.to_frame("action") for _, choices in parts]
+    matrix = block_diag([choices.matrix for _, choices in parts], format="csr")
     return Choices(pl.concat(named, how="vertical_relaxed").to_series(), matrix, row, str)

@@ -10,7 +10,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.policies.folds import Folds
 from fdvf_fast.policies.form import Form
 from fdvf_fast.policies.learners import Learner
-from fdvf_fast.policies.models.model import Model, is_model
+from fdvf_fast.policies.models.model import ModelPolicy, is_model
 from fdvf_fast.policies.rules import ActionRule, LoggedProbabilityRule, ProbabilityRule
 from fdvf_fast.policies.saved import read_learned
 from fdvf_fast.policies.tables.arrays import ArrayTable
@@ -88,7 +88,7 @@ class Policy(Stored):
                 each, of which the largest is taken.
             epsilon: The chance of a uniform choice in its place.
         """
-        return cls(Model.of(model, features, actions, output, epsilon))
+        return cls(ModelPolicy.of(model, features, actions, output, epsilon))
 
     @classmethod
     def from_learner(cls, train: Callable[[pl.DataFrame], Any], folds: int = 5) -> "Policy":

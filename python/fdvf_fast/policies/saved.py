@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, replace
+from types import NoneType
 from typing import Any
 
 import polars as pl
@@ -18,13 +20,23 @@ from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 FORMAT, VERSION = "fdvf_fast policy", 2
 _OPENING_BYTES = 1 << 16
 _FAULTS = (OSError, ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
+_SETTINGS = dict.fromkeys(["keeps_logging", "is_stand_in"], (bool,))
+_FORMULA = {"text": (str,), "reads": (list,), "shadows": (bool,)}
+_QUESTION = {"column": (str,), "index": (int, NoneType), "limit": (int, float, NoneType)}
+_QUESTION |= dict.fromkeys(["labels", "unlike"], (list,))
+_QUESTION |= dict.fromkeys(["if_missing", "has_gaps", "has_few_values"], (bool,))
 
 
 def as_text(policy: LearnedPolicy) -> str:
+    """Writes a policy as JSON. Its formulas are only described, so that the file holds no code."""
+
+    def described(formula: Formula) -> dict[str, Any]:
+        return {key: getattr(formula, key) for key in _FORMULA}
+
     stored: dict[str, Any] = {"format": FORMAT, "version": VERSION}
-    stored |= {"keeps_logging": policy.keeps_logging, "is_stand_in": policy.is_stand_in}
-    stored["formulas"] = {name: _without_code(formula) for name, formula in policy.formulas}
-    stored["available"] = policy.available and _without_code(policy.available)
+    stored |= {key: getattr(policy, key) for key in _SETTINGS}
+    stored["formulas"] = {name: described(formula) for name, formula in policy.formulas}
+    stored["available"] = policy.available and described(policy.available)
     with explained("write the policy's labels as JSON", (ValueError, *POLARS_ERRORS)):
         if isinstance(policy, TreePolicy):
             stored |= {"actions": written(policy.actions), "tree": asdict(policy.root)}
@@ -34,104 +46,67 @@ def as_text(policy: LearnedPolicy) -> str:
         return json.dumps(stored, indent=1, default=str, allow_nan=False) + "\n"
 
 
-def _without_code(formula: Formula) -> dict[str, Any]:
-    return {"text": formula.text, "reads": formula.reads, "shadows": formula.shadows}
-
-
 def read_learned(source: object) -> LearnedPolicy | None:
     """Reads a file in this format, whatever its name. For any other source, it gives None."""
-    if not isinstance(source, str | os.PathLike):
+    if not (isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source))):
         return None
     try:
-        path = os.path.expanduser(source)
-        if not (os.path.isfile(path) and _names_the_format(path)):
-            return None
-        with open(path, "rb") as file:
-            stored = json.loads(file.read())
-        if stored["version"] not in (1, VERSION):
-            raise InputError(
-                f"{source} has version {stored['version']!r:.20} of the policy format, and this "
-                f"fdvf_fast reads versions 1 and {VERSION}."
-            )
-        policy = _table(stored) if "table" in stored else _tree(stored)
-        _refuse_bad_chances(policy)
-        return policy if stored["version"] == 1 else _with_settings(policy, stored)
-    except InputError:
-        raise
+        with open(os.path.expanduser(source), "rb") as file:
+            # The format's name is not first if a tool has sorted the keys.
+            opening = file.read(_OPENING_BYTES)
+            is_ours = FORMAT.encode() in opening.replace(b"\0", b"")
+            return _policy(json.loads(opening + file.read())) if is_ours else None
     except (*_FAULTS, *POLARS_ERRORS) as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
         raise InputError(f"Could not read the policy in {source}: {cause}.") from error
 
 
-def _names_the_format(path: str) -> bool:
-    """Looks for the format's name, which is not first if a tool has sorted the keys."""
-    with open(path, "rb") as file:
-        return FORMAT.encode() in file.read(_OPENING_BYTES).replace(b"\0", b"")
-
-
-def _refuse_bad_chances(policy: LearnedPolicy) -> None:
+def _policy(stored: dict[str, Any]) -> LearnedPolicy:
+    if (version := stored["version"]) not in (1, VERSION):
+        raise ValueError(f"it has version {version!r:.20}, and this fdvf_fast reads 1 to {VERSION}")
+    policy = _table(stored) if "table" in stored else _tree(stored)
     chances = policy.chances()[1]
     if not ((chances >= 0).all() and sums_to_one(chances.sum(1), chances.shape[1]).all()):
         raise ValueError("a rule has numbers that are not probabilities that sum to 1")
-
-
-def _with_settings(policy: LearnedPolicy, stored: dict[str, Any]) -> LearnedPolicy:
-    def formula(entry: dict[str, Any]) -> Formula:
-        reads = tuple(_typed(entry, "reads", list))
-        return Formula(_typed(entry, "text", str), reads, _typed(entry, "shadows", bool))
-
-    formulas = _typed(stored, "formulas", dict).items()
-    return replace(
-        policy,
-        formulas=tuple((name, formula(entry)) for name, entry in formulas),
-        available=None if stored["available"] is None else formula(stored["available"]),
-        keeps_logging=_typed(stored, "keeps_logging", bool),
-        is_stand_in=_typed(stored, "is_stand_in", bool),
-    )
+    if version == 1:
+        return policy
+    entries, flag = _typed(stored, {"formulas": (dict,)})["formulas"], stored["available"]
+    formulas = tuple((name, Formula(**_typed(entry, _FORMULA))) for name, entry in entries.items())
+    available = None if flag is None else Formula(**_typed(flag, _FORMULA))
+    return replace(policy, formulas=formulas, available=available, **_typed(stored, _SETTINGS))
 
 
 def _table(stored: dict[str, Any]) -> TablePolicy:
     columns = dict(stored["table"])
     last = {name: columns.pop(name) for name in ("action", "probability")}
     policy = TablePolicy(pl.DataFrame(columns | last, strict=False), tuple(stored["shares"]))
-    if policy.table.null_count().row(0) != tuple(
-        values.count(None) for values in (columns | last).values()
-    ):
+    if any(each.null_count() != stored["table"][each.name].count(None) for each in policy.table):
         raise ValueError("a column of its table has values of several kinds")
     return policy
 
 
 def _tree(stored: dict[str, Any]) -> TreePolicy:
-    actions = tuple(_typed(stored, "actions", list))
+    actions = _typed(stored, {"actions": (list,)})["actions"]
     if len(set(actions)) < len(actions):
         raise ValueError("an action is listed twice")
-    return TreePolicy(pl.Series("action", actions), _node(stored["tree"], len(actions)))
+
+    def node(entry: dict[str, Any]) -> Node:
+        if "question" not in entry:
+            if type(chances := entry["probabilities"]) is not list or len(chances) != len(actions):
+                raise ValueError("a leaf needs a probability for each action")
+            return Leaf(tuple(map(float, chances)), float(entry["share"]))
+        asked = _typed({"unlike": [], "has_few_values": False} | entry["question"], _QUESTION)
+        if asked["limit"] != asked["limit"]:
+            raise ValueError("a limit is NaN")
+        return Split(Question(**asked), node(entry["yes"]), node(entry["no"]))
+
+    return TreePolicy(pl.Series("action", actions), node(stored["tree"]))
 
 
-def _node(stored: dict[str, Any], actions: int) -> Node:
-    if "question" not in stored:
-        if len(_typed(stored, "probabilities", list)) != actions:
-            raise ValueError("a leaf needs a probability for each action")
-        return Leaf(tuple(map(float, stored["probabilities"])), float(stored["share"]))
-    asked, absent = {"unlike": [], "has_few_values": False} | stored["question"], type(None)
-    limit = _typed(asked, "limit", int, float, absent)
-    if limit != limit:
-        raise ValueError("a limit is NaN")
-    question = Question(
-        _typed(asked, "column", str),
-        _typed(asked, "index", int, absent),
-        None if limit is None else float(limit),
-        tuple(pl.Series(_typed(asked, "labels", list))),
-        _typed(asked, "if_missing", bool),
-        _typed(asked, "has_gaps", bool),
-        tuple(map(str, _typed(asked, "unlike", list))),
-        _typed(asked, "has_few_values", bool),
-    )
-    return Split(question, _node(stored["yes"], actions), _node(stored["no"], actions))
-
-
-def _typed(stored: dict[str, Any], key: str, *kinds: type) -> Any:
-    """Checks an entry's type, since in an edited file "false" must not be read as true."""
-    if type(stored[key]) not in kinds:
-        raise ValueError(f"{key!r} cannot be {json.dumps(stored[key]):.60}")
-    return stored[key]
+def _typed(stored: dict[str, Any], kinds: Mapping[str, tuple[type, ...]]) -> dict[str, Any]:
+    """Takes entries of the given types, since in an edited file "false" must not pass for true."""
+    for key, allowed in kinds.items():
+        if type(stored[key]) not in allowed:
+            raise ValueError(f"{key!r} cannot be {json.dumps(stored[key]):.60}")
+    # A series refuses a list whose values are of several kinds.
+    return {k: tuple(pl.Series(stored[k])) if list in kinds[k] else stored[k] for k in kinds}

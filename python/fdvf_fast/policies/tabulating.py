@@ -1,18 +1,19 @@
 """A policy that reads only the observation and the step, as a table over the log's cells."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array, vstack
 
-from fdvf_fast.arrays import Floats, Indices, Integers
+from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.coded_log import CodedLog
 from fdvf_fast.logs.dataset import Dataset, Distribution, Target
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.logs.schema.plan import OBSERVED
-from fdvf_fast.policies.form import ChoiceError, Choices, Form, LoggedLabels
+from fdvf_fast.policies.form import ChoiceError, Form, LoggedLabels
 from fdvf_fast.sources.columns import EPISODE
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.store.lookup import at_rows, first_marked
@@ -28,11 +29,10 @@ class TableDistribution(Distribution):
 
     matrix: csr_array
     row: Integers
-    """For each of [1 or steps, observations], this is the row of `matrix`."""
-    cell_observation: Indices
+    """For each of [1 or steps, cells], this is the row of `matrix`."""
 
     def expected(self, shard: Shard, values: Floats) -> Floats:
-        return (self.matrix @ values)[at_rows(self.row[:, self.cell_observation], shard)]
+        return (self.matrix @ values)[at_rows(self.row, shard)]
 
 
 def tabulated(form: Form, name: str, title: str, log: CodedLog, dataset: Dataset) -> Target:
@@ -41,39 +41,40 @@ def tabulated(form: Form, name: str, title: str, log: CodedLog, dataset: Dataset
     chosen = np.unique(vocabulary.cell_action[~vocabulary.forced_cells])
     if not len(chosen):
         return Target(name, np.ones((1, vocabulary.cells)))
-    labels = LoggedLabels(
-        lambda: vocabulary.actions[chosen], vocabulary.observations, log.rows, dataset.alive
-    )
-    form = form.for_labels(labels)
-    grid, grid_row = _grid(form, log, vocabulary, dataset.steps)
-    of_cell = grid_row if form.reads_logged_action else grid_row[:, vocabulary.cell_observation]
+    seen, actions = vocabulary.observations, vocabulary.actions[chosen]
+    form = form.for_labels(LoggedLabels(lambda: actions, seen, log.rows, dataset.alive))
+    grid, of_cell = _grid(form, log, vocabulary, dataset.steps)
 
-    def refusal(cause: object, step: int, cell: int) -> str:
-        seen = vocabulary.seen(vocabulary.cell_observation[cell])
+    def refusal(cause: object, step: int, cell: int, episode: Any = None) -> InputError:
         joint = "" if str(cause).endswith("cover") else " for"
-        return f"{title} {cause}{joint} the observation {seen}"
-
-    def refuse_where_logged(marks: np.ndarray, error: ChoiceError | None = None) -> None:
-        if found := first_marked(dataset.store, marks):
-            step, cell, episode = found
-            cause = error or choices.fault(int(of_cell[min(step, len(of_cell) - 1), cell]))
-            place = log.place(step, episode)
-            raise InputError(f"{refusal(cause, step, cell)}, which occurs {place}.") from (
-                error and error.__cause__
-            )
+        observation = vocabulary.seen(vocabulary.cell_observation[cell])
+        place = "" if episode is None else f", which occurs {log.place(step, episode)}"
+        return InputError(f"{title} {cause}{joint} the observation {observation}{place}.")
 
     try:
         values = [column.evaluate(grid) for column in form.columns]
         choices = form.choose(values, np.zeros(grid.height, np.uint64))
     except ChoiceError as error:
-        refuse_where_logged(of_cell == error.row, error)
-        step, cell = np.argwhere(of_cell == error.row)[0]
-        raise InputError(f"{refusal(error, step, cell)}.") from error.__cause__
+        failed = of_cell == error.row
+        at = first_marked(dataset.store, failed) or np.argwhere(failed)[0]
+        raise refusal(error, *at) from error.__cause__
     # A policy may leave out the steps at which an observation does not occur.
     answer = np.append(choices.row, -1)
-    refuse_where_logged((answer[of_cell] < 0) & (of_cell >= 0))
+    if found := first_marked(dataset.store, (answer[of_cell] < 0) & (of_cell >= 0)):
+        step, cell, _ = found
+        raise refusal(choices.fault(int(of_cell[min(step, len(of_cell) - 1), cell])), *found)
 
-    table, distribution = _table(choices, answer[of_cell], answer[grid_row], vocabulary)
+    row, distribution = answer[of_cell], None
+    if choices.names_actions:
+        matrix = choices.among(vocabulary.actions, whole_log=True)
+        # Observations without an answer get a last row, which is empty.
+        matrix = vstack([matrix, csr_array((1, matrix.shape[1]))], format="csr")
+        logged = np.broadcast_to(vocabulary.cell_action, row.shape)
+        table = np.asarray(matrix[row.ravel(), logged.ravel()]).reshape(row.shape)
+        distribution = TableDistribution(choices.actions, matrix, row)
+    else:
+        table = choices.matrix.data[row]
+    table = np.where(row < 0, vocabulary.forced_cells, table)
     if distribution is None:
         _refuse_excess(table, title, vocabulary)
     table = table[:1].copy() if np.all(table == table[0]) else table
@@ -83,10 +84,10 @@ def tabulated(form: Form, name: str, title: str, log: CodedLog, dataset: Dataset
 def _grid(
     form: Form, log: CodedLog, vocabulary: Vocabulary, steps: int
 ) -> tuple[pl.DataFrame, Integers]:
-    """Lists the rows to ask about, and the place among them of each [1 or steps, point].
+    """Lists the rows to ask about, and the place among them of each of [1 or steps, cells].
 
-    A point is an observation or, for a form that reads the action, a cell. One with no choice has
-    the place −1, since a policy need not be defined there.
+    There is a row for each observation or, if the form reads the action, for each cell. A cell with
+    no choice has the place −1, since a policy need not be defined there.
     """
     points, forced = vocabulary.observations, vocabulary.forced
     if form.reads_logged_action:
@@ -103,26 +104,7 @@ def _grid(
         pl.Series(name, position + (0 if log.plan.is_added(name) else log.first_step))
         for name in {EPISODE, *clocks}
     )
-    return grid, place
-
-
-def _table(
-    choices: Choices, of_cell: Integers, of_observation: Integers, vocabulary: Vocabulary
-) -> tuple[Floats, TableDistribution | None]:
-    """Looks up each cell's probability, given the rows of `choices` that answer for it."""
-    row, distribution = np.maximum(of_cell, 0), None
-    if choices.names_actions:
-        matrix = choices.among(vocabulary.actions, whole_log=True)
-        logged = np.broadcast_to(vocabulary.cell_action, row.shape)
-        table = np.asarray(matrix[row.ravel(), logged.ravel()]).reshape(row.shape)
-        # Observations without an answer get a last row, which is empty.
-        matrix = vstack([matrix, csr_array((1, matrix.shape[1]))], format="csr")
-        distribution = TableDistribution(
-            choices.actions, matrix, of_observation, vocabulary.cell_observation
-        )
-    else:
-        table = choices.matrix.data[row]
-    return np.where(of_cell < 0, vocabulary.forced_cells, table), distribution
+    return grid, place if form.reads_logged_action else place[:, vocabulary.cell_observation]
 
 
 def _refuse_excess(table: Floats, title: str, vocabulary: Vocabulary) -> None:

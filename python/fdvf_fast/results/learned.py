@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 MOST_RULES = 40
 _KEPT = "Nothing better than the logging policy was found, so keep it."
+_UNMET = "No policy was shown to keep to every margin. The logging policy, which is kept, does not."
+_IMITATED = "The logging policy, as nearly as these rules can give it"
 _HELD_OUT = "Every episode was judged under a policy that was learned without it."
 
 
@@ -43,14 +45,14 @@ class Gain(Stored):
 
 
 class Learned(Summarised, Stored):
-    """It prints as rules, with what learning gains."""
+    """The result of `learn`: a policy, and what learning it gains on held-out episodes."""
 
     def __init__(self, rules: LearnedPolicy, groups: list[Group]) -> None:
         self._rules, self._comparison = rules, Comparison(groups)
 
     @property
     def policy(self) -> Policy:
-        """It was fitted on the whole log, so evaluating it there would overstate its gain."""
+        """The policy was fitted on this log, so evaluating it there would overstate its gain."""
         return Policy(self._rules)
 
     @property
@@ -107,51 +109,32 @@ class Learned(Summarised, Stored):
 
         chart, overview = policy_chart.PolicyChart.of(self._rules), self._comparison._overview(None)
         try:
-            sql = _KEPT if self.keeps_logging else self.to_sql()
+            sql = self._why_kept() or self.to_sql()
         except InputError as error:
             sql = str(error)
         rules = report.rules(chart, _rule_table(self._rules.rules()), _HELD_OUT, sql)
-        sections = report.of_comparison(overview, rules, _KEPT * self.keeps_logging)
+        sections = report.of_comparison(overview, rules, self._why_kept())
         return report.write(path, title, sections)
 
     def _summary(self, whole: bool = False) -> Summary:
         overview, rules = self._comparison._overview(None), self._rules.rules()
-        lines = (
-            [_KEPT]
-            if self.keeps_logging
-            else [line[0].upper() + line[1:] for line in text.opening(overview)]
-        )
-        shown = (
-            rules
-            if whole or len(rules) <= MOST_RULES
-            else sorted(rules, key=lambda rule: -rule.share)[:MOST_RULES]
-        )
-        rest = [f"... and {len(rules) - len(shown):,} rarer ones, in .to_polars()."] * (
-            len(shown) < len(rules)
-        )
-        title = (
-            "The logging policy, as nearly as these rules can give it"
-            if self.keeps_logging
-            else "Rules"
-        )
-        return Summary(
-            [
-                lines,
-                [Heading(title), _rule_table(shown), *rest],
-                [
-                    Heading("What learning gains"),
-                    text.decision_table(overview.decisions),
-                    _HELD_OUT,
-                ],
-                text.facts(overview.estimates),
-                [
-                    warning(notice)
-                    for notice in dict.fromkeys(
-                        n for d in overview.decisions for n in d.difference.warnings
-                    )
-                ],
-            ]
-        )
+        opening = [line[0].upper() + line[1:] for line in text.opening(overview)]
+        title, rest = "Rules", []
+        if self.keeps_logging:
+            opening, title = [self._why_kept()], _IMITATED
+        if len(rules) > MOST_RULES and not whole:
+            rest = [f"... and {len(rules) - MOST_RULES:,} rarer ones, in .to_polars()."]
+            rules = sorted(rules, key=lambda rule: -rule.share)[:MOST_RULES]
+        gains = [Heading("What learning gains"), text.decision_table(overview.decisions), _HELD_OUT]
+        notices = (notice for each in overview.decisions for notice in each.difference.warnings)
+        listing = [Heading(title), _rule_table(rules), *rest]
+        warnings = list(map(warning, dict.fromkeys(notices)))
+        return Summary([opening, listing, gains, text.facts(overview.estimates), warnings])
+
+    def _why_kept(self) -> str:
+        """Says that the logging policy is kept, or nothing if it is not."""
+        unmet = any((group.margin or 0) < 0 for group in self._comparison._groups)
+        return (_UNMET if unmet else _KEPT) * self.keeps_logging
 
 
 def _rule_table(rules: Sequence[Rule]) -> Table:

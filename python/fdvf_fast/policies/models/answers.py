@@ -1,6 +1,7 @@
 """What a model returns, as an action or a row of numbers for each row that it was given."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import POLARS_ERRORS, listed, shown
 
 _UNREADABLE = (TypeError, ValueError, OverflowError, *POLARS_ERRORS)
+_BY_ACTION = ' (a column for each action needs output="probabilities" or "scores")'
 
 
 def as_labels(actions: Any) -> pl.Series:
@@ -22,57 +24,38 @@ def as_labels(actions: Any) -> pl.Series:
         labels = label_series(np.asarray(list(actions), object))
     except _UNREADABLE:
         labels = pl.Series()
-    if (
-        isinstance(actions, str)
-        or labels.is_empty()
-        or labels.has_nulls()
-        or labels.is_duplicated().any()
-    ):
-        raise InputError(
-            f"actions= takes distinct labels, one for each action, not {actions!r:.80}."
-        )
+    if isinstance(actions, str) or not 0 < len(labels) == labels.drop_nulls().n_unique():
+        raise InputError(f"actions= takes a distinct label for each action, not {actions!r:.80}.")
     return labels
 
 
 def as_actions(answer: Any, rows: int) -> pl.Series:
     """Reads an answer as an action for each row, which is null where the model gives none."""
-    try:
+    given, hint = None, ""
+    with suppress(*_UNREADABLE):
         values = answer if isinstance(answer, pl.Series) else np.asarray(answer)
-        fits = values.shape in ((rows,), (rows, 1))
-        taken = (
-            values if isinstance(values, pl.Series) else label_series(values.ravel()[: rows * fits])
-        )
-    except _UNREADABLE:
-        raise ChoiceError(
-            f"returns {answer!r:.60}, and not an action for each row, starting"
-        ) from None
-    if not fits or taken.dtype.is_nested():
-        given = f"the shape {values.shape}" if values.shape and not fits else f"{answer!r:.60}"
-        other = ' (a column for each action needs output="probabilities" or "scores")'
-        raise ChoiceError(
-            f"returns {given}, and not an action for each of {rows:,} rows"
-            f"{other * (len(values.shape) == 2)}, starting"
-        )
-    return taken.cast(pl.String) if is_text(taken.dtype) else nan_as_null(taken)
+        if values.shape in ((rows,), (rows, 1)):
+            taken = values if isinstance(values, pl.Series) else label_series(values.ravel())
+            if not taken.dtype.is_nested():
+                return taken.cast(pl.String) if is_text(taken.dtype) else nan_as_null(taken)
+        elif values.shape:
+            given, hint = f"the shape {values.shape}", _BY_ACTION * (len(values.shape) == 2)
+    wanted = f"an action for each of {rows:,} rows{hint}"
+    raise ChoiceError(f"returns {given or f'{answer!r:.60}'}, and not {wanted}, starting")
 
 
 def as_matrix(answer: Any, rows: int, columns: pl.Series, output: str, binary: bool) -> Floats:
     """Reads an answer as [rows, columns]. A `binary` model may give the second column alone."""
-    names = list(
-        map(str, answer if isinstance(answer, Mapping) else getattr(answer, "columns", ()))
-    )
+    is_dict = isinstance(answer, Mapping)
+    names = list(map(str, answer if is_dict else getattr(answer, "columns", ())))
     try:
-        matrix = np.asarray(
-            np.column_stack(list(answer.values())) if isinstance(answer, Mapping) else answer,
-            np.float64,
-        )
+        matrix = np.asarray(np.column_stack(list(answer.values())) if is_dict else answer, float)
     except _UNREADABLE as error:
         raise ChoiceError(f"returns {output} that are not numbers ({error}), starting") from error
     if matrix.shape == (rows,) and len(columns) == 2 and binary:
         # A score is measured against 0.
-        matrix = np.column_stack(
-            [1 - matrix if output == "probabilities" else np.zeros(rows), matrix]
-        )
+        first = 1 - matrix if output == "probabilities" else np.zeros(rows)
+        matrix = np.column_stack([first, matrix])
     if matrix.shape != (rows, len(columns)):
         raise ChoiceError(
             f"returns the shape {matrix.shape}, and not a column for each of the actions "
@@ -84,22 +67,17 @@ def as_matrix(answer: Any, rows: int, columns: pl.Series, output: str, binary: b
 
 def places_among(taken: pl.Series, labels: pl.Series) -> pl.Series:
     """Finds each action's place among the `labels`, which is null where none is taken."""
-    places = pl.Series([None], dtype=pl.Int64).new_from_index(0, len(taken))
-    if taken.count() and is_text(taken.dtype) == is_text(labels.dtype):
-        ours, theirs = (
-            side.cast(pl.Float64) if side.dtype.is_numeric() or side.dtype == pl.Boolean else side
-            for side in (taken, labels)
-        )
-        if taken.dtype.is_integer() and labels.dtype.is_integer():
-            ours, theirs = taken.cast(pl.Int128), labels.cast(pl.Int128)
-        places = ours.replace_strict(
-            theirs, range(len(labels)), default=None, return_dtype=pl.Int64
-        )
-    if (unknown := places.is_null() & taken.is_not_null()).any():
-        row = int(unknown.arg_true()[0])
-        raise ChoiceError(
-            f"gives the action {shown(taken[row])}, which is not among {listed(labels)},", row
-        )
+    given, known = taken, labels
+    if is_text(taken.dtype) != is_text(labels.dtype) or not taken.count():
+        given = labels.clear(len(taken))
+    elif taken.dtype.is_integer() and labels.dtype.is_integer():
+        given, known = taken.cast(pl.Int128), labels.cast(pl.Int128)
+    elif labels.dtype.is_numeric() or labels.dtype == pl.Boolean:
+        given, known = taken.cast(pl.Float64), labels.cast(pl.Float64)
+    places = given.replace_strict(known, range(len(known)), default=None, return_dtype=pl.Int64)
+    for row in (places.is_null() & taken.is_not_null()).arg_true()[:1]:
+        cause = f"gives the action {shown(taken[row])}, which is not among {listed(labels)},"
+        raise ChoiceError(cause, row)
     return places
 
 

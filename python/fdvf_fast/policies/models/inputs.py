@@ -1,6 +1,6 @@
 """Handing rows to a fitted model in the one form that it was fitted on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -11,14 +11,9 @@ import polars as pl
 from fdvf_fast.arrays import Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import Plan
+from fdvf_fast.policies.models import libraries
 from fdvf_fast.policies.models.answers import label_series
-from fdvf_fast.policies.models.libraries import (
-    attribute,
-    booster_library,
-    needed_names,
-    parts,
-    trained_names,
-)
+from fdvf_fast.policies.models.libraries import attribute, booster_library, lightgbm_name
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import listed
 from fdvf_fast.sources.labels import comparable
@@ -37,7 +32,7 @@ def matched_features(
     if names is None:
         return given or tuple(plan.declared_names)
     offered = given or (*plan.header, *plan.added)
-    spelled = {_plain(name): name for name in offered} | {name: name for name in offered}
+    spelled = {lightgbm_name(name): name for name in offered} | {name: name for name in offered}
     found = tuple(spelled.get(name, name) for name in names)
     if not given or set(found) <= set(given):
         return found
@@ -51,74 +46,66 @@ def matched_features(
     return given
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some rows, with the names and labels that a model was fitted on."""
+def prepared(model: Any, rows: pl.DataFrame, title: str) -> Callable[[Integers | slice], Any]:
+    """Gives a function from some places among the rows to those rows, as the model takes them.
 
-    model: Any
-    rows: pl.DataFrame
-    container: str = "polars"
-    categorical: frozenset[str] = frozenset()
+    They get the names, labels and container of training. A plain function's model is None.
+    """
+    if model is None:
+        return lambda at: rows[at].clone()
+    names, library = libraries.needed_names(model), booster_library(model)
+    rows = rows.rename(dict(zip(rows.columns, names or rows.columns, strict=True)))
+    has_pandas, categorical = bool(find_spec("pandas") and find_spec("pyarrow")), set()
+    for part, columns in libraries.parts(model, rows.columns):
+        # A gap that was None in training came from polars, since pandas has NaN.
+        has_pandas &= not any(None in list(known) for known in attribute(part, "categories_") or ())
+        for name, known in _trained_labels(part, columns, rows, title).items():
+            rows = rows.with_columns(_respelled(rows[name], known, title))
+            if booster_library(part) and len(known):
+                categorical.add(name)
+    is_unnamed = names is None and (library or attribute(model, "n_features_in_"))
 
-    @staticmethod
-    def of(model: Any, rows: pl.DataFrame, title: str) -> "Batch":
-        """Prepares the rows for a model. A plain function, whose model is None, gets them as is."""
-        if model is None:
-            return Batch(model, rows)
-        names = needed_names(model)
-        rows = rows.rename(dict(zip(rows.columns, names or rows.columns, strict=True)))
-        container = "pandas" if find_spec("pandas") and find_spec("pyarrow") else "polars"
-        categorical: set[str] = set()
-        for part, columns in parts(model, rows.columns):
-            if any(None in list(known) for known in attribute(part, "categories_") or ()):
-                # Polars spells a gap None, where pandas has NaN.
-                container = "polars"
-            for name, known in _trained_labels(part, columns, rows, title).items():
-                rows = rows.with_columns(_respelled(rows[name], known, title))
-                if booster_library(part) and len(known):
-                    categorical.add(name)
-        if names is None and (booster_library(model) or attribute(model, "n_features_in_")):
-            container = "pandas" if categorical else "numpy"
-        return Batch(model, rows, container, frozenset(categorical))
-
-    def given(self, at: Integers | None = None) -> Any:
-        """Gives what the model's method takes, for the rows `at` these places or for all."""
-        rows: Any = self.rows.clone() if at is None else self.rows[at]
-        if self.container == "numpy":
-            rows = rows.to_numpy()
-        elif self.container == "pandas":
-            rows = rows.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).to_pandas()
-            rows = rows.where(rows.notna())
-            for name in self.categorical:
+    def given(at: Integers | slice) -> Any:
+        some: Any = rows[at].clone()
+        if is_unnamed and not categorical:
+            some = some.to_numpy()
+        elif is_unnamed or has_pandas:
+            some = some.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).to_pandas()
+            some = some.where(some.notna())
+            for name in categorical:
                 # Both libraries match the categories to those of training by their labels.
-                labels = self.rows[name].drop_nulls().unique().sort().to_list()
-                rows[name] = import_module("pandas").Categorical(rows[name], labels)
-        if booster_library(self.model) == "xgboost":
-            return import_module("xgboost").DMatrix(rows, enable_categorical=True)
-        return rows
+                labels = rows[name].drop_nulls().unique().sort().to_list()
+                some[name] = import_module("pandas").Categorical(some[name], labels)
+        if library == "xgboost":
+            return import_module("xgboost").DMatrix(some, enable_categorical=True)
+        return some
 
-
-def _plain(name: str) -> str:
-    """Spells a column's name as LightGBM records it."""
-    return name.replace(" ", "_")
+    return given
 
 
 def _trained_labels(
     part: Any, columns: list[str] | None, rows: pl.DataFrame, title: str
 ) -> dict[str, Any]:
     """Gives the labels that one part of a model knows in each column. Numbers have no labels."""
-    is_booster = booster_library(part) and trained_names(part)
-    if not (is_booster or attribute(part, "categories_")):
+    library, categories = booster_library(part), attribute(part, "categories_")
+    trained = libraries.trained_names(part) if library or categories else None
+    if not (trained or categories):
         return {}
     # A ColumnTransformer puts its branch's name in front of a column's.
-    taken = columns or [name.split("__", 1)[-1] for name in trained_names(part) or ()]
-    named = {_plain(column.name): column for column in rows}
-    seen = [named.get(_plain(name)) for name in taken]
-    labels = (
-        _categories(part, seen, bool(columns), title)
-        if is_booster
-        else dict(enumerate(attribute(part, "categories_")))
-    )
+    taken = columns or [name.split("__", 1)[-1] for name in trained or ()]
+    named = {lightgbm_name(column.name): column for column in rows}
+    seen = [named.get(lightgbm_name(name)) for name in taken]
+    labels: dict[int, Any] | None = dict(enumerate(categories or ()))
+    if library == "xgboost":
+        labels = _xgboost_categories(part)
+    elif library:
+        # An earlier step may make the categories, and LightGBM raises an error if it lacks any.
+        labels = _lightgbm_categories(part, seen)
+        labels = labels if columns else labels or {}
+    if labels is None:
+        raise InputError(
+            f"{title} does not record exactly which categories it was fitted on, so {AS_FUNCTION}."
+        )
     # After a step that may have changed a column, only shared labels show that it has not.
     return {
         values.name: labels.get(place, ())
@@ -166,23 +153,6 @@ def _respelled(values: pl.Series, labels: Any, title: str) -> pl.Series:
             f"or {AS_FUNCTION}."
         )
     return values.replace_strict(distinct, trained, default=None)
-
-
-def _categories(
-    booster: Any, columns: list[pl.Series | None], is_first: bool, title: str
-) -> dict[int, Any]:
-    """Gives the labels of each column that a Booster took as a category, by the column's place."""
-    if booster_library(booster) == "xgboost":
-        found = _xgboost_categories(booster)
-    else:
-        # An earlier step may make the categories, and LightGBM raises an error if it lacks any.
-        found = _lightgbm_categories(booster, columns)
-        found = found if is_first else found or {}
-    if found is None:
-        raise InputError(
-            f"{title} does not record exactly which categories it was fitted on, so {AS_FUNCTION}."
-        )
-    return found
 
 
 def _xgboost_categories(booster: Any) -> dict[int, Any] | None:

@@ -31,6 +31,11 @@ def predicts_probabilities(model: Any) -> bool:
     return objective.partition(" ")[0] in ("binary", "cross_entropy", "multiclass", "multiclassova")
 
 
+def lightgbm_name(name: str) -> str:
+    """Spells a column's name as LightGBM records it."""
+    return name.replace(" ", "_")
+
+
 def trained_names(model: Any) -> list[str] | None:
     """Lists the columns that a model was fitted on, if they had names."""
     for source in "feature_names_in_", "feature_name_", "feature_names", "feature_name":
@@ -44,6 +49,11 @@ def trained_names(model: Any) -> list[str] | None:
 def needed_names(model: Any) -> list[str] | None:
     """Lists the columns that a model uses. A pipeline may have been fitted on a whole log."""
     names, first = trained_names(model), model
+    # An ensemble reports the names of its first member, which LightGBM may have respelled.
+    members = attribute(model, "named_estimators_") or {}
+    spaced = (name for member in members.values() for name in trained_names(member) or ())
+    spelled = {lightgbm_name(name): name for name in spaced if " " in name}
+    names = names and [spelled.get(name, name) for name in names]
     while hasattr(first, "steps") or hasattr(first, "best_estimator_"):
         first = first.steps[0][1] if hasattr(first, "steps") else first.best_estimator_
     if not (names and attribute(first, "transformers_")):

@@ -2,22 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Floats, Hashes
+from fdvf_fast.arrays import Floats, Hashes, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.policies.form import ChoiceError, Choices, Form, LoggedLabels, OpenLog, Origin
+from fdvf_fast.policies.models import libraries
 from fdvf_fast.policies.models.answers import as_actions, as_labels, as_matrix, places_among
-from fdvf_fast.policies.models.inputs import AS_FUNCTION, Batch, matched_features
-from fdvf_fast.policies.models.libraries import (
-    attribute,
-    booster_library,
-    needed_names,
-    predicts_probabilities,
-)
+from fdvf_fast.policies.models.inputs import AS_FUNCTION, matched_features, prepared
+from fdvf_fast.policies.models.libraries import attribute, predicts_probabilities
 from fdvf_fast.policies.models.probes import depends_on_other_rows, first_failing_row
 from fdvf_fast.sources.columns import Column, is_text
 from fdvf_fast.sources.faults import listed
@@ -30,7 +26,7 @@ _METHODS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Model(Form):
+class ModelPolicy(Form):
     """A user's model or function, which is asked about a batch of rows at a time."""
 
     fitted: Any
@@ -47,8 +43,8 @@ class Model(Form):
     title: str = ""
     logged_rows: int = 0
 
-    @staticmethod
-    def of(model: Any, features: Any, actions: Any, output: str, epsilon: float) -> "Model":
+    @classmethod
+    def of(cls, model: Any, features: Any, actions: Any, output: str, epsilon: float) -> Self:
         """Checks the arguments of `Policy.from_model`."""
         if not isinstance(output, str) or output not in _METHODS:
             raise InputError(f"output must be one of {listed(_METHODS)}, not {output!r:.80}.")
@@ -61,13 +57,16 @@ class Model(Form):
         known = attribute(model if fitted is None else fitted, "classes_")
         classes = pl.Series() if known is None else as_labels(known)
         labels = classes if actions is None else as_labels(actions)
-        renames = actions is not None and not _spells_out(labels, classes)
+        # Classes may name the actions themselves, but as many numbers are taken in order.
+        are_actions = len(classes) and set(classes) <= set(labels)
+        spelled = are_actions and (is_text(classes.dtype) or len(classes) < len(labels))
+        renames = actions is not None and not spelled
         if renames and len(classes) not in (0, len(labels)):
             raise InputError(
                 f"actions= needs a label for each of the model's classes, {listed(classes)}, "
                 f"not {actions!r:.80}."
             )
-        return Model(fitted, predict, names, labels, classes, output, float(epsilon), renames)
+        return cls(fitted, predict, names, labels, classes, output, float(epsilon), renames)
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -82,7 +81,7 @@ class Model(Form):
         return Origin.FITTED
 
     def for_log(self, log: OpenLog, title: str) -> Form:
-        names = needed_names(self.predict if self.fitted is None else self.fitted)
+        names = libraries.needed_names(self.predict if self.fitted is None else self.fitted)
         features = matched_features(self.features, names, log.plan, title)
         return replace(self, features=features, title=title)
 
@@ -92,23 +91,23 @@ class Model(Form):
 
     def choose(self, values: Sequence[pl.Series], units: Hashes) -> Choices:
         rows = pl.DataFrame(dict(zip(self.features, values, strict=True)))
-        batch = Batch.of(self.fitted, rows, self.title)
+        given = prepared(self.fitted, rows, self.title)
         try:
-            predicted = self.predict(batch.given())
+            predicted = self.predict(given(slice(None)))
         except Exception as error:
             remedy = "" if self.fitted is None else f". If it needs another form, {AS_FUNCTION}"
             raise ChoiceError(
                 f"was given the columns {listed(rows.columns)}, and raised {type(error).__name__} "
                 f"({error!s:.300}{remedy})",
-                first_failing_row(lambda at: self.predict(batch.given(at)), rows.height),
+                first_failing_row(lambda at: self.predict(given(at)), rows.height),
             ) from error
         answers = self._answers(predicted, rows.height)
-        if depends_on_other_rows(
-            lambda at: self._answers(self.predict(batch.given(at)), len(at)),
-            rows,
-            answers,
-            self.logged_rows if self.fitted is None else 0,
-        ):
+
+        def asked(at: Integers) -> pl.Series | Floats:
+            return self._answers(self.predict(given(at)), len(at))
+
+        logged_rows = self.logged_rows if self.fitted is None else None
+        if depends_on_other_rows(asked, rows, answers, logged_rows):
             raise InputError(
                 f"{self.title} answers differently for the same row when other rows come with it, "
                 "and it is given the log in arbitrary batches. For a mean, a rank or a top share, "
@@ -146,7 +145,7 @@ class Model(Form):
         columns = self.actions if self.has_codes or self.classes.is_empty() else self.classes
         output = "probabilities" if predicts_probabilities(self.fitted) else self.output
         # An unknown model's one column of scores could be a margin or a probability.
-        is_known = booster_library(self.fitted) or hasattr(self.fitted, "get_params")
+        is_known = libraries.booster_library(self.fitted) or hasattr(self.fitted, "get_params")
         binary = self.fitted is not None and bool(is_known or output == "probabilities")
         matrix = as_matrix(predicted, rows, columns, output, binary)
         if self.output == "scores":
@@ -186,10 +185,3 @@ def _method(model: Any, output: str) -> tuple[Any, Callable[..., Any]]:
         f"from_model takes a function, or a fitted model with {' or '.join(_METHODS[output])}, "
         f"not {model!r:.80}."
     )
-
-
-def _spells_out(actions: pl.Series, classes: pl.Series) -> bool:
-    """Tells whether the classes name actions. As many numbers as actions are taken in order."""
-    if classes.is_empty() or not set(classes) <= set(actions):
-        return False
-    return is_text(classes.dtype) or len(classes) < len(actions)

@@ -11,6 +11,7 @@ from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.sources.faults import POLARS_ERRORS
 
 _OTHERS, _COPIES, _MOST_ROWS = 24, 500, 1 << 17
+_MOST_VALUES, _MOST_BATCHES = 1 << 23, 16
 
 
 def first_failing_row(ask: Callable[[Integers], Any], rows: int) -> int:
@@ -30,12 +31,13 @@ def depends_on_other_rows(
     ask: Callable[[Integers], pl.Series | Floats],
     rows: pl.DataFrame,
     answers: pl.Series | Floats,
-    logged_rows: int,
+    logged_rows: int | None,
 ) -> bool:
     """Tells whether `ask` departs from its `answers` when the same rows come in other company.
 
     A few rows are each asked about alone, and then in so many copies that they set any mean or
-    quantile. If `rows` are the distinct ones among `logged_rows`, they are repeated to as many.
+    quantile. A plain function is also asked about more rows at once, to show a top k: as many as
+    the `logged_rows`, which are 0 if not known, and None for a fitted model.
     """
     is_action = isinstance(answers, pl.Series)
     key = pl.Series(answers if is_action else np.square(answers) @ np.arange(answers.shape[1]))
@@ -44,8 +46,11 @@ def depends_on_other_rows(
     others = np.random.default_rng(0).integers(rows.height, size=_OTHERS)
     trials = [np.full(2, row) for row in chosen]
     trials += [np.append(np.full(_COPIES, row), others) for row in chosen]
-    if logged_rows > rows.height:
-        trials.append(np.arange(min(logged_rows, _MOST_ROWS)) % rows.height)
+    if logged_rows is not None:
+        # A top k that is larger than the batch answers all its rows alike.
+        most = _MOST_VALUES // rows.width if key.n_unique() == 1 else _MOST_ROWS * bool(logged_rows)
+        count = min(logged_rows or _MOST_BATCHES * rows.height, most)
+        trials += [np.arange(count) % rows.height] * (count > rows.height)
     for trial in trials:
         # An error on a made-up batch shows nothing either way.
         with suppress(Exception, *POLARS_ERRORS):
