@@ -11,6 +11,7 @@ import pytest
 import fdvf_fast as ff
 import shop
 from fdvf_fast.cli.main import main
+from fdvf_fast.learning import evidence
 from shop import ACTIONS, described
 
 RICH = (pl.col("spend") > 0).alias("rich")
@@ -167,3 +168,69 @@ def test_a_tree_stops_at_the_edge_of_a_region_where_an_action_was_never_taken(ed
     taken = rows.select(fit.to_expr(2)).to_series()
     assert taken.filter(x <= edge).mean() > 0.85
     assert taken.filter(x > edge).mean() < 0.01
+
+
+RISKS = pl.DataFrame({"risk": np.arange(10)})
+
+
+def offers(rows=6000):
+    """An offer costs 1. It keeps 30% more of the three riskiest tenths, and 5% of the others."""
+    random = np.random.default_rng(0)
+    risk, action = random.integers(10, size=rows), random.integers(2, size=rows)
+    churn = random.random(rows) < 0.5 - action * np.where(risk > 6, 0.3, 0.05)
+    columns = {"risk": risk, "action": action, "churn": 1.0 * churn, "propensity": 0.5}
+    return pl.DataFrame(columns | {"spend": action * random.uniform(0.5, 1.5, rows)})
+
+
+def within_budget(margin, depth):
+    logs = ff.Logs(offers(), observation="risk", reward="churn", episode=None)
+    spend = ff.Metric("spend", greater_is_better=False, margin=margin)
+    rewards = [ff.Metric("churn", greater_is_better=False), spend]
+    return ff.learn(logs, rewards=rewards, max_depth=depth, method="dr")
+
+
+@pytest.mark.parametrize("depth", [None, 1])
+@pytest.mark.parametrize(("margin", "least_kept"), [(0.001, 0.088), (-0.4, 0.015)])
+def test_a_budget_is_kept_and_goes_where_it_pays(margin, least_kept, depth):
+    """Today's offers cost 0.5 and keep 0.0625, so the tighter budget must let churn rise."""
+    offered = RISKS.select(within_budget(margin, depth).to_expr(1)).to_series().to_numpy()
+    assert offered.mean() <= 0.5 + margin
+    assert offered @ np.where(RISKS["risk"] > 6, 0.03, 0.005) > least_kept
+
+
+def test_the_command_says_when_no_policy_keeps_to_a_budget(tmp_path, capsys):
+    offers().write_csv(log := tmp_path / "offers.csv")
+    flags = ["learn", str(log), "--observation", "risk", "--no-episode", "--method", "dr"]
+    flags += ["--reward", "churn", "--reward", "spend", "--max-depth", "1"]
+    flags += ["--lower-is-better", "churn", "--lower-is-better", "spend", "--margin"]
+    for margin, is_met in ("spend=-0.1", True), ("spend=-0.6", False):
+        assert main([*flags, margin]) == 0
+        assert ("No policy was shown to keep" not in capsys.readouterr().out) == is_met
+
+
+@pytest.mark.parametrize(("effect", "searches"), [(3.0, 1), (0.1, 2)])
+def test_a_sample_is_searched_first_and_the_whole_log_if_that_is_unclear(
+    effect, searches, monkeypatch
+):
+    shares, summed = [], evidence._summed
+    monkeypatch.setattr(evidence, "FEWEST_SAMPLED_ROWS", 0)
+    monkeypatch.setattr(evidence, "ROWS_PER_ROOT", 10)
+    monkeypatch.setattr(evidence, "_summed", lambda *args: shares.append(args[1]) or summed(*args))
+    noise = np.random.default_rng(1).normal(size=40_000)
+    rows = offers(40_000).with_columns(reward=effect * pl.col("action") + noise)
+    fit = ff.learn(ff.Logs(rows, observation=pl.col("risk") > 4, episode=None), method="dr")
+    assert shares == [0.05, 1.0][:searches]
+    assert fit.gain.value == pytest.approx(effect / 2, abs=0.02)
+    # Only the whole log gives so small an error.
+    assert fit.gain.stderr < 0.02
+
+
+def test_a_harm_that_beliefs_miss_outweighs_an_instant_reward():
+    """Each message pays 0.25 at once, and costs 0.05 at every later step."""
+    random = np.random.default_rng(0)
+    sent = random.integers(2, size=(1500, 24))
+    reward = 0.25 * sent - 0.05 * (sent.cumsum(1) - sent) + random.normal(size=sent.shape)
+    episode, step = np.indices(sent.shape).reshape(2, -1)
+    columns = {"episode": episode, "step": step, "action": sent.ravel(), "reward": reward.ravel()}
+    fit = ff.learn(pl.DataFrame(columns | {"observation": 0, "propensity": 0.5}))
+    assert pl.DataFrame({"observation": [0]}).select(fit.to_expr(1)).item() < 0.2

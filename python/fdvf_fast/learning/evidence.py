@@ -29,6 +29,7 @@ from fdvf_fast.store.store import merged
 
 FEWEST_SAMPLED_ROWS, ROWS_PER_ROOT = 500_000, 300
 """The search reads a sample of so many rows, or so many for each root of the log's rows."""
+FEWEST_SAMPLED_ALIVE = 1000
 FEWEST_ALIVE = 5
 """Steps that fewer episodes reach teach nothing, and are left out."""
 MOST_ROW_CELLS = 1024
@@ -152,7 +153,7 @@ class Evidence:
     ) -> None:
         """Only sums by cell, which serve tables alone, can take in the `whole` of a large log."""
         self._studies, first = studies, studies[0]
-        self._designs, self._selections = zip(*run(together(map(_features, studies))), strict=True)
+        self._designs, lean = zip(*run(together(map(_features, studies))), strict=True)
         rows = max(FEWEST_SAMPLED_ROWS, int(ROWS_PER_ROOT * first.rows**0.5))
         self._summed: Sequence[dict[int, Summed]] = ()
         if for_tables and all(map(_fits_cells, studies, self._designs)):
@@ -164,7 +165,7 @@ class Evidence:
             self.sample, self.can_grow = run(first.sample(rows, learning=True)), False
             self._fold = folds.of(self.sample.shard.unit_hash)
             self.folds = np.unique(self._fold).tolist()
-        lean, self._selections = self._selections, [each.selection() for each in self._designs]
+        self._selections = [each.selection() for each in self._designs]
         if not first.is_wide:
             by_fold = zip(*(self.of([fold]) for fold in self.folds), strict=True)
             self._selections = list(map(_sufficient, by_fold, lean))
@@ -234,7 +235,7 @@ def _fits_cells(study: Study, design: Design) -> bool:
 def _summed(folds: Folds, share: float, study: Study, design: Design) -> Task[dict[int, Summed]]:
     table = yield from tally.logging_table(study)
     if share < 1:
-        study = yield from study.share_of_episodes(share)
+        study = yield from study.share_of_episodes(share, FEWEST_SAMPLED_ALIVE)
     sums = yield from study.sum_blocks(_fold_sums, design, folds, study.vocabulary.cell_observation)
     make = partial(Summed, study, design, design.selection(), table)
     return {fold: make(*pair) for fold, pair in enumerate(sums) if pair}

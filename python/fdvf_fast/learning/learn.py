@@ -173,7 +173,7 @@ def _result(
     policy = replace(
         policy,
         formulas=tuple(pair for pair in formulas_of(plan).items() if pair[0] in policy.names),
-        available=plan.available and Formula.of(plan.available),
+        available=Formula.of(plan.available) if plan.available else None,
         keeps_logging=not moved,
         is_stand_in=not (moved or is_logging_policy(returned.target(), dataset)),
     )

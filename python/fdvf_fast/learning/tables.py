@@ -93,7 +93,7 @@ class TableLearner:
         return LearnedTable(self, self.logged)
 
     def path(self, episodes: Sequence[Summed | Sampled], floors: Floats) -> list[LearnedTable]:
-        goal, table, path = self.goal, self.logged, []
+        goal, table, path = self.goal, self.logged, list[LearnedTable]()
         logged = goal.worth([part.values([self.start().target()])[0] for part in episodes])
         rates, last, reach = np.full(len(table), RATE), np.zeros(len(table)), 1.0
 

@@ -121,6 +121,7 @@ class _Leaves:
             np.ones(leaves),
             [(0, top) for top in np.append(most, np.full(rails, np.inf))],
         )
+        assert found.x is not None and found.fun is not None, found.message
         table = found.x[: most.size].reshape(most.shape).round(6).clip(0)
         tree = replace(self.logged, table=table / table.sum(1, keepdims=True))
         return -found.fun, tree, -found.ineqlin.marginals * sizes[0] / sizes[1:]

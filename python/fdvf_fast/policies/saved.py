@@ -20,11 +20,12 @@ from fdvf_fast.sources.faults import POLARS_ERRORS, explained
 FORMAT, VERSION = "fdvf_fast policy", 2
 _OPENING_BYTES = 1 << 16
 _FAULTS = (OSError, ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
-_SETTINGS = dict.fromkeys(["keeps_logging", "is_stand_in"], (bool,))
-_FORMULA = {"text": (str,), "reads": (list,), "shadows": (bool,)}
-_QUESTION = {"column": (str,), "index": (int, NoneType), "limit": (int, float, NoneType)}
-_QUESTION |= dict.fromkeys(["labels", "unlike"], (list,))
-_QUESTION |= dict.fromkeys(["if_missing", "has_gaps", "has_few_values"], (bool,))
+_FLAG, _LIST, _TEXT = (bool,), (list,), (str,)
+_SETTINGS = {"keeps_logging": _FLAG, "is_stand_in": _FLAG}
+_FORMULA = {"text": _TEXT, "reads": _LIST, "shadows": _FLAG}
+_QUESTION: dict[str, tuple[type, ...]] = {"column": _TEXT, "labels": _LIST, "unlike": _LIST}
+_QUESTION |= {"index": (int, NoneType), "limit": (int, float, NoneType)}
+_QUESTION |= {"if_missing": _FLAG, "has_gaps": _FLAG, "has_few_values": _FLAG}
 
 
 def as_text(policy: LearnedPolicy) -> str:
@@ -86,7 +87,7 @@ def _table(stored: dict[str, Any]) -> TablePolicy:
 
 
 def _tree(stored: dict[str, Any]) -> TreePolicy:
-    actions = _typed(stored, {"actions": (list,)})["actions"]
+    actions = _typed(stored, {"actions": _LIST})["actions"]
     if len(set(actions)) < len(actions):
         raise ValueError("an action is listed twice")
 

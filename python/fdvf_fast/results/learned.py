@@ -125,9 +125,10 @@ class Learned(Summarised, Stored):
         if len(rules) > MOST_RULES and not whole:
             rest = [f"... and {len(rules) - MOST_RULES:,} rarer ones, in .to_polars()."]
             rules = sorted(rules, key=lambda rule: -rule.share)[:MOST_RULES]
-        gains = [Heading("What learning gains"), text.decision_table(overview.decisions), _HELD_OUT]
+        table = text.decision_table(overview.decisions)
+        gains: list[str | Table] = [Heading("What learning gains"), table, _HELD_OUT]
         notices = (notice for each in overview.decisions for notice in each.difference.warnings)
-        listing = [Heading(title), _rule_table(rules), *rest]
+        listing: list[str | Table] = [Heading(title), _rule_table(rules), *rest]
         warnings = list(map(warning, dict.fromkeys(notices)))
         return Summary([opening, listing, gains, text.facts(overview.estimates), warnings])
 
