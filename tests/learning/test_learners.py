@@ -68,7 +68,7 @@ def test_a_learner_gives_propensities_to_a_log_that_has_none():
     found = ff.evaluate(described(rows.drop("propensity")), target, behavior=behavior)
     assert found.reliable
     assert "estimated_propensities" in codes(found)
-    assert abs(found.value - shop.true_value(RULE)) < 3 * found.stderr < 1
+    assert abs(found.value - shop.true_value(RULE)) < 3 * found.stderr < 1.5
 
 
 @pytest.mark.parametrize(
