@@ -1,11 +1,14 @@
 """Each kernel of the loader against plain NumPy."""
 
+import re
+
 import numpy as np
 import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fdvf_fast._native import data as kernels
+from fdvf_fast._native import text
 
 SEEDS = st.integers(0, 2**32)
 WIDTHS = st.sampled_from([np.int8, np.int16, np.int32, np.int64])
@@ -135,3 +138,32 @@ def test_mix_is_splitmix64():
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
     assert np.array_equal(kernels.mix(np.arange(1000, dtype=np.uint64)), bits)
+
+
+@given(SEEDS, st.integers(1, 200))
+def test_wide_values_are_narrowed_and_arranged(seed, episodes):
+    rng = np.random.default_rng(seed)
+    bounds, episode, position = ragged(rng, episodes)
+    values = rng.choice([0.1, -7.0, 1e300, np.nan, np.inf], bounds[-1] + 3)
+    pieces = [pl.Series(part, nan_to_null=True) for part in chunked(values, rng)]
+    kernels.narrow(pl.concat(pieces)[3:], 2.0, 4.0, found := np.empty(bounds[-1], np.float32))
+    plain = np.where(np.isinf(values), values, np.minimum((values - 2) / 4, 2.0**64))[3:]
+    assert np.array_equal(found, plain.astype(np.float32), equal_nan=True)
+
+    parts = [found[:, None], rng.random((bounds[-1], 3), np.float32)]
+    out = np.empty((bounds[-1], 4), np.float32)
+    assert kernels.Arrangement(bounds).singles(parts, out.ravel()) != np.isinf(found).any()
+    order = np.lexsort((episode, -np.diff(bounds)[episode], position))
+    assert np.array_equal(out, np.hstack(parts)[order], equal_nan=True)
+
+
+@given(st.lists(st.text("019.e+- ", max_size=5), min_size=1, max_size=3))
+def test_a_survey_knows_numbers_as_patterns_do(cells):
+    survey = text.Survey([], [], True)
+    survey.add(pl.Series(cells))
+    values = [cell.strip() for cell in cells if cell.strip()]
+    number = r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?"
+    assert survey.numbers == all(re.fullmatch(number, value) for value in values)
+    whole = r"[+-]?(0|[1-9]\d*)(\.0*)?"
+    assert survey.integers == all(re.fullmatch(whole, value) for value in values)
+    assert survey.padded == (values != cells)

@@ -298,3 +298,9 @@ def test_the_open_bandit_log_as_it_stands(shared):
     for target in (np.full((4, 34), 1 / 34), items, table):
         assert ff.evaluate(logs, target, "is").value == pytest.approx(0.0030086, abs=5e-8)
         assert ff.evaluate(logs, target, "wis").value == pytest.approx(0.0031894, abs=5e-8)
+
+
+@pytest.mark.parametrize("order", ["episode", "step"])
+def test_a_log_that_fits_one_block_is_halved_for_two_threads(order):
+    with load(make_log([20] * 7000).sort(order, maintain_order=True)) as (dataset,):
+        assert dataset.store.map(lambda shard: shard.episodes) == [3500, 3500]

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.arrays import Floats, Indices, Integers
 from fdvf_fast.behavior.bounds import deviation
 from fdvf_fast.logs.encode.build import COUNTED
 from fdvf_fast.logs.encode.vocabulary import ACTION, AVAILABLE
-from fdvf_fast.sources.labels import Indices, intern, intern_arrays
+from fdvf_fast.sources.labels import intern, intern_arrays
 from fdvf_fast.store.lookup import row_steps
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Store

@@ -75,7 +75,7 @@ def of_horizon(study: Study, summed: int | None) -> list[Finding]:
         return [Kind.VALUE_PAST_LOG(share=share, steps=steps)] * bool(share > MOST_PAST_LOG)
     # Episodes that stop together were more likely cut off than ended.
     share = float(step_counts.alive[-1] / study.episodes)
-    if horizon is None or horizon <= steps or study.dataset.marks_cut_offs:
+    if horizon is None or horizon <= steps or study.dataset.plan.truncated:
         return []
     if not has_fixed_end(study) or share * study.discount**steps < NEGLIGIBLE_SHARE:
         return []

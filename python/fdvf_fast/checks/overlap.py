@@ -22,8 +22,8 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tally import RatioSums
 from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import Target
+from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.sources.faults import listed
-from fdvf_fast.sources.labels import action_codes
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import merged
 

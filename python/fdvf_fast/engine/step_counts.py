@@ -38,23 +38,24 @@ class StepCounts:
     @staticmethod
     def of_dataset(dataset: Dataset) -> "list[StepCounts]":
         """Of the whole log, then of each segment."""
-        if not (dataset.segments or dataset.cluster or dataset.weight):
+        cluster, weight = dataset.plan.cluster, dataset.plan.weight
+        if not (dataset.segments or cluster or weight):
             mass, cut = dataset.alive.astype(float), dataset.censored.astype(float)
             return [StepCounts(None, dataset.alive, dataset.censored, mass, cut, mass)]
         parts: Any = dataset.store.reduce(partial(_by_segment, len(dataset.segments) or 1))
         whole = replace(merged(parts), segment=None)
-        if not 0 < whole.squares[0] < np.inf:
+        if weight and not 0 < whole.squares[0] < np.inf:
             raise InputError(
-                f"The sample weight, {dataset.weight}, is 0 in every episode, or past 1e±150."
+                f"The sample weight, {weight.title}, is 0 in every episode, or past 1e±150."
             )
-        if whole.clusters is not None and whole.units == 1:
+        if cluster and whole.units == 1:
             raise InputError(
-                f"The cluster, {dataset.cluster}, is the same in every episode, and an error "
+                f"The cluster, {cluster.title}, is the same in every episode, and an error "
                 "cannot be measured from one independent unit. Name a finer one, or leave "
                 "cluster= out."
             )
         found = [whole, *parts[: len(dataset.segments)]]
-        return [step_counts._normalised() for step_counts in found] if dataset.weight else found
+        return [step_counts._normalised() for step_counts in found] if weight else found
 
     def _normalised(self) -> "StepCounts":
         scale = self.alive[0] / self.mass[0] if self.mass[0] > 0 else 0.0

@@ -49,7 +49,7 @@ class CodedLog:
     first_step: int
     """The step column has this value in an episode's first row, if it counts steps."""
     steps_alike: bool
-    """Whether the step column is the position plus `first_step`, in every episode."""
+    """It is true if the step column is the position plus `first_step`, in every episode."""
     findings: Sequence[Finding]
     reward_facts: Mapping[str, RewardFacts]
 
@@ -83,12 +83,9 @@ class CodedLog:
                 labels={key: self.labels[key].to_series().alias(key) for key in plan.labels},
                 findings=tuple(self.findings),
                 dosed=plan.dosed,
-                marks_cut_offs=plan.truncated is not None,
                 metrics=metrics,
                 reward_facts=self.reward_facts,
                 segments=segments,
-                cluster=plan.cluster.title if plan.cluster else None,
-                weight=plan.weight.title if plan.weight else None,
                 fields=observation.fields,
                 joined=observation.names[len(plan.declared_names) :],
                 projection=projection,

@@ -60,17 +60,17 @@ class Target:
     distribution: Distribution | None = None
     findings: tuple[Finding, ...] = ()
     sees_more: bool = False
-    """Whether it chooses by more than the observation and the step."""
+    """It is true if the policy chooses by more than the observation and the step."""
     on_policy: bool = False
-    """Whether its probability is the propensity in every row."""
+    """It is true if the policy's probability is the propensity in every row."""
     cross_fitted: bool = False
-    """Whether each fold of episodes has a policy of its own, trained on the others."""
+    """It is true if each fold of episodes has a policy of its own, trained on the others."""
     fitted: bool = False
-    """Whether it was fitted to some data, which may have been this log."""
+    """It is true if the policy was fitted to some data, which may have been this log."""
     unseen_share: float = 0.0
     """The logged actions stand in for this share of the decisions that it changes."""
     changes: bool = False
-    """Whether it changes the action that the logging policy would have taken."""
+    """It is true if the policy changes the action that the logging policy would have taken."""
     new_doses: str | None = None
     """Where the action is a dose, this shard column holds the one that it gives."""
 
@@ -115,18 +115,12 @@ class Dataset:
     estimated: Finding | None = None
     """If the propensities were estimated, this says how."""
     counted: bool = False
-    """Whether they are frequencies, counted within the cells' observations or finer ones."""
+    """It is true if propensities were counted within the cells' observations or finer ones."""
     dosed: bool = False
-    """Whether the action is a number of any size, which the cells then leave out."""
-    marks_cut_offs: bool = False
-    """Whether the log says which episodes were cut off."""
+    """It is true if the action is a number of any size, which the cells then leave out."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     reward_facts: Mapping[str, RewardFacts] = field(default_factory=dict)
     segments: tuple[str, ...] = ()
-    cluster: str | None = None
-    """Messages call the cluster's column by this title."""
-    weight: str | None = None
-    """Messages call the sample weight's column by this title."""
     fields: tuple[Field, ...] = ()
     """For a wide observation, these describe the shard column `WIDE`."""
     joined: tuple[str, ...] = ()

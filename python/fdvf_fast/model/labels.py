@@ -8,7 +8,7 @@ import polars as pl
 from fdvf_fast.arrays import Indices
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
-from fdvf_fast.sources.labels import comparable
+from fdvf_fast.policies.spelling import comparable
 
 CellCodes = tuple[Indices, Indices]
 """Each of a log's cells has a code for the model's observation, and one for its action."""

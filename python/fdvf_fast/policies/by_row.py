@@ -10,7 +10,7 @@ import polars as pl
 from fdvf_fast.arrays import Floats, Hashes, Indices, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import Distribution
-from fdvf_fast.logs.encode.rows import Coded, Rows
+from fdvf_fast.logs.encode.block import Block, Coded
 from fdvf_fast.logs.schema.plan import Derived
 from fdvf_fast.policies.form import ChoiceError, Choices, Form
 from fdvf_fast.store.shard import Shard
@@ -50,7 +50,7 @@ def asked_by_row(form: Form, title: str, key: str) -> Derived:
     return Derived(form.columns, partial(_encoded, form, title, key))
 
 
-def _encoded(form: Form, title: str, key: str, rows: Rows, units: Hashes) -> dict[str, Any]:
+def _encoded(form: Form, title: str, key: str, rows: Block, units: Hashes) -> dict[str, Any]:
     values, action = [rows.values(column) for column in form.columns], rows.action
     asked: Any = slice(None)
     if rows.available is not None:
@@ -86,7 +86,7 @@ def _encoded(form: Form, title: str, key: str, rows: Rows, units: Hashes) -> dic
     return {key: probability, named_key(key): coded, _chances_key(key): chances}
 
 
-def _doses(title: str, rows: Rows, choices: Choices, asked: Any) -> Floats:
+def _doses(title: str, rows: Block, choices: Choices, asked: Any) -> Floats:
     """Gives the dose that a policy gives in each row, and the logged one where it has no choice."""
     matrix = choices.matrix
     if not (choices.actions.dtype.is_numeric() and np.all(np.diff(matrix.indptr) == 1)):

@@ -15,9 +15,10 @@ from scipy.sparse import csr_array
 from fdvf_fast.arrays import Floats, Hashes, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import Plan
+from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.sources.columns import Column, nan_as_null
 from fdvf_fast.sources.faults import listed, shown
-from fdvf_fast.sources.labels import action_codes, intern
+from fdvf_fast.sources.labels import intern
 
 LOGGED = pl.Series("action", [], pl.Null)
 """As `Choices.actions`, this says that the one column is the probability of the logged action."""

@@ -16,9 +16,10 @@ from fdvf_fast.policies import matching, trees
 from fdvf_fast.policies.form import Choices, Form, OpenLog, Origin
 from fdvf_fast.policies.formulas import Formula, column_in
 from fdvf_fast.policies.rules import LoggedProbabilityRule
+from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import explained, listed
-from fdvf_fast.sources.labels import action_codes, intern
+from fdvf_fast.sources.labels import intern
 from fdvf_fast.stored import Stored
 from fdvf_fast.wording import counted
 

@@ -11,7 +11,7 @@ from scipy.sparse import block_diag
 
 from fdvf_fast.arrays import Hashes, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.encode.rows import Rows
+from fdvf_fast.logs.encode.block import Block
 from fdvf_fast.logs.ingest.episodes import episode_hashes
 from fdvf_fast.logs.ingest.steps import date_format_of, sortable, step_keys
 from fdvf_fast.logs.schema.plan import POSITION, Derived, Plan
@@ -119,7 +119,7 @@ def _added_columns(log: pl.DataFrame, plan: Plan) -> list[pl.Series]:
         dated = replace(plan, date_format=date_format_of(log, plan.step))
         keys.insert(0, sortable(step_keys(log, plan.step, dated)))
     order, bounds = np.lexsort(keys), np.append(0, np.bincount(keys[-1]).cumsum())
-    rows = Rows(log[order], bounds, plan)
+    rows = Block(log[order], bounds, plan)
     return [rows.values(column).gather(order.argsort()) for column in columns]
 
 

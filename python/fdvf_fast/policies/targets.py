@@ -12,9 +12,9 @@ from fdvf_fast.logs.dataset import Dataset, Target
 from fdvf_fast.policies.bound import BoundPolicy
 from fdvf_fast.policies.by_row import RowDistribution, named_key
 from fdvf_fast.policies.form import Origin
+from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.policies.tabulating import tabulated
 from fdvf_fast.sources.faults import listed
-from fdvf_fast.sources.labels import action_codes
 from fdvf_fast.store.shard import Shard
 
 _TAKEN_ON_TRUST = {Origin.FITTED: Kind.MODEL_UNTRAINED, Origin.LEARNED: Kind.POLICY_UNLEARNED}

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from fdvf_fast.results.words.summary import Heading, Summarised, Summary
-from fdvf_fast.results.words.table import Column, Table
+from fdvf_fast.results.words.table import PrintedColumn, Table
 from fdvf_fast.stored import Stored
 from fdvf_fast.wording import Terms, counted, number
 
@@ -60,11 +60,11 @@ class Diagnostics(Summarised, Stored):
             rungs, values, errors, weights, reasons = zip(*rows, strict=True)
             yield Heading("Estimators that were tried")
             columns = [
-                Column("estimator", list(map(terms, rungs))),
-                Column("value", list(map(number, values, errors)), numeric=True),
-                Column("stderr", list(map(number, errors, errors)), numeric=True),
-                Column("share", [f"{weight:.0%}" for weight in weights], numeric=True),
-                Column("why", list(map(terms, reasons))),
+                PrintedColumn("estimator", list(map(terms, rungs))),
+                PrintedColumn("value", list(map(number, values, errors)), numeric=True),
+                PrintedColumn("stderr", list(map(number, errors, errors)), numeric=True),
+                PrintedColumn("share", [f"{weight:.0%}" for weight in weights], numeric=True),
+                PrintedColumn("why", list(map(terms, reasons))),
             ]
             yield Table(columns)
         if self.columns.height:

@@ -20,7 +20,7 @@ from fdvf_fast.results.group import Group
 from fdvf_fast.results.plain import plain
 from fdvf_fast.results.words import text
 from fdvf_fast.results.words.summary import Heading, Summarised, Summary, warning
-from fdvf_fast.results.words.table import Column, Table
+from fdvf_fast.results.words.table import PrintedColumn, Table
 from fdvf_fast.stored import Stored
 
 if TYPE_CHECKING:
@@ -141,8 +141,10 @@ class Learned(Summarised, Stored):
 def _rule_table(rules: Sequence[Rule]) -> Table:
     return Table(
         [
-            Column("if", [rule for rule, _, _ in rules]),
-            Column("take", [text.choice(chances) for _, chances, _ in rules]),
-            Column("share of decisions", [f"{share:.1%}" for *_, share in rules], numeric=True),
+            PrintedColumn("if", [rule for rule, _, _ in rules]),
+            PrintedColumn("take", [text.choice(chances) for _, chances, _ in rules]),
+            PrintedColumn(
+                "share of decisions", [f"{share:.1%}" for *_, share in rules], numeric=True
+            ),
         ]
     )

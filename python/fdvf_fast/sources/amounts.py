@@ -37,7 +37,7 @@ def _written_with(mark: str) -> str:
 
 
 @dataclass
-class _Column:
+class _Cells:
     """It records what the cells of one column show of how they write numbers."""
 
     name: str
@@ -145,7 +145,7 @@ def _conversions(
 
 def _surveyed(
     frame: pl.LazyFrame, spelling: Spelling, names: Sequence[str], uses: Uses
-) -> list[_Column]:
+) -> list[_Cells]:
     """Surveys the columns that may hold numbers, unless all of them are spelled plainly."""
     schema = frame.collect_schema()
     text = [name for name in names if schema[name] == pl.String]
@@ -154,7 +154,7 @@ def _surveyed(
     if all(name in plain for name in text):
         return []
     first_rows = frame.select(text).head(_FIRST_ROWS).collect()
-    columns = [_Column(name, name in uses.numbers) for name in text]
+    columns = [_Cells(name, name in uses.numbers) for name in text]
     for column in columns:
         column.add(first_rows[column.name])
     columns = [column for column in columns if column.is_number or not column.foreign]
@@ -170,7 +170,7 @@ def _only(marks: set[str]) -> str | None:
     return min(marks) if len(marks) == 1 else None
 
 
-def _refuse_doubts(column: _Column, mark: str | None, spelling: Spelling, owner: str) -> None:
+def _refuse_doubts(column: _Cells, mark: str | None, spelling: Spelling, owner: str) -> None:
     if len(column.currencies) > 1:
         raise InputError(
             f"{owner} has amounts in {listed(sorted(column.currencies))} in column "

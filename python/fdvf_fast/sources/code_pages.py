@@ -7,7 +7,7 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.formats.decoding import Text
-from fdvf_fast.sources.formats.table import Table
+from fdvf_fast.sources.formats.table import FileTable
 
 _PAGES = (
     *("utf-8", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
@@ -35,7 +35,7 @@ def texts_in(*given: object) -> Iterator[str]:
                 left += vars(item).values()
 
 
-def refuse_misread(tables: Sequence[Table], texts: set[str]) -> None:
+def refuse_misread(tables: Sequence[FileTable], texts: set[str]) -> None:
     """Refuses a guessed code page if one of the texts is absent, but shows under another page."""
     labels = sorted(text for text in texts if not text.isascii())
     for table in tables if labels else ():

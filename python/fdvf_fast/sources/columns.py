@@ -160,6 +160,8 @@ def chunks(values: pl.Series) -> list[NDArray[Any]]:
 def at_sorted_rows(values: pl.Series, rows: NDArray[np.integer[Any]]) -> pl.Series:
     """Gathers chunk by chunk, because polars would first copy the chunks into one."""
     values = values.slice(0, int(rows[-1]) + 1)
+    if len(values) == len(rows):
+        return values
     if values.n_chunks() > _MAX_CHUNKS:
         return values.gather(rows)
     starts = np.cumsum([0, *values.chunk_lengths()])

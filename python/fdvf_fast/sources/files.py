@@ -12,12 +12,12 @@ from fdvf_fast.sources.code_pages import refuse_misread
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.sources.faults import LibraryError, explained
 from fdvf_fast.sources.formats.registry import open_tables
-from fdvf_fast.sources.formats.table import Request, Role, Scan, Spelling, Table, frame_of
+from fdvf_fast.sources.formats.table import FileTable, Request, Role, Scan, Spelling, frame_of
 from fdvf_fast.sources.headers import find_column, literal, require_column, stored_column
 from fdvf_fast.sources.partitions import partition_values
 from fdvf_fast.sources.paths import File
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses, batches
-from fdvf_fast.sources.text import Survey
+from fdvf_fast.sources.text import typed_columns
 
 
 class FileSource(Source):
@@ -27,11 +27,8 @@ class FileSource(Source):
         if not self._tables:
             raise InputError(f"{self.owner} is empty.")
         self.file_count = len(self._tables)
-        rows = self._tables[0].rows
-        self.counts_quickly = isinstance(rows, Scan) and rows.reader in (
-            pl.scan_parquet,
-            pl.scan_ipc,
-        )
+        reader = getattr(self._tables[0].rows, "reader", None)
+        self.counts_quickly = reader in (pl.scan_parquet, pl.scan_ipc)
         self.nests = self._tables[0].spelling is None
         self._partitions = partition_values([table.file for table in self._tables])
         given = [request.options.get(option) for option in ("schema", "schema_overrides")]
@@ -63,9 +60,14 @@ class FileSource(Source):
             frame = pl.concat(scans, how="vertical_relaxed")
             # JSON keeps accents as they were typed.
             composed = [name for name in stored if name in uses.labels and types[name] == pl.String]
-            return frame if self.counts_quickly else _composed(frame, composed)
+            normal = [pl.col(name).str.normalize("NFC") for name in composed]
+            return frame if self.counts_quickly else frame.with_columns(normal)
         plain = with_plain_numbers(scans, [s for s in spellings if s], stored, uses, self.owner)
-        return self._typed(pl.concat(plain, how="vertical_relaxed"), stored, uses)
+        frame = pl.concat(plain, how="vertical_relaxed")
+        schema = frame.collect_schema()
+        text = [name for name in stored if schema[name] == pl.String and name not in uses.unparsed]
+        surveyed = batches(frame.select(text)) if text else ()
+        return frame.with_columns(typed_columns(surveyed, uses.labels, uses.steps))
 
     def refuse_misread(self, texts: Iterable[str]) -> None:
         if guessed := [table for table in self._tables if table.guess]:
@@ -168,27 +170,11 @@ class FileSource(Source):
         """Gives a file's spelling of numbers, under the column names that were asked for."""
         if (spelling := self._tables[index].spelling) is None:
             return None
-        plain = (
-            n for n, found in columns.items() if isinstance(found, str) and found in spelling.plain
-        )
-        return Spelling(spelling.separator, frozenset(plain), spelling.decimal_comma)
-
-    def _typed(self, frame: pl.LazyFrame, stored: Sequence[str], uses: Uses) -> pl.LazyFrame:
-        """Types the text columns, by one pass over them."""
-        schema = frame.collect_schema()
-        surveys = {
-            name: Survey(name in uses.labels, name in uses.steps)
-            for name in stored
-            if schema[name] == pl.String and name not in uses.unparsed
-        }
-        if surveys:
-            for batch in batches(frame.select(*surveys)):
-                for name, survey in surveys.items():
-                    survey.add(batch[name])
-        return frame.with_columns(survey.typed(name) for name, survey in surveys.items())
+        stored = {name: found for name, found in columns.items() if isinstance(found, str)}
+        return replace(spelling, plain=frozenset(n for n in stored if stored[n] in spelling.plain))
 
 
-def _loaded(table: Table, columns: Mapping[str, str | pl.Series], uses: Uses) -> Table:
+def _loaded(table: FileTable, columns: Mapping[str, str | pl.Series], uses: Uses) -> FileTable:
     def role(name: str) -> Role:
         if name in uses.steps or name in uses.flags:
             return "code"
@@ -200,10 +186,6 @@ def _loaded(table: Table, columns: Mapping[str, str | pl.Series], uses: Uses) ->
         {column: role(name) for name, column in columns.items() if isinstance(column, str)}
     )
     return replace(table, rows=rows, schema=pl.Schema({**table.schema, **rows.schema}))
-
-
-def _composed(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
-    return frame.with_columns(pl.col(name).str.normalize("NFC") for name in names)
 
 
 def _clash(

@@ -62,7 +62,7 @@ class ArraysSource(Source):
 
     def __init__(self, arrays: Any, owner: str) -> None:
         self._arrays, self.owner = arrays, owner
-        self.header = list(map(literal, arrays))
+        self.header = [literal(str(name)) for name in arrays]
 
     def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
         columns = [self._column(name) for name in names]
@@ -104,22 +104,14 @@ def _plain_array(values: Any, name: str, owner: str) -> Any:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-class PandasSource(Source):
+class PandasSource(ArraysSource):
+    """It reads a pandas frame, with the named levels of its index as columns."""
+
     def __init__(self, frame: Any, owner: str) -> None:
         levels = [name for name in frame.index.names if name is not None and name not in frame]
         # Column labels may be categories or intervals, which take no new name.
         frame = frame.set_axis(list(map(str, frame.columns)), axis="columns")
-        self._frame = frame.reset_index(levels) if levels else frame
-        self.owner = owner
-        self.header = [literal(str(name)) for name in self._frame.columns]
-
-    def scan(self, names: Sequence[str], uses: Uses, *, number_files: bool = False) -> Frame:
-        return pl.DataFrame([self._column(name) for name in names])
-
-    def _column(self, name: str) -> pl.Series:
-        position = self.header.index(require_column(name, self.header, self.owner))
-        with explained(f"read column {name!r} as one kind of value", _CONVERSION_ERRORS):
-            return _from_pandas(self._frame.iloc[:, position]).alias(name)
+        super().__init__(frame.reset_index(levels) if levels else frame, owner)
 
 
 def _from_pandas(column: Any) -> pl.Series:

@@ -85,7 +85,7 @@ def _paths(source: object) -> list[PathLike]:
     return items if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
-def _kind(source: object) -> type[PolarsSource | PandasSource | ArraysSource] | None:
+def _kind(source: object) -> type[PolarsSource | ArraysSource] | None:
     if isinstance(source, Frame):
         return PolarsSource
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):

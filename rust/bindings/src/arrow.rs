@@ -1,8 +1,9 @@
-//! Borrowing a column of text through Arrow's C stream interface, without a copy.
+//! Borrowing a column of text or of floats through Arrow's C stream interface, without a copy.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::zeroed;
 
+use fdvf_core::data::singles::NumberChunk;
 use fdvf_core::data::views::TextChunk;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
@@ -69,31 +70,47 @@ impl<'py> FromPyObject<'_, 'py> for TextColumn {
     type Error = PyErr;
 
     fn extract(series: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let capsule = series.call_method0("__arrow_c_stream__")?;
-        let pointer =
-            (capsule.cast::<PyCapsule>()?).pointer_checked(Some(c"arrow_array_stream"))?;
-        let stream = pointer.cast::<ArrowArrayStream>().as_ptr();
-        let checked = |status: c_int| match status {
-            0 => Ok(()),
-            _ => Err(PyRuntimeError::new_err("an Arrow stream failed")),
-        };
-        // SAFETY: a new capsule of this name holds a live stream, and releases it when dropped.
-        // All zeros is a released schema or array, and a filled schema has a format.
-        unsafe {
-            let mut schema: ArrowSchema = zeroed();
-            checked(((*stream).get_schema)(stream, &mut schema))?;
-            if ![c"vu", c"vz"].contains(&CStr::from_ptr(schema.format)) {
-                return Err(PyTypeError::new_err("expected string or binary views"));
+        arrays(series, &[c"vu", c"vz"]).map(Self)
+    }
+}
+
+/// The arrays of a column of 64-bit floats.
+pub struct NumberColumn(Vec<ArrowArray>);
+
+impl<'py> FromPyObject<'_, 'py> for NumberColumn {
+    type Error = PyErr;
+
+    fn extract(series: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        arrays(series, &[c"g"]).map(Self)
+    }
+}
+
+fn arrays(series: Borrowed<'_, '_, PyAny>, formats: &[&CStr]) -> PyResult<Vec<ArrowArray>> {
+    let capsule = series.call_method0("__arrow_c_stream__")?;
+    let pointer = (capsule.cast::<PyCapsule>()?).pointer_checked(Some(c"arrow_array_stream"))?;
+    let stream = pointer.cast::<ArrowArrayStream>().as_ptr();
+    let checked = |status: c_int| match status {
+        0 => Ok(()),
+        _ => Err(PyRuntimeError::new_err("an Arrow stream failed")),
+    };
+    // SAFETY: a new capsule of this name holds a live stream, and releases it when dropped.
+    // All zeros is a released schema or array, and a filled schema has a format.
+    unsafe {
+        let mut schema: ArrowSchema = zeroed();
+        checked(((*stream).get_schema)(stream, &mut schema))?;
+        if !formats.contains(&CStr::from_ptr(schema.format)) {
+            return Err(PyTypeError::new_err(format!(
+                "expected the Arrow formats {formats:?}"
+            )));
+        }
+        let mut arrays = Vec::new();
+        loop {
+            let mut array: ArrowArray = zeroed();
+            checked(((*stream).get_next)(stream, &mut array))?;
+            if array.release.is_none() {
+                return Ok(arrays);
             }
-            let mut arrays = Vec::new();
-            loop {
-                let mut array: ArrowArray = zeroed();
-                checked(((*stream).get_next)(stream, &mut array))?;
-                if array.release.is_none() {
-                    return Ok(Self(arrays));
-                }
-                arrays.push(array);
-            }
+            arrays.push(array);
         }
     }
 }
@@ -114,7 +131,31 @@ impl TextColumn {
     }
 }
 
+impl NumberColumn {
+    pub fn chunks(&self) -> Vec<NumberChunk<'_>> {
+        let filled = self.0.iter().filter(|array| array.length > 0);
+        filled.map(ArrowArray::numbers).collect()
+    }
+}
+
 impl ArrowArray {
+    fn numbers(&self) -> NumberChunk<'_> {
+        let (first, end) = (self.offset as usize, (self.offset + self.length) as usize);
+        // SAFETY: an array of floats has these two buffers, which last until it is released.
+        unsafe {
+            let buffers = items::<*const c_void>(self.buffers.cast(), 2);
+            assert!(
+                buffers[1].cast::<f64>().is_aligned(),
+                "floats are misaligned"
+            );
+            NumberChunk {
+                values: &items(buffers[1], end)[first..],
+                validity: (self.null_count != 0 && !buffers[0].is_null())
+                    .then(|| (items(buffers[0], end.div_ceil(8)), first)),
+            }
+        }
+    }
+
     fn chunk(&self) -> TextChunk<'_> {
         let (first, end) = (self.offset as usize, (self.offset + self.length) as usize);
         // SAFETY: an array of views has these buffers, which last until it is released.

@@ -10,6 +10,7 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Integers, Singles
 from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
+from fdvf_fast.logs.encode.block import Block, Coded
 from fdvf_fast.logs.encode.episode_values import (
     censored,
     cluster_hashes,
@@ -17,7 +18,6 @@ from fdvf_fast.logs.encode.episode_values import (
     sample_weights,
 )
 from fdvf_fast.logs.encode.outcomes import RewardFacts, summed_column
-from fdvf_fast.logs.encode.rows import Coded, Rows
 from fdvf_fast.logs.encode.vocabulary import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.logs.ingest.episodes import episode_hashes
@@ -29,7 +29,6 @@ from fdvf_fast.store.shard import Shard
 CELL = "__fdvf_cell"
 COUNTED = "__fdvf_counted"
 SEGMENT = "__fdvf_segment"
-_PROPENSITY = (sys.float_info.min, 1.0)
 
 
 def cell_key(observation: int) -> str:
@@ -73,11 +72,14 @@ def build(
     episodes = at_sorted_rows(frame.get_column(EPISODE), bounds[:-1])
     hashes = episode_hashes(episodes)
     origins, calendar = check_steps(frame, bounds, plan, regrouped=regrouped)
-    rows = Rows(frame, bounds, plan)
+    rows = Block(frame, bounds, plan)
     units = hashes if plan.cluster is None else cluster_hashes(rows, plan.cluster)
     coded = _coded(rows)
     columns: dict[str, np.ndarray] = {key: rows.arranged(coded[key].codes) for key in coded}
-    columns |= {key: rows.numbers(column, "feature") for key, column in plan.numbers.items()}
+    columns |= {
+        key: rows.moved(*rows.numbers(column, "feature"), column, "feature")
+        for key, column in plan.numbers.items()
+    }
     for derived in plan.derived:
         for key, made in derived.encode(rows, np.repeat(units, np.diff(rows.bounds))).items():
             if isinstance(made, Coded):
@@ -113,7 +115,7 @@ def build(
     return shard, ReadTotals(*counts, origins, calendar, [_span(episodes)], facts, labels)
 
 
-def _coded(rows: Rows) -> dict[str, Coded]:
+def _coded(rows: Block) -> dict[str, Coded]:
     plan = rows.plan
     choice = [pl.zeros(rows.count, pl.Int8, eager=True) if plan.dosed else rows.action]
     choice[0] = choice[0].alias(ACTION)
@@ -131,7 +133,7 @@ def _coded(rows: Rows) -> dict[str, Coded]:
     return coded
 
 
-def _propensities(rows: Rows, cells: Coded) -> tuple[Floats, None] | tuple[None, Floats]:
+def _propensities(rows: Block, cells: Coded) -> tuple[Floats, None] | tuple[None, Floats]:
     """Gives the propensity of each row or, if that says as much, of each cell."""
     given = rows.plan.propensity
     if given is None and rows.plan.infers:
@@ -140,26 +142,20 @@ def _propensities(rows: Rows, cells: Coded) -> tuple[Floats, None] | tuple[None,
         if given is None or rows.available is None:
             return None, np.full(len(cells.first_rows), given or 1.0)
         return rows.arranged(np.where(rows.available.to_numpy(), given, 1.0)), None
-    values = rows.values(given)
-    numbers = rows.floats(values, given, "propensity")
+    values, numbers = rows.numbers(given, "propensity")
     if rows.plan.infers:
         numbers = numbers.fill_nan(None).fill_null(UNKNOWN_PROPENSITY)
     if rows.available is not None:
         numbers = numbers.set(~rows.available, 1.0)
     if not numbers.has_nulls():
         by_cell = _native.data.shared_values(cells.codes, cells.first_rows, chunks(numbers))
-        if by_cell is not None and _PROPENSITY[0] <= by_cell.min() <= by_cell.max() <= 1:
+        if by_cell is not None and sys.float_info.min <= by_cell.min() <= by_cell.max() <= 1:
             return None, by_cell
-    moved = rows.moved(numbers, _PROPENSITY)
-    if moved is None:
-        wrong = ~numbers.is_between(*_PROPENSITY).fill_null(False)
-        need = "the probability of the action taken, in (0, 1]"
-        rows.refuse(wrong, values, given, "propensity", need)
-    return moved, None
+    return rows.moved(values, numbers, given, "propensity"), None
 
 
-def _matrix(rows: Rows, fields: Sequence[Field]) -> Singles:
-    """[rows, values], in the shard's order."""
+def _matrix(rows: Block, fields: Sequence[Field]) -> Singles:
+    """Gives the values of a wide observation as [rows, values], in the shard's order."""
     parts = [field.stored(rows.seen[field.name]) for field in fields]
     out = np.empty(rows.count * sum(field.width for field in fields), np.float32)
     if not rows.arrangement.singles(parts, out):

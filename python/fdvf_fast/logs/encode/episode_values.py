@@ -2,17 +2,16 @@
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from fdvf_fast.arrays import Flags, Floats
-from fdvf_fast.logs.encode.rows import Rows
+from fdvf_fast.arrays import Flags, Floats, Hashes
+from fdvf_fast.logs.encode.block import Block
 from fdvf_fast.logs.ingest.episodes import episode_hashes
 from fdvf_fast.sources.columns import Column, at_sorted_rows
 from fdvf_fast.sources.faults import shown
 
 
-def of_episodes(rows: Rows, values: pl.Series, column: Column, part: str) -> pl.Series:
-    """The one value that each episode has."""
+def of_episodes(rows: Block, values: pl.Series, column: Column, part: str) -> pl.Series:
+    """Gives the one value that each episode has, and refuses an episode with two."""
     first, runs = rows.bounds[:-1], values.rle_id()
     changing = runs.gather(first) != runs.gather(rows.bounds[1:] - 1)
     if changing.any():
@@ -23,7 +22,7 @@ def of_episodes(rows: Rows, values: pl.Series, column: Column, part: str) -> pl.
     return at_sorted_rows(values, first)
 
 
-def cluster_hashes(rows: Rows, column: Column) -> NDArray[np.uint64]:
+def cluster_hashes(rows: Block, column: Column) -> Hashes:
     labels = rows.labels(column)
     if labels.has_nulls():
         need = "a label; an episode that shares nothing with others needs one of its own"
@@ -31,17 +30,16 @@ def cluster_hashes(rows: Rows, column: Column) -> NDArray[np.uint64]:
     return episode_hashes(of_episodes(rows, labels, column, "cluster"))
 
 
-def sample_weights(rows: Rows, column: Column) -> Floats:
-    values = rows.values(column)
-    numbers = rows.floats(values, column, "sample weight")
+def sample_weights(rows: Block, column: Column) -> Floats:
+    values, numbers = rows.numbers(column, "sample weight")
     wrong = ~((numbers >= 0) & numbers.is_finite()).fill_null(False)
     if wrong.any():
         rows.refuse(wrong, values, column, "sample weight", "a finite number, 0 or more")
     return of_episodes(rows, numbers, column, "sample weight").to_numpy()
 
 
-def censored(rows: Rows) -> Flags | None:
-    """For each episode, whether it was cut off before the horizon."""
+def censored(rows: Block) -> Flags | None:
+    """Tells for each episode whether it was cut off before the horizon."""
     column = rows.plan.truncated
     if column is None:
         return None

@@ -8,7 +8,7 @@ import polars as pl
 
 from fdvf_fast import _native
 from fdvf_fast.arrays import Floats
-from fdvf_fast.logs.encode.rows import Coded, Rows
+from fdvf_fast.logs.encode.block import Block, Coded
 from fdvf_fast.sources.columns import Column, chunks, is_text
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.text import MISSING
@@ -17,7 +17,7 @@ _FIRST_EPISODES = 64
 
 
 class RewardFacts(NamedTuple):
-    """What reading found out about one summed column."""
+    """Reading finds out these facts about each summed column."""
 
     last_outcome: int = 0
     """An outcome other than 0 comes after as many as this many steps."""
@@ -30,21 +30,19 @@ class RewardFacts(NamedTuple):
         return RewardFacts(max(last_outcomes), sum(repeats))
 
 
-def summed_column(rows: Rows, key: str, cells: Coded) -> tuple[Floats, RewardFacts]:
+def summed_column(rows: Block, key: str, cells: Coded) -> tuple[Floats, RewardFacts]:
     """Gives the rewards of one summed column, in the shard's order."""
     column, at_end = rows.plan.rewards[key], rows.plan.at_end[key]
     if at_end:
         return _outcome_at_end(rows, column)
-    values, part = rows.values(column), rows.plan.part_of(key)
-    numbers = rows.floats(values, column, part)
-    rewards = rows.finite(numbers, values, column, part)
+    values, numbers = rows.numbers(column, part := rows.plan.part_of(key))
+    rewards = rows.moved(values, numbers, column, part)
     return rewards, RewardFacts(repeats=_repeats(rows, numbers, cells) if at_end is None else 0.0)
 
 
-def _outcome_at_end(rows: Rows, column: Column) -> tuple[Floats, RewardFacts]:
+def _outcome_at_end(rows: Block, column: Column) -> tuple[Floats, RewardFacts]:
     whole = rows.whole()
-    values = whole.values(column)
-    numbers = whole.floats(values, column, "outcome")
+    values, numbers = whole.numbers(column, "outcome")
     unreadable = numbers.is_infinite().fill_null(False)
     if is_text(values.dtype):
         written = ~values.cast(pl.String).str.strip_chars().is_in(["", *MISSING]).fill_null(True)
@@ -79,7 +77,7 @@ def _outcome_at_end(rows: Rows, column: Column) -> tuple[Floats, RewardFacts]:
     return rows.arranged(rewards), RewardFacts(int(last_outcome))
 
 
-def _repeats(rows: Rows, rewards: pl.Series, cells: Coded) -> float:
+def _repeats(rows: Block, rewards: pl.Series, cells: Coded) -> float:
     """Counts the evidence that a reward is an outcome which was copied into every row.
 
     The commonest value is no evidence, nor is a price that the observation and action settle.

@@ -20,7 +20,7 @@ from fdvf_fast.sources.faults import explained, shown
 from fdvf_fast.wording import counted
 
 WIDE = "__fdvf_wide"
-"""The shard column [rows, values]."""
+"""This shard column holds the values of a wide observation, as [rows, values]."""
 HEAD_ROWS = 1 << 15
 MOST_VALUES = 4096
 FEW_VALUES = 20
@@ -31,23 +31,23 @@ COUNTABLE = 256
 ROWS_PER_LABEL = 10
 MOST_COMBINATIONS = 1 << 16
 _ORDINARY = 2.0**40
-_LARGEST = 2.0**64
 
 
 @dataclass(frozen=True)
 class Field:
+    """A field says how one column of a wide observation is stored."""
+
     name: str
     is_label: bool
     width: int = 1
     is_array: bool = False
     dtype: pl.DataType = field(default_factory=pl.Float64)
     offset: float = 0.0
-    """Taken from its numbers, if they lie too far from 0 for single precision to tell them
-    apart."""
+    """This is subtracted from numbers that lie too far from 0 for single precision."""
     unit: float = 1.0
-    """What they are then divided by, if they are too large or too small for it."""
+    """Numbers that are too large or too small for single precision are divided by this."""
     levels: Mapping[float, Any] = field(default_factory=dict, compare=False)
-    """If it has few values, or is a label: the commonest, by what they are stored as."""
+    """For labels and for few numbers, this maps what is stored to the commonest values."""
 
     @property
     def kind(self) -> str:
@@ -59,7 +59,7 @@ class Field:
         return stored * self.unit + self.offset
 
     def words(self, stored: float) -> str:
-        """A stored value, as the log has it."""
+        """Writes a stored value as the log has it."""
         if stored in self.levels:
             return shown(self.levels[stored])
         if self.is_label:
@@ -90,51 +90,35 @@ class Field:
         return found._with_levels(values, FEW_LEVELS) if len(known) <= FEW_LEVELS else found
 
     def _with_levels(self, values: pl.Series, most: int) -> "Field":
-        common = (
-            nan_as_null(values)
-            .drop_nulls()
-            .alias("value")
-            .value_counts(sort=True)
-            .to_series()
-            .head(most)
-        )
-        return replace(
-            self, levels=dict(zip(self.stored(common).ravel().tolist(), common, strict=True))
-        )
+        counts = nan_as_null(values).drop_nulls().alias("value").value_counts(sort=True)
+        common = counts.to_series().head(most)
+        keys = self.stored(common).ravel().tolist()
+        return replace(self, levels=dict(zip(keys, common, strict=True)))
 
     def stored(self, values: pl.Series) -> Singles:
-        """[rows, width]; infinite only where the values are."""
-        if self.is_label:
-            return label_keys(values)[:, None]
+        """Gives the matrix [rows, width] that is kept. It is infinite only where values are."""
         if not self.is_array:
             return self._narrowed(values)[:, None]
         size = counted(self.width, "number")
         with explained(f"read column {self.name!r} as arrays of {size}, like its first"):
-            arrays = (
-                values.cast(pl.Array(pl.Float64, self.width))
-                if isinstance(values.dtype, pl.List)
-                else values
-            )
+            is_list = isinstance(values.dtype, pl.List)
+            arrays = values.cast(pl.Array(pl.Float64, self.width)) if is_list else values
         matrix = np.full((len(values), self.width), np.nan, np.float32)
-        matrix[arrays.is_not_null().to_numpy()] = self._narrowed(
-            _flat(arrays.drop_nulls())
-        ).reshape(-1, self.width)
+        known = self._narrowed(_flat(arrays.drop_nulls()))
+        matrix[arrays.is_not_null().to_numpy()] = known.reshape(-1, self.width)
         return matrix
 
     def _narrowed(self, values: pl.Series) -> Singles:
-        if self.offset or self.unit != 1 or not values.dtype.is_float():
-            values = (_numbers(values) - self.offset) / self.unit
-        # Between floats nothing wraps, but the checked cast is three times slower.
-        narrow = values.cast(pl.Float32, wrap_numerical=True).fill_null(np.nan).to_numpy()
-        if max(np.fmax.reduce(narrow, initial=0), -np.fmin.reduce(narrow, initial=0)) > _LARGEST:
-            # A far outlier must not pass for an infinity, nor overflow when it is standardised.
-            finite = values.is_finite().fill_null(False).to_numpy()
-            narrow = np.where(finite, narrow.clip(-_LARGEST, _LARGEST), narrow)
-        return narrow
+        out = np.empty(len(values), np.float32)
+        if self.is_label:
+            _native.data.text_keys(as_text(values), out)
+        else:
+            _native.data.narrow(_numbers(values), self.offset, self.unit, out)
+        return out
 
 
 def _offset(middle: float, half_range: float) -> float:
-    """A round number near the values, if they lie far from 0 for their range."""
+    """Gives a round number near the values, if they lie far from 0 for their range."""
     if not half_range:
         return middle if abs(middle) > 1 << 16 else 0.0
     if half_range > abs(middle):
@@ -144,18 +128,9 @@ def _offset(middle: float, half_range: float) -> float:
 
 
 def _unit(size: Any) -> float:
-    """A power of 2, which changes no digit."""
+    """Gives a power of 2 near an extreme size, since dividing by one changes no digit."""
     usual = not size or not math.isfinite(size) or 1 / _ORDINARY < size < _ORDINARY
     return 1.0 if usual else 2.0 ** math.floor(math.log2(size))
-
-
-def label_keys(labels: pl.Series) -> Singles:
-    """Whole numbers below 2²⁴, which single precision holds exactly."""
-    hashes = _native.data.text_hashes(as_text(labels), 0)
-    keys = (hashes >> np.uint64(40)).astype(np.int32).astype(np.float32)
-    if labels.has_nulls():
-        keys[labels.is_null().to_numpy()] = np.nan
-    return keys
 
 
 def _flat(values: pl.Series) -> pl.Series:
@@ -169,7 +144,7 @@ def _numbers(values: pl.Series) -> pl.Series:
 
 
 def is_countable(labels: pl.DataFrame, rows: int, tabled: Collection[str]) -> bool:
-    """Whether an observation with these distinct values, in so many rows, is a label.
+    """Tells whether an observation with these distinct values, in so many rows, is a label.
 
     It always is if a policy's table lists all of its columns.
     """
@@ -188,7 +163,7 @@ def is_countable(labels: pl.DataFrame, rows: int, tabled: Collection[str]) -> bo
 
 
 def refuse_many(fields: Sequence[Field]) -> None:
-    if (count := sum(own.width for own in fields)) > MOST_VALUES:
+    if (count := sum(field.width for field in fields)) > MOST_VALUES:
         raise InputError(
             f"The observation has {count:,} values in a row, and the limit is {MOST_VALUES:,}. "
             "Keep the columns that matter, or the leading components of an embedding."

@@ -28,6 +28,7 @@ Blocks = Iterator[tuple[pl.DataFrame, Integers]]
 _SPELLED_NUMBER = r"^0*([0-9]+?)(\.0*)?$"
 _NUMBER = "__fdvf_number"
 _COMPARED_EPISODES = 100_000
+_HALVED_ROWS, _HALVED_EPISODES = 1 << 17, 1 << 9
 
 
 class ScatteredError(Exception):
@@ -100,9 +101,12 @@ def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -
     row, size = first_row, plan.shard_rows
     for batch in stream:
         labels = batch.get_column(EPISODE)
-        if held:
-            labels = pl.concat([held[-1].get_column(EPISODE).tail(1), labels], rechunk=False)
-        found = label_changes(labels) + (row - bool(held))
+        if plan.episode:
+            before_it = [part.get_column(EPISODE).tail(1) for part in held[-1:]]
+            found = label_changes(pl.concat([*before_it, labels], rechunk=False))
+            found += row - bool(held)
+        else:
+            found = np.arange(row + (not held), row + batch.height)
         held.append(batch)
         row += batch.height
         while len(found) and found[-1] >= (cut := (first_row // size + 1) * size):
@@ -116,13 +120,19 @@ def ordered_blocks(stream: Iterable[pl.DataFrame], plan: Plan, first_row: int) -
         starts.append(found)
     if held:
         bounds = np.concatenate([*starts, [row]]) - first_row
-        yield from even_blocks(pl.concat(held, rechunk=False), bounds, plan)
+        yield from even_blocks(pl.concat(held, rechunk=False), bounds, plan, row < size)
 
 
-def even_blocks(frame: pl.DataFrame, bounds: Integers, plan: Plan) -> Blocks:
-    """Cuts whole episodes into as few blocks as the limit allows, with equally many in each."""
+def even_blocks(frame: pl.DataFrame, bounds: Integers, plan: Plan, is_all: bool = False) -> Blocks:
+    """Cuts whole episodes into as few blocks as the limit allows, with equally many in each.
+
+    If they are all of the log, and not very few, they make at least two, for two threads.
+    """
     episodes = len(bounds) - 1
-    count = -(-episodes // plan.shard_episodes)
+    # Single rows would make blocks so small that handling them costs more than their rows.
+    count = -(-episodes // (plan.shard_episodes * (8 if episodes == bounds[-1] else 1)))
+    if is_all and bounds[-1] >= _HALVED_ROWS and episodes >= _HALVED_EPISODES:
+        count = max(count, 2)
     for index in range(count):
         part = bounds[index * episodes // count : (index + 1) * episodes // count + 1]
         yield frame.slice(part[0], part[-1] - part[0]), part - part[0]

@@ -137,7 +137,7 @@ def _read_regrouped(
 
     def of_bucket(bucket: pl.DataFrame) -> list[tuple[Shard, ReadTotals]]:
         store.report(0)
-        blocks = regroup.sorted_blocks(bucket, plan) if bucket.height else iter(())
+        blocks = regroup.sorted_blocks(bucket, plan, count == 1) if bucket.height else iter(())
         del bucket
         return [_kept(store, plan, True, block) for block in blocks]
 

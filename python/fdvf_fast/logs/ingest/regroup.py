@@ -29,7 +29,7 @@ def buckets_of(frame: pl.DataFrame, count: int) -> Indices:
     return bits.astype(np.uint32)
 
 
-def sorted_blocks(frame: pl.DataFrame, plan: Plan) -> Blocks:
+def sorted_blocks(frame: pl.DataFrame, plan: Plan, is_all: bool) -> Blocks:
     """Sorts all the rows of some episodes into blocks. Without steps, rows keep their order."""
     # A second hash: labels that collide in the first share a bucket, and must not share a group.
     groups, first_rows = intern_arrays(episode_hashes(frame.get_column(EPISODE), seed=1))
@@ -42,7 +42,7 @@ def sorted_blocks(frame: pl.DataFrame, plan: Plan) -> Blocks:
         steps = sortable(keys)
     frame = frame[_native.data.group_rows(groups, len(first_rows), steps)[0]]
     bounds = np.concatenate([[0], label_changes(frame.get_column(EPISODE)), [frame.height]])
-    return even_blocks(frame, bounds, plan)
+    return even_blocks(frame, bounds, plan, is_all)
 
 
 class Run:

@@ -84,9 +84,9 @@ class Plan:
     counted: tuple[Column, ...] | None = None
     """Actions are to be counted within these columns, or within the observation if it is empty."""
     infers: bool = False
-    """Whether missing propensities are to be inferred."""
+    """It is true if missing propensities are to be inferred."""
     dosed: bool = False
-    """Whether the action is kept as a number, and not as a label."""
+    """It is true if the action is kept as a number, and not as a label."""
     joined: tuple[Column, ...] = ()
     """These columns join some observation, because a policy chooses by them."""
     observations: tuple[Observation, ...] = ()
@@ -96,7 +96,7 @@ class Plan:
 
     @property
     def declared_names(self) -> list[str]:
-        """The names of the observation's columns, as `Logs` gives them, and of their lags."""
+        """Names the observation's columns, as `Logs` gives them, and their lags."""
         return [column.name for column in self.observation] + list(self.lags)
 
     @property
@@ -105,7 +105,7 @@ class Plan:
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        """The fields of all wide observations, which a shard holds side by side."""
+        """Lists the fields of all wide observations, which a shard holds side by side."""
         named = {field.name: field for seen in self.observations for field in seen.fields}
         return tuple(named.values())
 
@@ -116,7 +116,7 @@ class Plan:
 
     @property
     def clocks(self) -> set[str]:
-        """The names under which a policy may read the step."""
+        """Gives the names under which a policy may read the step."""
         stored = {self.step.source} if self.step and isinstance(self.step.source, str) else set()
         return stored | ({POSITION} & self.added) | {POSITION_COLUMN.name}
 
@@ -168,7 +168,7 @@ class Plan:
 
     @property
     def row_wise(self) -> bool:
-        """Whether a row is right or wrong whatever the rest of its episode holds."""
+        """Tells whether a row is right or wrong whatever the rest of its episode holds."""
         positions = {POSITION_COLUMN.name} | ({POSITION} & self.added)
         return (
             self.horizon is None

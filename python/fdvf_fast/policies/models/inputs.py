@@ -14,9 +14,9 @@ from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.policies.models import libraries
 from fdvf_fast.policies.models.answers import label_series
 from fdvf_fast.policies.models.libraries import attribute, booster_library, lightgbm_name
+from fdvf_fast.policies.spelling import comparable
 from fdvf_fast.sources.columns import is_text, nan_as_null
 from fdvf_fast.sources.faults import listed
-from fdvf_fast.sources.labels import comparable
 from fdvf_fast.sources.text import parse_numbers
 
 AS_FUNCTION = (

@@ -12,9 +12,9 @@ from fdvf_fast.arrays import Floats, Hashes, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import POSITION_COLUMN, observed
 from fdvf_fast.policies.form import Choices, Form, LoggedLabels, OpenLog, sums_to_one
+from fdvf_fast.policies.spelling import comparable
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import shown
-from fdvf_fast.sources.labels import comparable
 
 _PER_ROW_REMEDY = (
     "add each row's probability of its logged action to the log as a column, and pass "

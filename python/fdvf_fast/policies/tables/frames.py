@@ -11,10 +11,11 @@ from scipy.sparse import csr_array
 from fdvf_fast.arrays import Hashes
 from fdvf_fast.logs.schema.plan import POSITION_COLUMN, observed
 from fdvf_fast.policies.form import Choices, Form, LoggedLabels, OpenLog
+from fdvf_fast.policies.spelling import composed, shared_codes
 from fdvf_fast.policies.tables.reading import ACTION, POSITION, PROBABILITY, TableReader
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import described
-from fdvf_fast.sources.labels import composed, intern, shared_codes
+from fdvf_fast.sources.labels import intern
 
 
 @dataclass(frozen=True, eq=False)

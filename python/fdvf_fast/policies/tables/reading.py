@@ -12,10 +12,11 @@ import polars as pl
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.policies.form import sums_to_one
+from fdvf_fast.policies.spelling import composed, shared_codes
 from fdvf_fast.sources.columns import is_text, nan_as_null, unwrapped
 from fdvf_fast.sources.faults import described, explained, listed, shown
 from fdvf_fast.sources.headers import Expected, find_column, is_unnamed, plain, require_column
-from fdvf_fast.sources.labels import composed, intern, shared_codes
+from fdvf_fast.sources.labels import intern
 from fdvf_fast.sources.opening import open_source
 from fdvf_fast.sources.source import Source, Uses
 from fdvf_fast.sources.text import parse_numbers

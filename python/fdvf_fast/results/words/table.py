@@ -10,7 +10,7 @@ from fdvf_fast.results.words.markup import Html, tag
 from fdvf_fast.wording import printable, width
 
 
-class Column(NamedTuple):
+class PrintedColumn(NamedTuple):
     title: str
     cells: Sequence[str]
     numeric: bool = False
@@ -18,7 +18,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    columns: Sequence[Column]
+    columns: Sequence[PrintedColumn]
     flagged: Sequence[bool] = ()
     """A page sets these rows apart."""
 
@@ -31,7 +31,9 @@ class Table:
                 return {None: "-", True: "yes", False: "no"}[value]
             return {float: form, int: "{:,}"}.get(type(value), "{}").format(value)
 
-        return Table([Column(c.name, list(map(cell, c)), c.dtype.is_numeric()) for c in frame])
+        return Table(
+            [PrintedColumn(c.name, list(map(cell, c)), c.dtype.is_numeric()) for c in frame]
+        )
 
     @property
     def height(self) -> int:

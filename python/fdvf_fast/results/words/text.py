@@ -10,7 +10,7 @@ from fdvf_fast.results.record import Record
 from fdvf_fast.results.words.advice import advice, headline
 from fdvf_fast.results.words.overview import Overview, baseline_name, listed
 from fdvf_fast.results.words.summary import UNRELIABLE, Heading, Summary, warning
-from fdvf_fast.results.words.table import Column, Table
+from fdvf_fast.results.words.table import PrintedColumn, Table
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.wording import counted, number, percent, span
 
@@ -117,11 +117,15 @@ def value_table(estimates: Sequence[Record], decisions: Sequence[Decision]) -> T
             values[id(gap.baseline)] = number(gap.baseline.value, precision)
     columns = [
         *_names(estimates),
-        Column("method", [estimate.method for estimate in estimates]),
-        Column("value", [values[id(estimate)] for estimate in estimates], numeric=True),
-        Column("stderr", [number(e.stderr, e.stderr) for e in estimates], numeric=True),
-        Column(_level(estimates[0]), [span(e.interval, e.stderr) for e in estimates], numeric=True),
-        Column("reliable", ["yes" if e.reliable else f"no: {_faults(e)}" for e in estimates]),
+        PrintedColumn("method", [estimate.method for estimate in estimates]),
+        PrintedColumn("value", [values[id(estimate)] for estimate in estimates], numeric=True),
+        PrintedColumn("stderr", [number(e.stderr, e.stderr) for e in estimates], numeric=True),
+        PrintedColumn(
+            _level(estimates[0]), [span(e.interval, e.stderr) for e in estimates], numeric=True
+        ),
+        PrintedColumn(
+            "reliable", ["yes" if e.reliable else f"no: {_faults(e)}" for e in estimates]
+        ),
     ]
     return Table(columns, [not estimate.reliable for estimate in estimates])
 
@@ -130,9 +134,11 @@ def decision_table(decisions: Sequence[Decision]) -> Table:
     sizes, ends = zip(*(decision.figures for decision in decisions), strict=True)
     columns = [
         *_names([decision.estimate for decision in decisions]),
-        Column("difference", [size or "-" for size in sizes], numeric=True),
-        Column(_level(decisions[0].estimate), [pair or "-" for pair in ends], numeric=True),
-        Column("verdict", [d.verdict + f": {d.obstacle}" * bool(d.obstacle) for d in decisions]),
+        PrintedColumn("difference", [size or "-" for size in sizes], numeric=True),
+        PrintedColumn(_level(decisions[0].estimate), [pair or "-" for pair in ends], numeric=True),
+        PrintedColumn(
+            "verdict", [d.verdict + f": {d.obstacle}" * bool(d.obstacle) for d in decisions]
+        ),
     ]
     return Table(columns, [bool(decision.obstacle) for decision in decisions])
 
@@ -144,19 +150,21 @@ def curve_table(gaps: Sequence[Difference]) -> Table:
     ends = [span(g.interval, g.stderr, signed=True) if g.usable else "unreliable" for g in gaps]
     columns = [
         *_names([gap.estimate for gap in gaps]),
-        Column(first.log.terms("steps"), [str(g.estimate.horizon or "all") for g in gaps], True),
-        Column("difference", sizes, numeric=True),
-        Column(_level(first), ends, numeric=True),
+        PrintedColumn(
+            first.log.terms("steps"), [str(g.estimate.horizon or "all") for g in gaps], True
+        ),
+        PrintedColumn("difference", sizes, numeric=True),
+        PrintedColumn(_level(first), ends, numeric=True),
     ]
     return Table(columns, [not gap.usable for gap in gaps])
 
 
-def _names(estimates: Sequence[Record]) -> list[Column]:
-    segment = Column(estimates[0].log.terms.segment, [str(e.segment) for e in estimates])
-    reward = Column("reward", [estimate.reward for estimate in estimates])
+def _names(estimates: Sequence[Record]) -> list[PrintedColumn]:
+    segment = PrintedColumn(estimates[0].log.terms.segment, [str(e.segment) for e in estimates])
+    reward = PrintedColumn("reward", [estimate.reward for estimate in estimates])
     return [
         *[segment] * (estimates[0].segment is not None),
-        Column("policy", [estimate.policy for estimate in estimates]),
+        PrintedColumn("policy", [estimate.policy for estimate in estimates]),
         *[reward] * (len(set(reward.cells)) > 1),
     ]
 

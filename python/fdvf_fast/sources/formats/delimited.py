@@ -16,7 +16,7 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.formats.decoding import Text
-from fdvf_fast.sources.formats.table import Request, Scan, Spelling, Table, scanned, take_option
+from fdvf_fast.sources.formats.table import FileTable, Request, Scan, Spelling, scanned, take_option
 from fdvf_fast.sources.headers import TITLE_ROWS, Expected, check_title
 from fdvf_fast.sources.paths import File
 
@@ -78,7 +78,7 @@ class _Lines:
                 yield piece
 
 
-def open_delimited(file: File, request: Request) -> Table | None:
+def open_delimited(file: File, request: Request) -> FileTable | None:
     options = dict(request.options)
     decimal_comma = take_option(options, "decimal_comma", bool)
     lines = _Lines(file, options)
@@ -109,7 +109,7 @@ def open_delimited(file: File, request: Request) -> Table | None:
         # Parsing integers as they are read spares a pass to find their type.
         types = {name: pl.Int64 if kind == "integer" else pl.String for name, kind in kinds.items()}
         known = {"new_columns": list(types), "schema_overrides": list(types.values())}
-        table = Table(file, pl.Schema(types), Scan(pl.scan_csv, fixed | known), table.path)
+        table = FileTable(file, pl.Schema(types), Scan(pl.scan_csv, fixed | known), table.path)
     plain = frozenset(name for name, kind in kinds.items() if kind != "text")
     spelling = Spelling(layout.separator, plain, decimal_comma)
     return replace(table, spelling=spelling, guess=lines.text.guess)

@@ -12,14 +12,21 @@ from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import LibraryError
 from fdvf_fast.sources.formats.decoding import Text
-from fdvf_fast.sources.formats.table import Request, Scan, Table, call_reader, scanned, take_option
+from fdvf_fast.sources.formats.table import (
+    FileTable,
+    Request,
+    Scan,
+    call_reader,
+    scanned,
+    take_option,
+)
 from fdvf_fast.sources.paths import File
 
 MAX_ARRAY_BYTES = 1 << 29
 """An array is parsed in memory, which takes over ten times its size."""
 
 
-def open_json(file: File, request: Request) -> Table | None:
+def open_json(file: File, request: Request) -> FileTable | None:
     options = {"infer_schema_length": None, **request.options}
     text = Text(file, take_option(options, "encoding", str))
     start = next(filter(None, (piece.lstrip() for piece in text)), b"")
@@ -46,10 +53,10 @@ def open_json(file: File, request: Request) -> Table | None:
     # Given the schema, polars does not read the whole file again to find it.
     added = options.get("row_index_name"), options.get("include_file_paths")
     options["schema"] = {name: dtype for name, dtype in schema.items() if name not in added}
-    return Table(file, schema, Scan(pl.scan_ndjson, options), pattern, guess=text.guess)
+    return FileTable(file, schema, Scan(pl.scan_ndjson, options), pattern, guess=text.guess)
 
 
-def _open_array(file: File, text: Text, options: dict[str, object]) -> Table | None:
+def _open_array(file: File, text: Text, options: dict[str, object]) -> FileTable | None:
     whole = io.BytesIO()
     for piece in text:
         whole.write(piece)
@@ -63,7 +70,7 @@ def _open_array(file: File, text: Text, options: dict[str, object]) -> Table | N
     except LibraryError:
         _check(whole.getvalue(), file, 1)
         raise
-    return Table(file, frame.schema, frame, guess=text.guess) if frame.width else None
+    return FileTable(file, frame.schema, frame, guess=text.guess) if frame.width else None
 
 
 def _lines(text: Text) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """Which reader a file's name calls for."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,15 +12,15 @@ from fdvf_fast.sources.formats.delimited import open_delimited
 from fdvf_fast.sources.formats.json import open_json
 from fdvf_fast.sources.formats.packing import unzip
 from fdvf_fast.sources.formats.statistical import READERS, open_statistical
-from fdvf_fast.sources.formats.table import Request, Scan, Table, call_reader, scanned
+from fdvf_fast.sources.formats.table import FileTable, Request, Scan, call_reader, scanned
 from fdvf_fast.sources.formats.workbook import open_workbook
 from fdvf_fast.sources.paths import COMPRESSED, File
 
-Reader = Callable[[File, Request], Table | None]
+Reader = Callable[[File, Request], FileTable | None]
 """A reader opens one file, and gives None if there is nothing in it."""
 
 
-def open_tables(files: Sequence[File], request: Request) -> list[Table]:
+def open_tables(files: Sequence[File], request: Request) -> list[FileTable]:
     files = [
         member
         for file in files
@@ -49,27 +50,23 @@ def _is_complete(file: File) -> bool:
     return any((folder / "_SUCCESS").exists() for folder in folders)
 
 
-def _scanned(scan: Callable[..., pl.LazyFrame], file: File, request: Request) -> Table:
+def _scanned(scan: Callable[..., pl.LazyFrame], file: File, request: Request) -> FileTable:
     options = {"glob": False, "hive_partitioning": False, **request.options}
     return scanned(file, str(file.path), Scan(scan, options))
 
 
-def _open_parquet(file: File, request: Request) -> Table:
-    return _scanned(pl.scan_parquet, file, request)
-
-
-def _open_arrow(file: File, request: Request) -> Table:
+def _open_arrow(file: File, request: Request) -> FileTable:
     """Opens an Arrow file or stream. A stream has no index, so it is read whole."""
     with explained(f"read {file}"), open(file.path, "rb") as stream:
         indexed = stream.read(6) == b"ARROW1"
     if indexed:
         return _scanned(pl.scan_ipc, file, request)
     frame = call_reader(pl.read_ipc_stream, file.path, request.options, file)
-    return Table(file, frame.schema, frame)
+    return FileTable(file, frame.schema, frame)
 
 
 _SUFFIXES: dict[Reader, tuple[str, ...]] = {
-    _open_parquet: (".parquet", ".pq", ".parq"),
+    partial(_scanned, pl.scan_parquet): (".parquet", ".pq", ".parq"),
     open_delimited: (".csv", ".txt", ".tsv", ".tab", ".psv"),
     open_json: (".ndjson", ".jsonl", ".json"),
     _open_arrow: (".arrow", ".arrows", ".ipc", ".feather"),

@@ -8,7 +8,7 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
-from fdvf_fast.sources.formats.table import Request, Role, Table, narrowed, take_options
+from fdvf_fast.sources.formats.table import FileTable, Request, Role, narrowed, take_options
 from fdvf_fast.sources.paths import File
 from fdvf_fast.sources.text import parse_numbers
 
@@ -17,7 +17,7 @@ _XPORT_RECORD_BYTES = 80
 _LABELLED = ("action", "label")
 
 
-def open_statistical(file: File, request: Request) -> Table:
+def open_statistical(file: File, request: Request) -> FileTable:
     encoding, named = take_options(request.options, file, encoding=str, value_labels=bool)
     try:
         import pyreadstat
@@ -55,7 +55,7 @@ def open_statistical(file: File, request: Request) -> Table:
         )
 
     empty = pl.DataFrame(schema=facts.column_names)
-    return Table(file, empty.schema, empty, labelled=tuple(labels), load=load)
+    return FileTable(file, empty.schema, empty, labelled=tuple(labels), load=load)
 
 
 def _refuse_crossed(name: str, labels: Mapping[Any, str], file: File) -> None:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -47,7 +46,7 @@ class Scan:
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     file: File
     schema: pl.Schema
     rows: pl.DataFrame | Scan
@@ -62,13 +61,13 @@ class Table:
     """This reads some columns, in formats where what they hold depends on their roles."""
 
 
-def scanned(file: File, path: str, scan: Scan) -> Table:
+def scanned(file: File, path: str, scan: Scan) -> FileTable:
     with explained(f"read {file}"):
         schema = call_reader(scan.reader, path, scan.options, file).collect_schema()
-    return Table(file, schema, scan, path)
+    return FileTable(file, schema, scan, path)
 
 
-def frame_of(tables: Sequence[Table]) -> pl.LazyFrame:
+def frame_of(tables: Sequence[FileTable]) -> pl.LazyFrame:
     """Scans one table, or several with the same scan, which then decodes them as one."""
     rows, paths = tables[0].rows, [table.path for table in tables]
     if isinstance(rows, pl.DataFrame):
@@ -87,18 +86,12 @@ def narrowed(column: pl.Series) -> pl.Series:
     return column
 
 
-@cache
-def _keywords(reader: Callable[..., Any]) -> set[str]:
-    return set(inspect.signature(reader).parameters)
-
-
 def call_reader(
     reader: Callable[..., Any], source: Any, options: Mapping[str, Any], file: File
 ) -> Any:
     """Calls one of polars' readers with the user's keywords."""
-    unknown = sorted(set(options) - _keywords(reader))
-    if unknown:
-        raise InputError(f"pl.{reader.__name__} has no option {unknown[0]!r}.")
+    if unknown := options.keys() - inspect.signature(reader).parameters.keys():
+        raise InputError(f"pl.{reader.__name__} has no option {min(unknown)!r}.")
     try:
         with explained(f"read {file}"):
             return reader(source, **options)

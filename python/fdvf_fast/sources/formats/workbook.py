@@ -11,7 +11,14 @@ from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained, listed
 from fdvf_fast.sources.formats.packing import opened_zip
-from fdvf_fast.sources.formats.table import Request, Role, Spelling, Table, narrowed, take_options
+from fdvf_fast.sources.formats.table import (
+    FileTable,
+    Request,
+    Role,
+    Spelling,
+    narrowed,
+    take_options,
+)
 from fdvf_fast.sources.headers import COPY_MARK, TITLE_ROWS, check_title, literal
 from fdvf_fast.sources.paths import File
 
@@ -21,7 +28,7 @@ MAX_CELLS = 50_000_000
 """A sheet may span this many cells from A1. Each takes memory, even if it is empty."""
 
 
-def open_workbook(file: File, request: Request) -> Table | None:
+def open_workbook(file: File, request: Request) -> FileTable | None:
     sheet, title_rows, decimal_comma = take_options(
         request.options, file, sheet_name=str, skip_lines=int, decimal_comma=bool
     )
@@ -46,7 +53,7 @@ def open_workbook(file: File, request: Request) -> Table | None:
         frame, places = _read(book, sheet, title_rows)
     load = partial(_columns, frame, places, surveys[sheet], title_rows + 1, file)
     spelling = Spelling("", decimal_comma=decimal_comma)
-    return Table(file, frame.schema, frame, spelling=spelling, load=load)
+    return FileTable(file, frame.schema, frame, spelling=spelling, load=load)
 
 
 def _columns(

@@ -3,14 +3,14 @@
 mod columns;
 
 use fdvf_core::data::intern::{self as interning, Keys, OwnedCodes};
-use fdvf_core::data::{arrange, cells, episodes, views, wraps};
+use fdvf_core::data::{arrange, cells, episodes, singles, views, wraps};
 use fdvf_core::with_codes;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
 use self::columns::{Chunks, CodesOut, Integers, chunked, with_integers, with_same_width};
 use crate::arrays::{CodeArray, optional_slice, run_kernel};
-use crate::arrow::TextColumn;
+use crate::arrow::{NumberColumn, TextColumn};
 
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
 
@@ -118,6 +118,28 @@ fn text_hashes(py: Python<'_>, column: TextColumn, seed: u64) -> PyResult<Array<
 }
 
 #[pyfunction]
+fn text_keys(
+    py: Python<'_>,
+    column: TextColumn,
+    mut out: PyReadwriteArray1<'_, f32>,
+) -> PyResult<()> {
+    let (chunks, out) = (column.chunks(), out.as_slice_mut()?);
+    run_kernel(py, || views::keys(&chunks, out))
+}
+
+#[pyfunction]
+fn narrow(
+    py: Python<'_>,
+    column: NumberColumn,
+    offset: f64,
+    unit: f64,
+    mut out: PyReadwriteArray1<'_, f32>,
+) -> PyResult<()> {
+    let (chunks, out) = (column.chunks(), out.as_slice_mut()?);
+    run_kernel(py, || singles::narrow(&chunks, offset, unit, out))
+}
+
+#[pyfunction]
 fn first_steps<'py>(
     py: Python<'py>,
     steps: Integers<'py>,
@@ -220,6 +242,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(text_changes, module)?)?;
     module.add_function(wrap_pyfunction!(text_codes, module)?)?;
     module.add_function(wrap_pyfunction!(text_hashes, module)?)?;
+    module.add_function(wrap_pyfunction!(text_keys, module)?)?;
+    module.add_function(wrap_pyfunction!(narrow, module)?)?;
     module.add_function(wrap_pyfunction!(ranges, module)?)?;
     module.add_function(wrap_pyfunction!(recode, module)?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use fdvf_core::data::views;
 use fdvf_core::text::table::{self, Fault, Kind, MAX_RECORD_BYTES};
-use fdvf_core::text::{encoding, sheets, times};
+use fdvf_core::text::{encoding, sheets, survey, times};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -83,6 +83,68 @@ impl Checker {
     }
 }
 
+#[pyclass]
+struct Survey(survey::Survey);
+
+#[pymethods]
+impl Survey {
+    #[new]
+    fn new(missing: Vec<String>, placeholders: Vec<String>, keeps_spellings: bool) -> Self {
+        Self(survey::Survey::new(missing, placeholders, keeps_spellings))
+    }
+
+    /// Takes in cells, of which none is null.
+    fn add(&mut self, py: Python<'_>, column: TextColumn) -> PyResult<()> {
+        let (survey, chunks) = (&mut self.0, column.chunks());
+        run_kernel(py, || survey.add(views::texts(&chunks)))
+    }
+
+    /// Whether it has no values or, beside a placeholder, so few that all are labels.
+    #[getter]
+    fn few_values(&self) -> bool {
+        self.0.values.len() <= survey::FEW_VALUES * usize::from(self.0.has_placeholders)
+    }
+
+    fn spellings(&self) -> Vec<&String> {
+        self.0.spellings.iter().collect()
+    }
+
+    #[getter]
+    fn padded(&self) -> bool {
+        self.0.padded
+    }
+
+    #[getter]
+    fn has_gaps(&self) -> bool {
+        self.0.has_gaps
+    }
+
+    #[getter]
+    fn has_accents(&self) -> bool {
+        self.0.has_accents
+    }
+
+    #[getter]
+    fn has_zero_fractions(&self) -> bool {
+        self.0.has_zero_fractions
+    }
+
+    #[getter]
+    fn booleans(&self) -> bool {
+        self.0.booleans
+    }
+
+    #[getter]
+    fn integers(&self) -> bool {
+        self.0.integers
+    }
+
+    #[getter]
+    fn numbers(&self) -> bool {
+        self.0.numbers
+    }
+}
+
 #[pyfunction]
 fn guess_encoding(py: Python<'_>, lines: &[u8]) -> PyResult<&'static str> {
     run_kernel(py, || encoding::guess(lines))
@@ -153,6 +215,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("NO_YEAR", times::NO_YEAR)?;
     module.add_class::<Checker>()?;
     module.add_class::<Sheet>()?;
+    module.add_class::<Survey>()?;
     module.add_function(wrap_pyfunction!(parse_times, module)?)?;
     module.add_function(wrap_pyfunction!(written_dates, module)?)?;
     module.add_function(wrap_pyfunction!(survey_workbook, module)?)?;

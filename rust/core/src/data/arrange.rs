@@ -11,13 +11,15 @@ use super::chunked::Chunked;
 /// Episodes moved together. Their rows stay in the first-level cache while each step is written
 /// in one run; writing row by row would make the steps evict each other.
 const TILE: usize = 64;
+/// Rows of a matrix that are filled together, a column at a time, in the first-level cache.
+const MOVES: usize = 128;
 
 pub struct Arrangement {
     /// The input episode at each place of the shard.
     pub order: Vec<u32>,
     /// As in [`crate::shard::Layout`].
     pub starts: Vec<i64>,
-    /// The input rows of the episode at each place.
+    /// The input rows of the episode at each place, or none if each episode is one row.
     rows: Vec<Range<usize>>,
 }
 
@@ -27,6 +29,14 @@ impl Arrangement {
         let rows_of =
             |episode: u32| bounds[episode as usize] as usize..bounds[episode as usize + 1] as usize;
         let mut order: Vec<u32> = (0..bounds.len().saturating_sub(1) as u32).collect();
+        if bounds.last() == Some(&(order.len() as i64)) {
+            let (starts, rows) = (vec![0, order.len() as i64], Vec::new());
+            return Self {
+                order,
+                starts,
+                rows,
+            };
+        }
         order.sort_by_key(|&episode| Reverse(rows_of(episode).len()));
         let rows: Vec<_> = order.iter().map(|&episode| rows_of(episode)).collect();
         let mut starts = vec![0];
@@ -56,36 +66,38 @@ impl Arrangement {
     /// Moves matrices [rows, any width] side by side into one, and tells whether none has an infinity.
     pub fn singles(&self, parts: &[&[f32]], out: &mut [f32]) -> bool {
         let total = self.starts[self.starts.len() - 1] as usize;
-        let (width, mut bounded) = (out.len() / total, true);
-        let mut lines = Vec::new();
-        for (place, rows) in self.rows.iter().enumerate() {
-            lines.resize(rows.len() * width, 0.0);
+        let width = out.len() / total;
+        let mut bounded = true;
+        // Each pair is an input row and its place in the shard.
+        let mut copy = |moves: &[(usize, usize)]| {
             let mut first = 0;
             for part in parts {
-                let own = part.len() / total;
-                let values = &part[rows.start * own..rows.end * own];
-                if own == 1 {
-                    lines[first..]
-                        .iter_mut()
-                        .step_by(width)
-                        .zip(values)
-                        .for_each(|(slot, value)| *slot = *value);
-                } else {
-                    for (line, values) in
-                        lines.chunks_exact_mut(width).zip(values.chunks_exact(own))
-                    {
-                        line[first..first + own].copy_from_slice(values);
+                let columns = part.len() / total;
+                for &(from, to) in moves {
+                    if columns == 1 {
+                        bounded &= !part[from].is_infinite();
+                        out[to * width + first] = part[from];
+                    } else {
+                        let values = &part[from * columns..][..columns];
+                        bounded &= values.iter().fold(true, |all, x| all & !x.is_infinite());
+                        out[to * width + first..][..columns].copy_from_slice(values);
                     }
                 }
-                first += own;
+                first += columns;
             }
-            bounded &= lines
-                .iter()
-                .fold(true, |bounded, value| bounded & !value.is_infinite());
-            for (line, &start) in lines.chunks_exact(width).zip(&self.starts) {
-                out[(start as usize + place) * width..][..width].copy_from_slice(line);
+        };
+        let mut moves = Vec::new();
+        for place in 0..self.order.len() {
+            let rows = self.rows.get(place).cloned().unwrap_or(place..place + 1);
+            for (row, &start) in rows.zip(&self.starts) {
+                moves.push((row, start as usize + place));
+                if moves.len() == MOVES {
+                    copy(&moves);
+                    moves.clear();
+                }
             }
         }
+        copy(&moves);
         bounded
     }
 
@@ -108,7 +120,7 @@ fn transpose<T: Copy, Check: Fn(T) -> bool>(
         "columns differ in length"
     );
     let mut valid = true;
-    if total == arrangement.rows.len() {
+    if arrangement.rows.is_empty() {
         // With one step an episode, the two orders are the same.
         for (offset, chunk) in column.chunks() {
             for (slot, &value) in out[offset..].iter_mut().zip(chunk) {

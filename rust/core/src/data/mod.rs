@@ -8,6 +8,7 @@ pub mod chunked;
 pub mod episodes;
 pub mod intern;
 mod pairs;
+pub mod singles;
 pub mod targets;
 pub mod tile;
 pub mod views;

@@ -127,3 +127,15 @@ pub fn hashes(column: &[TextChunk<'_>], seed: u64) -> Vec<u64> {
     }
     hashes
 }
+
+/// The top 24 bits of each row's hash, which single precision holds exactly; NaN for a null.
+pub fn keys(column: &[TextChunk<'_>], out: &mut [f32]) {
+    let key = |text: &[u8]| (xxh3_64_with_seed(text, 0) >> 40) as i32 as f32;
+    let mut rest = out;
+    for chunk in column {
+        let out = rest.split_off_mut(..chunk.views.len()).unwrap_or_default();
+        for (row, slot) in out.iter_mut().enumerate() {
+            *slot = chunk.text(row).map_or(f32::NAN, key);
+        }
+    }
+}

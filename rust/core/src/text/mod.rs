@@ -3,5 +3,6 @@
 pub mod encoding;
 mod records;
 pub mod sheets;
+pub mod survey;
 pub mod table;
 pub mod times;

@@ -19,7 +19,8 @@ from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import intern_narrow
 from fdvf_fast.sources.text import FLAG_WORDS, MISSING, parse_numbers
 
-_FINITE = (-sys.float_info.max, sys.float_info.max)
+_FINITE = -sys.float_info.max, sys.float_info.max, "a finite number"
+_PROBABILITY = sys.float_info.min, 1.0, "the probability of the action taken, in (0, 1]"
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Coded:
         return Coded(codes, first_rows, labels)
 
 
-class Rows:
-    """It holds a block's rows up to the horizon. Expressions see the rows past it too."""
+class Block:
+    """A block has whole episodes up to the horizon. Expressions see the rows past it too."""
 
     def __init__(self, frame: pl.DataFrame, bounds: Integers, plan: Plan) -> None:
         self._frame, self._whole, self.plan = frame, bounds, plan
@@ -60,7 +61,7 @@ class Rows:
         if self.action.has_nulls():
             self._check_actions()
 
-    def whole(self) -> "Rows":
+    def whole(self) -> "Block":
         """Gives the same episodes with their rows past the horizon, which are left unchecked."""
         rows = copy(self)
         rows.bounds, rows._kept = self._whole, None
@@ -143,35 +144,34 @@ class Rows:
             self.refuse(wrong, values, column, f"flag {part}", "true or false")
         return numbers == 1
 
-    def moved(self, numbers: pl.Series, valid: tuple[float, float]) -> Floats | None:
-        """Gives the numbers in the shard's order, or None if one lies outside `valid`."""
-        if numbers.has_nulls():
-            return None
-        out = np.empty(self.count)
-        return out if self.arrangement.numbers(chunks(numbers), *valid, out) else None
-
     def arranged(self, values: NDArray[Any]) -> NDArray[Any]:
         """Moves numbers, codes, or rows of either into the shard's order."""
+        if self.count == len(self.lengths):
+            return values
+        if values.ndim == 2 and values.dtype == np.float32:
+            out = np.empty(values.shape, np.float32)
+            self.arrangement.singles([np.ascontiguousarray(values)], out.ravel())
+            return out
         if values.ndim == 2:
             return values.take(self.arranged(np.arange(self.count, dtype=np.uint32)), axis=0)
         out = np.empty_like(values)
         if values.dtype == np.float64:
-            self.arrangement.numbers([values], *_FINITE, out)
+            self.arrangement.numbers([values], -np.inf, np.inf, out)
         else:
             self.arrangement.codes(values, out)
         return out
 
-    def numbers(self, column: Column, part: str) -> Floats:
-        values = self.values(column)
-        return self.finite(self.floats(values, column, part), values, column, part)
+    def numbers(self, column: Column, part: str) -> tuple[pl.Series, pl.Series]:
+        """Gives a column's values as the log has them, and as floats."""
+        return (values := self.values(column)), self.floats(values, column, part)
 
-    def finite(self, numbers: pl.Series, values: pl.Series, column: Column, part: str) -> Floats:
-        """Moves numbers into the shard's order, and refuses any that is not finite."""
-        moved = self.moved(numbers, _FINITE)
-        if moved is None:
-            wrong = ~numbers.is_finite().fill_null(False)
-            self.refuse(wrong, values, column, part, "a finite number")
-        return moved
+    def moved(self, values: pl.Series, numbers: pl.Series, column: Column, part: str) -> Floats:
+        """Moves numbers into the shard's order, and refuses any that cannot play this part."""
+        low, high, need = _PROBABILITY if part == "propensity" else _FINITE
+        out = np.empty(self.count)
+        if numbers.has_nulls() or not self.arrangement.numbers(chunks(numbers), low, high, out):
+            self.refuse(~numbers.is_between(low, high).fill_null(False), values, column, part, need)
+        return out
 
 
 def _remedy(value: object, column: Column, part: str) -> str:
