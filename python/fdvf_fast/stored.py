@@ -82,7 +82,9 @@ def _unpacked(packed: Any) -> Any:
 def _migrated(kind: str, version: int, state: dict[str, Any]) -> dict[str, Any]:
     """Brings stored fields up to date. A new field with a plain default needs no step here."""
     if version == 0 and kind == "Group":
-        return {"_levels": {}} | (state if "gaps" in state else _with_differences(**state))
+        state = state if "gaps" in state else _with_differences(**state)
+        renamed = {"weak_noise": "noise", "weak_stderrs": "planning_stderrs"}
+        return {"_levels": {}} | {renamed.get(name, name): part for name, part in state.items()}
     if version == 0 and kind == "TreePolicy":
         return {"actions": pl.Series("action", state["actions"]), "root": state["root"]}
     if version == 0 and kind == "Learned":

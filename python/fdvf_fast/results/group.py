@@ -23,9 +23,9 @@ class Group(Stored):
     gaps: Floats
     stderrs: Floats
     """These are the noise, with any bias that is allowed for as noise."""
-    weak_noise: Floats
-    weak_stderrs: Floats
-    """For a gain that barely shows, without and with that allowance."""
+    noise: Floats
+    planning_stderrs: Floats
+    """A sample size is planned by these, which older releases stored apart from `stderrs`."""
     freedom: Floats
     notices: Mapping[tuple[int, int], tuple[Notice, ...]]
     """These are for i < j. A pair that is left out has the warnings of both its gains."""
@@ -85,12 +85,14 @@ class Group(Stored):
         found: list[int | None] = []
         critical = ndtri((1 + self._level(base, True)) / 2)
         for index, gap in zip(self._others(base), self.differences(base, True), strict=True):
-            noise = self.weak_noise[index, base]
+            noise = self.noise[index, base]
             if not (gap.usable and noise > 0):
                 found.append(None)
                 continue
-            detectable = critical * self.weak_stderrs[index, base] + ndtri(power) * noise
-            episodes = self.first.log.episodes * (max(detectable, 0) / gain) ** 2
+            detectable = critical * self.planning_stderrs[index, base] + ndtri(power) * noise
+            # The estimate may understate the gain, by up to its ratio. Half of that is planned for.
+            understated = self._leeway(index, base).ratio
+            episodes = self.first.log.episodes * understated * (max(detectable, 0) / gain) ** 2
             found.append(max(int(np.ceil(episodes)), 1) if episodes < 2**62 else None)
         return found
 

@@ -23,6 +23,7 @@ _ADDS, _WHOLE = "effects add up", GainTerm.WHOLE
 class Estimator(Enum):
     FQE = Description("fqe", "the observation is the state")
     REGRESSION = Description("sequential regression", "the columns and their past are the state")
+    CORRECTED = Description("sequential regression, weighted", "what the columns miss adds up")
     BELIEFS = Description("beliefs", "fitted features hold the state")
     RETURNS = Description("beliefs, returns", "features or later rewards show the state")
     LAGS = Description("lags, returns", "the steps on either side show the state")
@@ -59,10 +60,11 @@ class Estimator(Enum):
 
 _E = Estimator
 WINDOWS = _E.SMOOTHED, _E.NEAR, _E.MIDDLE
-RUNS = _E.RUNS_OF_2, _E.RUNS_OF_4, _E.RUNS_OF_8
+RUNS = {_E.RUNS_OF_2: 3, _E.RUNS_OF_4: 5, _E.RUNS_OF_8: 9}
+"""Each weighs so many decisions together: the present one, and 2, 4 or 8 before it."""
 LADDERS = (
     (_E.FQE, _E.BELIEFS, _E.RETURNS, _E.LAGS),
-    (_E.REGRESSION, _E.BELIEFS, _E.RETURNS),
+    (_E.REGRESSION, _E.CORRECTED),
     (_E.POOLED_FQE, _E.POOLED_BELIEFS, _E.POOLED_LAGS),
     (*WINDOWS, _E.WHOLE, *RUNS),
     (*WINDOWS, _E.WHOLE, _E.PAIRS),
@@ -96,6 +98,7 @@ class Doubt(Enum):
     APPROXIMATE = "its features only approximate the state"
     SMALL_LOG = "the log is small"
     BUILDS_UP = "the rewards drift or come late, so effects may be building up"
+    ROUGHER = "the sequential regression follows the state more closely"
     FAILED_CHECK = "it failed a check of its own"
 
 

@@ -17,6 +17,7 @@ from fdvf_fast.methods.auto.candidates import (
     DOUBTS,
     FAULTS,
     SHORT_SIGHTED,
+    WINDOWS,
     Candidate,
     Doubt,
     Estimator,
@@ -92,12 +93,15 @@ class Signs:
         builds_up = direct and (self.comes_late or self._drifts(joint, lane, direct))
         sees_more = direct and self.study.targets[lane].sees_more
         outlives = self.outliving[lane] and any(each.gain.pooled for each in found)
+        regressed = any(each.estimator is Estimator.REGRESSION and not each.doubt for each in found)
 
         def judged(each: Candidate) -> Candidate:
             if self.logger_remembers and each.gain.needs_memoryless_logging:
                 each = replace(each, doubt=each.doubt or Doubt.LOGGER_REMEMBERS)
             if builds_up and each.estimator in SHORT_SIGHTED:
                 each = replace(each, doubt=each.doubt or Doubt.BUILDS_UP)
+            if regressed and each.estimator in WINDOWS:
+                each = replace(each, doubt=each.doubt or Doubt.ROUGHER)
             if sees_more and each.gain.needs_memoryless_target:
                 return replace(each, fault=Fault.SEES_MORE)
             return (

@@ -27,7 +27,7 @@ from fdvf_fast.findings import Kind, kinds
 from fdvf_fast.hidden_states.grouping import compact_alphabet
 from fdvf_fast.hidden_states.sizing import sized_model
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.adjusted import Adjusted
+from fdvf_fast.methods.adjusted import VARIANTS, Adjusted
 from fdvf_fast.methods.auto.candidates import Doubt, Estimator
 from fdvf_fast.methods.fdvf import instability, instrumental_fit
 from fdvf_fast.methods.fit import Fit, PendingFit
@@ -161,13 +161,16 @@ def _of_columns(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
     ]
     if study.steps >= LONG_EPISODES or study.rows > SAMPLE_ROWS:
         return fitted
-    adjusted = yield from Adjusted.of(study)
+    adjusted = yield from Adjusted.of(study, variants=[VARIANTS[0], VARIANTS[-2]])
     places = [*(study.targets.index(target) for target in targets[:-1]), -1]
-    pending = PendingFit(
-        [adjusted.influence], lambda joint: [adjusted.value(joint, lane, 0) for lane in places]
-    )
+
+    def finish(variant: int, joint: JointCovariance) -> list[Fit]:
+        return [adjusted.value(joint, lane, variant) for lane in places]
+
+    plain, weighted = (PendingFit([adjusted.influence], partial(finish, each)) for each in (0, 1))
     doubt = Doubt.NOT_A_STATE if adjusted.past_matters else None
-    return [Fitted(Estimator.REGRESSION, targets, pending, doubt), *fitted]
+    regressed = Fitted(Estimator.REGRESSION, targets, plain, doubt)
+    return [regressed, Fitted(Estimator.CORRECTED, targets, weighted, doubt), *fitted]
 
 
 def _of_labels(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:

@@ -23,6 +23,7 @@ from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.auto import fitting
 from fdvf_fast.methods.auto.answer import gain_from
 from fdvf_fast.methods.auto.candidates import (
+    RUNS,
     Candidate,
     Estimator,
 )
@@ -31,6 +32,8 @@ from fdvf_fast.methods.auto.question import bounded, even_trial
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.methods.observational import Observational, needs_adjusting
+
+LONGEST_RUN = 0.75
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,9 @@ class _Fits:
                 yield found
 
     def _direct(self, joint: JointCovariance, lane: int, baseline: Fit) -> Iterator[Candidate]:
-        for estimator in Estimator:
+        # A run that spans most of an episode is importance sampling, without the checks on that.
+        spanning = [run for run, steps in RUNS.items() if steps >= LONGEST_RUN * self.study.steps]
+        for estimator in (each for each in Estimator if each not in spanning):
             is_plain = estimator is not Estimator.ENDINGS
             if estimator.is_direct and (gains := self.direct if is_plain else self.with_endings):
                 contrast = gains.contrasts(joint, lane)[list(estimator.value.terms)].sum(0)
