@@ -74,7 +74,7 @@ def fitted_q(log: Arrays) -> np.ndarray:
         observation = log["observation"][step::STEPS]
         cell = observation * target.shape[1] + log["action"][step::STEPS]
         total = np.bincount(cell, log["reward"][step::STEPS] + value, target.size)
-        q[step] = (total / np.bincount(cell, minlength=target.size)).reshape(target.shape)
+        q[step] = (total / np.bincount(cell, minlength=target.size).clip(1)).reshape(target.shape)
         value = (q[step] * target).sum(1)[observation]
     return q
 
@@ -83,13 +83,11 @@ def scope_rl(log: Arrays) -> Timed:
     """Fitting Q, and expanding it and the target to a row for each logged row, are not timed."""
     from scope_rl.ope.discrete import DoublyRobust, PerDecisionImportanceSampling
 
-    tables: Arrays = {}
-
-    def expand() -> None:
-        by_episode = log["observation"].reshape(-1, STEPS)
-        q = fitted_q(log)[np.arange(STEPS), by_episode]
-        tables["evaluation_policy_action_dist"] = log["target"][log["observation"]]
-        tables["state_action_value_prediction"] = q.reshape(-1, q.shape[-1])
+    q = fitted_q(log)[np.arange(STEPS), log["observation"].reshape(-1, STEPS)]
+    tables = {
+        "evaluation_policy_action_dist": log["target"][log["observation"]],
+        "state_action_value_prediction": q.reshape(-1, q.shape[-1]),
+    }
 
     def run() -> list[float]:
         rows = {"action": log["action"], "reward": log["reward"], "pscore": log["propensity"]}
@@ -98,5 +96,4 @@ def scope_rl(log: Arrays) -> Timed:
             for estimator in (PerDecisionImportanceSampling(), DoublyRobust())
         ]
 
-    run.prepare = expand
     return run

@@ -17,9 +17,9 @@ from fdvf_fast.store.store import HeldStore, merged
 
 Result = TypeVar("Result")
 
-# Steps that almost no episode reaches are folded into one, if there are more than this many.
-LONGEST_THIN_TAIL = 100
-THIN_SHARE = 1e-3
+# Steps that under this share of the episodes reach are folded into one, if there are more of them.
+LONGEST_TAIL_BY_SHARE = {1e-3: 100, 1e-2: 1000}
+MOST_CUT_SHARE = 1e-2
 THIN_EPISODES = 30
 # A sample has at least about so many episodes, however long they are.
 FEWEST_SAMPLED = 50
@@ -191,8 +191,9 @@ class Study:
         unseen = cut > 0
         if self.steps < self.longest:
             # A folded tail is thin only if its few episodes do not stand for many that were cut.
-            share = (self.step_counts.alive[self.steps] + cut) / self.episodes
-            unseen = self.discount**self.steps * share * self.inflation.prod() > 10 * THIN_SHARE
+            seen = self.step_counts.alive[self.steps]
+            lost = ((seen + cut) * self.inflation.prod() - seen) / self.episodes
+            unseen = self.discount**self.steps * lost > MOST_CUT_SHARE
         if unseen:
             raise InputError(
                 f"The longest episodes were cut off after {self.steps} steps, so the log says "
@@ -243,8 +244,11 @@ class Sample(Study):
 
 
 def _steps_before_thin_tail(alive: Integers) -> int:
-    thick = int(np.count_nonzero(alive >= min(THIN_EPISODES, THIN_SHARE * alive[0])))
-    return thick if len(alive) - thick > LONGEST_THIN_TAIL else len(alive)
+    steps = len(alive)
+    for share, longest in LONGEST_TAIL_BY_SHARE.items():
+        thick = int(np.count_nonzero(alive >= min(THIN_EPISODES, share * alive[0])))
+        steps = thick if len(alive) - thick > longest else steps
+    return steps
 
 
 def _cut_off(projection: Callable[[Shard], Shard] | None, shard: Shard) -> Shard:

@@ -31,7 +31,10 @@ class Tokenizer:
     @staticmethod
     def fitted(alphabet: Alphabet, sample: Sample, episodes_end: bool, horizon: int) -> "Tokenizer":
         action, reward = sample.vocabulary.cell_action[sample.cell], sample.reward
-        edges = [_edges(reward[action == index]) for index in range(alphabet.actions)]
+        # A narrow type is sorted by counting.
+        order = np.argsort(action.astype(np.uint16), kind="stable")
+        ends = np.bincount(action, minlength=alphabet.actions).cumsum()
+        edges = [_edges(paid) for paid in np.split(reward[order], ends[:-1])]
         return Tokenizer(alphabet, padded_edges(edges), episodes_end, horizon)
 
     @property
