@@ -60,7 +60,12 @@ class Bench:
     runs: dict[tuple[object, ...], Run] = field(default_factory=dict)
 
     def run(
-        self, work: str, log: str = "slow_level", rows: float = 0, threads: int = 2, python: str = ""
+        self,
+        work: str,
+        log: str = "slow_level",
+        rows: float = 0,
+        threads: int = 2,
+        python: str = "",
     ) -> Run:
         """Runs in a fresh process, since thread pools are sized once and a peak never falls."""
         if log in (*SIX_LOGS[1:], "messy") and not SHARED.is_dir():
@@ -126,7 +131,9 @@ def memory(bench: Bench) -> Iterator[Row]:
 def small(bench: Bench) -> Iterator[Row]:
     if not bench.options.released:
         raise Skipped("--released names no Python with an earlier release")
-    ours, theirs = (bench.run("auto", rows=40_000, python=path) for path in ("", bench.options.released))
+    ours, theirs = (
+        bench.run("auto", rows=40_000, python=path) for path in ("", bench.options.released)
+    )
     agree(ours, theirs, 3)
     yield Row("`auto`, 40,000 rows", "the earlier release", ours.seconds, theirs.seconds, 0.5)
 

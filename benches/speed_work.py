@@ -32,7 +32,9 @@ def slow_level(rows: int, actions: int = 4) -> tuple[Any, dict[str, Any], Any]:
 
     level, eye = np.arange(8), np.eye(8)
     up, down = eye[np.minimum(level + 1, 7)], eye[np.maximum(level - 1, 0)]
-    moves = [0.75 * eye + rise * up + (0.25 - rise) * down for rise in np.linspace(0, 0.25, actions)]
+    moves = [
+        0.75 * eye + rise * up + (0.25 - rise) * down for rise in np.linspace(0, 0.25, actions)
+    ]
     seen = np.exp(-(((2 * level[:, None] - np.arange(15)) / 2.5) ** 2) / 2)
     seen /= seen.sum(1, keepdims=True)
     model = ff.POMDP(np.full(8, 1 / 8), moves, seen, np.zeros((15, actions)))

@@ -4,6 +4,8 @@ import pytest
 
 import fdvf_fast as ff
 from estimates import codes
+from fdvf_fast.hidden_states import sizing
+from fdvf_fast.hidden_states.filtering import Filter
 from fdvf_fast.methods import fitted_model
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
@@ -73,3 +75,46 @@ def test_model_refuses_a_target_that_reads_other_columns():
     target = ff.Policy(logged_probability=pl.col("propensity"))
     with pytest.raises(ff.InputError, match="table"):
         ff.evaluate(logs, target, "model")
+
+
+def models_of(monkeypatch, logs, target, **options):
+    """The filters behind `Beliefs()`, one for each metric, and the estimates."""
+    filters, design = {}, Filter.design
+
+    def watched(features, study, *args):
+        filters[study.scope.metric] = features
+        return design(features, study, *args)
+
+    monkeypatch.setattr(Filter, "design", watched)
+    monkeypatch.setattr(ff.FDVF, "needs_audit", False)
+    return filters, list(ff.compare(logs, {"new": target}, ff.FDVF(ff.Beliefs()), **options))
+
+
+@pytest.mark.parametrize(
+    ("reward", "is_left_out"),
+    [
+        (pl.col("observation").shift(-1).fill_null(0), True),
+        (pl.col("reward").sum() * (pl.col("step") == HORIZON - 1), True),
+        (pl.col("reward"), False),
+    ],
+)
+def test_a_reward_that_the_next_row_explains_is_left_out(monkeypatch, reward, is_left_out):
+    _, logs, target = setting(2_000, hidden_reward=1.0, observation_noise=0.7)
+    filters, _ = models_of(monkeypatch, logs.with_columns(reward=reward.over("episode")), target)
+    assert (filters[0].tokenizer.bins == 1) == is_left_out
+
+
+def test_a_metric_borrows_the_first_ones_model_unless_that_shows_a_bias(monkeypatch):
+    monkeypatch.setattr(sizing, "AMPLE_ROWS", 0)
+    _, logs, target = setting(3_000, reward_noise=0.5)
+    metrics = {"paid": "reward", "lost": -pl.col("reward")}
+    filters, (paid, lost) = models_of(monkeypatch, logs, target, rewards=metrics)
+    assert filters[1].chain is filters[0].chain
+    assert lost.value == pytest.approx(-paid.value, rel=1e-9)
+
+    # Only the reward shows the state, so a model of the actions' costs cannot serve it.
+    model, logs, target = setting(10_000, hidden_reward=1.0, observation_noise=1.0, stickiness=0.5)
+    metrics = {"cost": pl.col("action") * 1.0, "paid": "reward"}
+    filters, (_, paid) = models_of(monkeypatch, logs, target, rewards=metrics)
+    assert filters[1].chain is not filters[0].chain
+    assert abs(paid.value - model.value(target, HORIZON)) < 3 * paid.stderr

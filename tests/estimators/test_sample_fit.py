@@ -126,3 +126,14 @@ def test_the_errors_of_a_sample_raise_no_alarm(monkeypatch):
     *_, samples = both_fits(monkeypatch, plain_log())
     assert samples[0].episodes < EPISODES / 40
     assert abs(probes[-1].gap) < 3 * probes[-1].stderr
+
+
+def test_a_very_long_tail_of_few_episodes_is_folded():
+    lengths = np.repeat([5000, 50, 3], [4, 40, 1956])
+    episode = np.repeat(np.arange(len(lengths)), lengths)
+    logs = plain_log().head(len(episode)).with_columns(episode=episode)
+    estimate = ff.evaluate(
+        logs.with_columns(step=pl.int_range(pl.len()).over("episode")), TARGET, "fqe"
+    )
+    assert len(estimate.diagnostics.steps) == 50
+    assert "thin_tail" in [note.code for note in estimate.warnings] and not estimate.reliable

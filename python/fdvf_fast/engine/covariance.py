@@ -13,15 +13,14 @@ from fdvf_fast.engine.study import Scope, Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.store.store import merged
 
-# Episodes whose influences are held at a time.
+# So many episodes' influences are held at a time, and more if they are short.
 _BATCH = 1 << 14
 MOST_CLUSTERS = 1 << 16
 """More clusters share this many buckets. That keeps the standard error right to about 0.3%."""
 
 
 class Columns(NamedTuple):
-    """Arrays [columns, episodes]. An estimate's error is, to first order, that of a column's
-    mean."""
+    """Arrays [columns, episodes]. To first order, an estimate errs as a column's mean does."""
 
     estimates: Floats
     tests: Floats | None = None
@@ -35,7 +34,7 @@ class Influence:
 
     kernel: Callable[[View, tuple[int, int]], Columns]
     centre: Floats
-    """About the mean of each joint column."""
+    """Each joint column's mean is near this."""
     tests: int = 0
     against: Integers | None = None
     """For each joint column, the one that it will be compared with."""
@@ -45,8 +44,8 @@ class Influence:
 class JointCovariance:
     """The means of some columns, and the covariance of those means.
 
-    A mix is a weight for each joint column. Exploded influences give infinite or NaN entries, in
-    their own rows and columns only.
+    A contrast is a weight for each joint column. Exploded influences give infinite or NaN
+    entries, in their rows and columns only.
     """
 
     mean: Floats
@@ -54,7 +53,7 @@ class JointCovariance:
     freedom: Floats
     """The degrees of freedom of each variance: few if a few episodes make most of it."""
     gap_freedom: Floats
-    """Those of each column less the one that it is compared with, if there is one."""
+    """These are the same for each column less the one that it is compared with."""
     units: int
     places: dict[Influence, Integers] = field(repr=False)
     tests: dict[Influence, tuple[Floats, Floats]] = field(repr=False)
@@ -73,7 +72,7 @@ class JointCovariance:
         return float(contrast[contrast != 0] @ self.mean[contrast != 0])
 
     def covariance_of(self, contrasts: Floats) -> Floats:
-        """Of the rows of `contrasts`."""
+        """Gives the covariance of the estimates that the rows of `contrasts` stand for."""
         used = np.flatnonzero(contrasts.any(0))
         contrasts, covariance = contrasts[:, used], self.covariance[np.ix_(used, used)]
         sound = np.isfinite(covariance.diagonal())
@@ -86,7 +85,7 @@ class JointCovariance:
         return float(np.sqrt(np.maximum(self.covariance_of(contrast[None]).item(), 0)))
 
     def freedom_of(self, contrast: Floats, *, gaps: bool = False) -> float:
-        """Each column counts by its part in the error."""
+        """Gives an estimate's degrees of freedom. Each column counts by its part in the error."""
         used = np.flatnonzero(contrast)
         with np.errstate(over="ignore", invalid="ignore"):
             parts = np.abs(contrast[used]) * np.sqrt(self.covariance.diagonal()[used])
@@ -171,11 +170,11 @@ def _add_influences(
     clusters: NDArray[np.uint64] | None,
 ) -> tuple[Any, tuple[Any, ...]]:
     """The powers or, with clusters, each one's Σd and Σw; and the readings."""
-    shard = view.shard
+    shard, size = view.shard, _BATCH * max(4 // view.scope.steps, 1)
     views = [scope.steps_of(shard) for _, scope in kernels]
 
     def batch(first: int) -> tuple[Any, tuple[Any, ...]]:
-        members = slice(first, min(first + _BATCH, shard.episodes))
+        members = slice(first, min(first + size, shard.episodes))
         pairs = zip(kernels, views, strict=True)
         found = [kernel(seen, (members.start, members.stop)) for (kernel, _), seen in pairs]
         parts = [part.estimates for part in found]
@@ -189,4 +188,4 @@ def _add_influences(
         return np.array([np.bincount(unit, row, len(clusters)) for row in rows]), readings
 
     with np.errstate(all="ignore"):
-        return merged(map(batch, range(0, shard.episodes, _BATCH)))
+        return merged(map(batch, range(0, shard.episodes, size)))

@@ -19,6 +19,8 @@ NOISE_EDGE = 1.5
 # Futures that run to the episode's end are taken to have forgotten it after this many steps.
 FADING_STEPS = 16
 
+TermKind = Literal["indicator", "paired", "dense"]
+
 
 class FeatureKernel:
     """The settings of a kernel that fills columns of codes or numbers, a tile at a time."""
@@ -27,7 +29,7 @@ class FeatureKernel:
     outputs: ClassVar[int] = 1
 
     def on(self, shard: Shard) -> Self:
-        """With whatever it reads from the shard."""
+        """Gives the same kernel with whatever it reads from the shard."""
         return self
 
 
@@ -53,9 +55,9 @@ class Term:
     reward in its slot. A "dense" term has one for each number.
     """
 
-    kind: Literal["indicator", "paired", "dense"]
+    kind: TermKind
     column: int | None
-    """Among those that the design's makers fill. None is the log's own cell."""
+    """This counts the columns that the design's kernels fill. None is the log's cell."""
     features: Integers
     """The feature that each raw feature adds to, or −1."""
     offset: int = 0
@@ -72,7 +74,7 @@ class Side:
 
     @staticmethod
     def of(
-        kind: Literal["indicator", "paired", "dense"],
+        kind: TermKind,
         column: int | None,
         features: Integers | Indices | int,
         offset: int = 0,
@@ -80,8 +82,8 @@ class Side:
         opening: bool = False,
     ) -> "Side":
         """One term. A number of `features` makes each raw feature its own."""
-        own = np.arange(features) if isinstance(features, int) else features.astype(np.int64)
-        return Side((Term(kind, column, own, offset, opening),), int(own.max(initial=-1)) + 1)
+        places = np.arange(features) if isinstance(features, int) else features.astype(np.int64)
+        return Side((Term(kind, column, places, offset, opening),), int(places.max(initial=-1)) + 1)
 
     @staticmethod
     def constant(cells: int) -> "Side":
@@ -127,18 +129,12 @@ class Design:
     @property
     def is_dense_or_by_cell(self) -> bool:
         """Whether its only codes are the row's own cell, as sums by cell need."""
-        return all(
-            term.kind == "dense"
-            or (
-                term.kind == "indicator"
-                and term.column is None
-                and not (term.offset or term.opening)
-            )
-            for term in self.terms
-        )
+        coded = (term for term in self.terms if term.kind != "dense")
+        plain = "indicator", None, 0, False
+        return all((term.kind, term.column, term.offset, term.opening) == plain for term in coded)
 
     def making(self, maker: FeatureKernel) -> tuple["Design", int]:
-        """With one more maker, and the first of its columns."""
+        """Adds a kernel to the design. Also gives the first column that it fills."""
         first = sum(family.outputs for family in self.families)
         return replace(self, families=(*self.families, maker)), first
 
@@ -146,7 +142,7 @@ class Design:
         return (self, None) if alphabet.is_cells else self.making(Symbols(alphabet.table))
 
     def with_starts(self) -> "Design":
-        """For pooling: a start symbol for each length of history that is short."""
+        """Adds, for pooling, a start symbol for each length of history that is short."""
         depth = max(-term.offset for term in self.history.terms)
         if depth <= 0:
             return self
@@ -154,14 +150,14 @@ class Design:
         return replace(design, history=self.history + Side.of("indicator", column, depth + 1))
 
     def by_cell(self, study: Study) -> "Design":
-        """With the means of the log's cells for its only controls."""
+        """Makes the means of the log's cells its only controls."""
         return replace(self, controls=Side(), cells=study.vocabulary.cells)
 
     def on(self, shard: Shard) -> "Design":
         return replace(self, families=tuple(family.on(shard) for family in self.families))
 
     def selection(self, future: int | None = None) -> Selection:
-        """All of the history, and so many of the future's features."""
+        """Selects all of the history, and so many of the future's features."""
         used = np.arange(self.future.width) < (future or self.future.width)
         return Selection(np.ones(self.history.width, bool), used, self.edge)
 
@@ -175,7 +171,7 @@ class FeatureFamily(ABC):
 
     @abstractmethod
     def design(self, study: Study, pooled: bool) -> Task[Design]:
-        """For a fit at each step, or for one fit to the rows of all steps."""
+        """Describes the features for a fit at each step, or for one fit to all steps."""
 
     def number_columns(self) -> Mapping[str, pl.Expr]:
         """Further columns to read from the log, by their keys in `Shard.columns`."""

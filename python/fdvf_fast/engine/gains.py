@@ -47,7 +47,7 @@ class Gains:
     lanes: int
     slope: float
     rows: float
-    """Those of an episode."""
+    """An episode has so many rows on average."""
 
     @staticmethod
     def of(
@@ -68,15 +68,13 @@ class Gains:
         request = _Request(worth, np.column_stack([rewards.mean, away * study.mass[0]]))
         kernel = partial(_influence, advantages, targets, request)
         influence = Influence(kernel, np.zeros(len(GainTerm) * len(targets)), len(targets) + 1)
-        return Gains(
-            influence, len(targets), float(away * late @ rewards.mean), float(study.reach.sum())
-        )
+        slope = float(away * late @ rewards.mean)
+        return Gains(influence, len(targets), slope, float(study.reach.sum()))
 
     def contrasts(self, joint: JointCovariance, lane: int) -> Floats:
-        """A row for each term."""
-        return np.array(
-            [joint.contrast(self.influence, term * self.lanes + lane) for term in GainTerm]
-        )
+        """Gives one target's contrast for each term."""
+        columns = (term * self.lanes + lane for term in GainTerm)
+        return np.array([joint.contrast(self.influence, column) for column in columns])
 
     def distance(self, joint: JointCovariance, lane: int) -> float:
         """The share of decisions that the target makes otherwise."""
@@ -94,6 +92,6 @@ def _influence(
     view: View,
     members: tuple[int, int],
 ) -> Columns:
-    own = [target.on(view.shard) for target in targets]
-    columns = engine.gain_influence(view, members, advantages.on(view.shard), own, request)
+    bound = [target.on(view.shard) for target in targets]
+    columns = engine.gain_influence(view, members, advantages.on(view.shard), bound, request)
     return Columns(*np.split(columns, [len(GainTerm) * len(targets)]))

@@ -67,14 +67,14 @@ class Moments:
 
 
 def kept_bytes(study: Study, design: Design, lanes: Sequence[RatioSums], layout: Layout) -> int:
-    """For a fit by step."""
+    """Gives the size of the sums of a fit by step."""
     return 8 * study.steps * engine.sums_size(design, layout, lanes)
 
 
 def choose_layout(
     study: Study, design: Design, lanes: Sequence[RatioSums], leave_out: bool, pooled: bool = False
 ) -> Layout:
-    """By cell where that is possible and pays."""
+    """Chooses sums by cell where they are possible and pay."""
     crowded = min(study.rows / study.steps, _BLOCK_EPISODES) >= ROWS_PER_CELL * design.cells
     layout = Layout(True, leave_out)
     tables = any(aim.by_action for aim in lanes)
@@ -99,9 +99,8 @@ def moments(
     lanes = yield from aims(study, targets)
     if design.cells == 1:
         lanes = [aim.merged() for aim in lanes]
-    layout = choose_layout(
-        study, design, lanes, pool is None and design.cells > 1, pool is not None
-    )
+    leave_out = pool is None and design.cells > 1
+    layout = choose_layout(study, design, lanes, leave_out, pool is not None)
     if layout.by_cell and layout.leave_out and not roughly and not (yield from is_even(study)):
         layout = Layout(False, True)
     coded = all(term.kind != "dense" for term in design.terms) and not design.controls.width
@@ -118,7 +117,7 @@ def rounds(study: Study, design: Design, targets: Sequence[Target]) -> Callable[
 
 
 def zeros(size: int) -> Floats:
-    """On a cache line: a vector that straddles two costs twice as much to add to."""
+    """Makes zeros that start a cache line, since a vector across two costs twice as much."""
     room = np.zeros(size + 7)
     return room[-room.ctypes.data % 64 // 8 :][:size]
 
@@ -134,8 +133,8 @@ def add_sums(
     sums = zeros(engine.sums_size(design, layout, lanes) * (1 if pool else views[0].scope.steps))
     for view in views:
         pairs = zip(lanes, targets, strict=True)
-        own = [aim._replace(target=target.on(view.shard)) for aim, target in pairs]
-        engine.add_sums(view, design.on(view.shard), layout, own, pool, sums)
+        bound = [aim._replace(target=target.on(view.shard)) for aim, target in pairs]
+        engine.add_sums(view, design.on(view.shard), layout, bound, pool, sums)
     return sums
 
 

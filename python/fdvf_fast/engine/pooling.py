@@ -43,7 +43,7 @@ class Residuals:
     reward: Floats
     following: Floats
     baseline: Floats
-    """By cell, as are the next three."""
+    """This and the next three have a row for each cell."""
     offset: Floats
     cell_weight: Floats
     """Further weight on the μ term, from which the cells' means were taken."""
@@ -57,7 +57,7 @@ class Residuals:
 def pooled_design(
     study: Study, features: FeatureFamily, targets: Sequence[Target]
 ) -> Task[tuple[Design, Pool]]:
-    """The last feature of its future is a constant."""
+    """Gives a design for all steps at once, whose future ends with a constant."""
     for target in targets:
         if target.table is not None and (target.table != target.table[0]).any():
             raise InputError(
@@ -80,7 +80,7 @@ def solve_pooled(
     selection: Selection | None = None,
     controls: Controls | None = None,
 ) -> list[tuple[Residuals, dict[str, Any]]]:
-    """For each target, with the solver's readings."""
+    """Gives each target's residuals, with the solver's readings."""
     study, design = found.study, found.design
     question = study.discount, horizon, float(study.mass[0] / study.step_counts.effective[0])
     settings = selection or design.selection(), controls or Controls.of(design, len(found.aims))
@@ -89,8 +89,10 @@ def solve_pooled(
     for target, fit in zip(found.targets, fits, strict=True):
         if fit is None:
             raise unmatched_error(target)
-        own = {field.name: fit.pop(field.name) for field in fields(Residuals) if field.name in fit}
-        solved.append((Residuals(**own), fit))
+        parts = {
+            field.name: fit.pop(field.name) for field in fields(Residuals) if field.name in fit
+        }
+        solved.append((Residuals(**parts), fit))
     return solved
 
 
@@ -113,7 +115,7 @@ class PooledLane:
 
     def tests(self, joint: JointCovariance) -> list[Test]:
         """The residuals against the step, against the importance weight of the last few actions,
-        and the probe of `Lane`."""
+        and the probe of `TargetSolution`."""
         means, errors = (part.reshape(-1, 3)[self.column] for part in joint.tests[self.influence])
         return [Test(float(mean), float(error)) for mean, error in zip(means, errors, strict=True)]
 
@@ -147,6 +149,6 @@ def _influence(
     view: View,
     members: tuple[int, int],
 ) -> Columns:
-    own = [(target.on(view.shard), fit) for target, fit in zip(targets, fits, strict=True)]
-    columns = engine.pooled_influence(view, members, where[0].on(view.shard), *where[1:], own)
+    bound = [(target.on(view.shard), fit) for target, fit in zip(targets, fits, strict=True)]
+    columns = engine.pooled_influence(view, members, where[0].on(view.shard), *where[1:], bound)
     return Columns(columns[:, 0], columns[:, 1:].reshape(-1, columns.shape[2]))

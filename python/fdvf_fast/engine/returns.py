@@ -36,7 +36,7 @@ class Returns(FeatureKernel):
         return Returns(centre, scale, [study.discount * decay for decay in DECAYS])
 
     def of_sample(self, sample: Sample) -> Floats:
-        """[rows, decays]"""
+        """Gives the sums as [rows, decays]."""
         return engine.features(sample.view, self)[0].astype(float)
 
     def added_to(self, design: Design) -> Design:

@@ -20,7 +20,7 @@ LEAST_WEIGHT = 1e-12
 
 @dataclass(frozen=True)
 class StepCounts:
-    """Of one segment, or of the whole log. Each count has an entry for each step."""
+    """Counts of one segment or of the whole log, with an entry for each step."""
 
     segment: int | None
     alive: Integers
@@ -29,15 +29,15 @@ class StepCounts:
     mass: Floats
     censored_mass: Floats
     squares: Floats
-    """Of the weights of the episodes alive."""
+    """These are the summed squares of the weights of the episodes alive."""
     clusters: NDArray[np.uint64] | None = None
-    """Their hashes, ascending."""
+    """The clusters' hashes ascend."""
     scale: float | None = None
     """What the weights are multiplied by, so that they average 1."""
 
     @staticmethod
     def of_dataset(dataset: Dataset) -> "list[StepCounts]":
-        """Of the whole log, then of each segment."""
+        """Counts the whole log, then each segment."""
         cluster, weight = dataset.plan.cluster, dataset.plan.weight
         if not (dataset.segments or cluster or weight):
             mass, cut = dataset.alive.astype(float), dataset.censored.astype(float)
@@ -85,8 +85,8 @@ class StepCounts:
     def __add__(self, other: "StepCounts") -> "StepCounts":
         steps = max(len(self.alive), len(other.alive))
         counts: dict[str, Any] = {
-            name: sum(np.pad(part, (0, steps - len(part))) for part in (own, getattr(other, name)))
-            for name, own in self._counts().items()
+            name: sum(np.pad(part, (0, steps - len(part))) for part in (ours, getattr(other, name)))
+            for name, ours in self._counts().items()
         }
         clusters = self.clusters
         if clusters is not None and other.clusters is not None:
@@ -97,7 +97,7 @@ class StepCounts:
     def first_steps(self, steps: int | None) -> "StepCounts":
         if steps is None or steps > len(self.alive):
             return self
-        counts = {name: own[:steps].copy() for name, own in self._counts().items()}
+        counts = {name: count[:steps].copy() for name, count in self._counts().items()}
         counts["censored"][-1] = counts["censored_mass"][-1] = 0
         return replace(self, **counts)
 
@@ -107,7 +107,7 @@ class StepCounts:
 
     @property
     def units(self) -> int:
-        """The independent ones: clusters, or else episodes."""
+        """Counts the independent units: clusters, or else episodes."""
         return int(self.alive[0]) if self.clusters is None else len(self.clusters)
 
     @cached_property

@@ -18,7 +18,7 @@ from fdvf_fast.engine.tasks import Task, early, together
 from fdvf_fast.logs.dataset import Target
 
 INTERPLAY_LIMIT = 3.0
-"""In standard errors."""
+"""A target's residuals count in its probe once they lie so many standard errors from 0."""
 
 
 class StepTotals(NamedTuple):
@@ -30,9 +30,8 @@ class StepTotals(NamedTuple):
 
 def _question(study: Study) -> Task[StepTotals]:
     rewards = yield from tally.rewards(study)
-    return StepTotals(
-        study.scope, study.mass, study.step_counts.effective[: study.steps], rewards.mean
-    )
+    effective = study.step_counts.effective[: study.steps]
+    return StepTotals(study.scope, study.mass, effective, rewards.mean)
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,9 @@ class Functions:
 
     values: Floats
     weights: Floats
-    """On ψ, then on φ."""
+    """These are the weight's coefficients on ψ, then on φ."""
     controls: Floats
-    """By cell, for Y = μ(y − q) + offset + share·q: Σμy and Σμ behind q, the offset and the
-    share."""
+    """For Y = μ(y − q) + offset + share·q, each cell has q's Σμy and Σμ, the offset and share."""
     imputed: Floats
     """The next step's mean value."""
     removed: Floats
@@ -60,7 +58,7 @@ class Solution:
     value: Floats
     functions: Functions
     weight_square: Floats
-    """[steps, lanes]: Ê[w²]."""
+    """This is Ê[w²], as [steps, lanes]."""
     extras: dict[str, Any]
     """This holds whatever else its solver gives."""
     sample: Study | None = None
@@ -102,7 +100,7 @@ class Controls(NamedTuple):
 def solve_steps(
     found: Moments, selection: Selection | None = None, controls: Controls | None = None
 ) -> Task[Solution]:
-    """By instrumental variables. Its extras are `misfit` and `ranks`."""
+    """Solves by instrumental variables. The solution's extras are `misfit` and `ranks`."""
     design, question = found.design, (yield from _question(found.study))
     settings = selection or design.selection(), controls or Controls.of(design, len(found.aims))
     solved = engine.solve_steps(question, design, found.aims, found.source, *settings)
@@ -112,9 +110,8 @@ def solve_steps(
 def solve_tables(study: Study, targets: Sequence[Target], by_action: bool = True) -> Task[Solution]:
     """Fitted Q-evaluation, or without `by_action` marginalised importance sampling. Its extras are
     `q` and `visits`."""
-    return study.shared(
-        ("tables", *targets, by_action), partial(_tables, study, targets, by_action)
-    )
+    key = "tables", *targets, by_action
+    return study.shared(key, partial(_tables, study, targets, by_action))
 
 
 def _tables(study: Study, targets: Sequence[Target], by_action: bool) -> Task[Solution]:
@@ -130,14 +127,13 @@ def _tables(study: Study, targets: Sequence[Target], by_action: bool) -> Task[So
     if tally.has_moves(study):
         source = yield from together(tally.tally(study, target) for target in targets)
     question, counts = (yield from _question(study)), (yield from tally.counts(study))
-    return Solution.of(
-        design, targets, aims, engine.solve_tabular(question, design, aims, counts, source)
-    )
+    solved = engine.solve_tabular(question, design, aims, counts, source)
+    return Solution.of(design, targets, aims, solved)
 
 
 @dataclass(frozen=True)
 class Readings:
-    """[steps, lanes], over the episodes alive."""
+    """What the score pass saw of the episodes alive at each step, as [steps, lanes]."""
 
     residual_squares: Floats
     least_value: Floats
@@ -196,9 +192,8 @@ class TargetSolution:
         return joint.contrast(self.influence, self.column)
 
     def readings(self, joint: JointCovariance) -> Readings:
-        return Readings(
-            *(part[:, self.column] for part in vars(joint.readings[self.influence]).values())
-        )
+        parts = vars(joint.readings[self.influence]).values()
+        return Readings(*(part[:, self.column] for part in parts))
 
     def remembered(self, joint: JointCovariance) -> Test:
         """How far weights that remember more of the earlier actions move the estimate."""
@@ -208,11 +203,9 @@ class TargetSolution:
         """The effect on the logging policy's residuals of each step toward the target: to first
         order, what the fit misses of the gain. The target's own residuals are noisier, but show
         how actions interplay, so they are used where they clearly show more."""
-        means, errors = (
-            part.reshape(3, -1)[1:, self.column] for part in joint.tests[self.influence]
-        )
-        own = int(abs(means[1]) > max(abs(means[0]), INTERPLAY_LIMIT * errors[1]))
-        return Test(float(means[own]), float(errors[own]))
+        means, errors = np.reshape(joint.tests[self.influence], (2, 3, -1))[:, 1:, self.column]
+        chosen = int(abs(means[1]) > max(abs(means[0]), INTERPLAY_LIMIT * errors[1]))
+        return Test(float(means[chosen]), float(errors[chosen]))
 
 
 def memory_for(ratio_square: float) -> float:
@@ -227,7 +220,7 @@ def lanes_of(
     logger: bool = False,
     weighted: Floats | None = None,
 ) -> list[list[TargetSolution]]:
-    """For solutions on one design, which share a walk over its features.
+    """Gives each target of solutions on one design, which share a walk over its features.
 
     With `logger`, the last target of each is the logging policy, which the others are set against.
     `weighted` adds the first solution again, with importance weights on its residuals: they are
@@ -239,10 +232,7 @@ def lanes_of(
     against = np.repeat(firsts[1:] - 1, sizes) if logger else np.arange(firsts[-1])
     memory = [memory_for(tally.ratio_square(study, aim)) for part in solutions for aim in part.aims]
     functions = (vars(solution.functions).values() for solution in solutions)
-    arrays = [
-        parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
-        for parts in zip(*functions, strict=True)
-    ]
+    arrays = [np.concatenate(parts, -1) for parts in zip(*functions, strict=True)]
     divisors, plain = np.ones((study.steps, len(memory))), len(memory)
     if weighted is not None:
         plain -= sizes[0]
@@ -270,8 +260,8 @@ def _influence(
     view: View,
     members: tuple[int, int],
 ) -> Columns:
-    own = [target.on(view.shard) for target in targets]
-    columns, readings = engine.step_influence(view, members, design.on(view.shard), own, fit)
+    bound = [target.on(view.shard) for target in targets]
+    columns, readings = engine.step_influence(view, members, design.on(view.shard), bound, fit)
     columns[0, plain:] += columns[1, plain:]
     tests = columns[1:].reshape(-1, columns.shape[2])
     return Columns(columns[0], tests, Readings(*readings.transpose(1, 0, 2)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.arrays import Floats, Integers, ratio_or
 from fdvf_fast.engine.step_counts import LEAST_WEIGHT, StepCounts
 from fdvf_fast.engine.tasks import PassRequest, Promise, Task, run
 from fdvf_fast.errors import InputError
@@ -49,9 +49,8 @@ class Scope:
 
     def view(self, shard: Shard) -> "View":
         if self.weight_scale is not None and shard.weight is not None:
-            shard = replace(
-                shard, weight=np.maximum(shard.weight * self.weight_scale, LEAST_WEIGHT)
-            )
+            weight = np.maximum(shard.weight * self.weight_scale, LEAST_WEIGHT)
+            shard = replace(shard, weight=weight)
         return self.steps_of(shard)
 
     def steps_of(self, shard: Shard) -> "View":
@@ -67,7 +66,7 @@ class View(NamedTuple):
 
 
 class Study:
-    """`alive` counts the episodes at each step, and `mass` is their weight."""
+    """The rows of one question. `alive` counts each step's episodes, and `mass` is their weight."""
 
     def __init__(
         self,
@@ -92,18 +91,9 @@ class Study:
         self.steps = _steps_before_thin_tail(step_counts.alive)
         self.alive, self.mass = step_counts.alive[: self.steps], step_counts.mass[: self.steps]
         continuing = np.append(self.mass[1:], 0)
-        lost = step_counts.censored_mass[: self.steps] / np.where(
-            continuing > 0, continuing, np.inf
-        )
-        self.scope = Scope(
-            step_counts.segment,
-            metric,
-            discount,
-            1 + lost,
-            cut,
-            step_counts.scale,
-            dataset.projection,
-        )
+        inflation = 1 + ratio_or(step_counts.censored_mass[: self.steps], continuing, 0.0)
+        segment, scale = step_counts.segment, step_counts.scale
+        self.scope = Scope(segment, metric, discount, inflation, cut, scale, dataset.projection)
         self._shared: dict[Hashable, Promise[Any]] = {}
 
     @property
@@ -165,7 +155,7 @@ class Study:
         return cast(Result, request.result)
 
     def sample(self, rows: int, *, learning: bool = False) -> "Task[Sample]":
-        """About so many rows, of whole episodes that are chosen by their hashes."""
+        """Draws about so many rows, as whole episodes that are chosen by their hashes."""
         if values := sum(field.width for field in self.dataset.fields):
             rows = min(rows, rows if learning else MOST_WIDE_ROWS, MOST_WIDE_VALUES // values)
         return self.shared(("sample", rows), partial(self._sample, rows))
@@ -213,7 +203,7 @@ class Sample(Study):
         self.steps = min(study.steps, self.longest)
         self.alive, self.mass = step_counts.alive[: self.steps], step_counts.mass[: self.steps]
         self.scope = replace(self.scope, inflation=study.inflation[: self.steps])
-        self.is_whole, self._parts = self.episodes == study.episodes, parts
+        self._parts = parts
 
     @cached_property
     def shard(self) -> Shard:

@@ -14,7 +14,7 @@ from fdvf_fast.engine.tasks import Task, early, together
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Probabilities, Target
 
 MOST_MOVES = 1 << 22
-"""Entries of a table of moves by step, cell and next observation. Beyond it, `fqe` streams."""
+"""With more entries in a table of moves by step, cell and next observation, `fqe` streams."""
 # Less than this share of a mean, or of 1, is only rounding.
 ROUNDING = 1e-12
 ANY_TABLE = Target("any table", np.ones((1, 1)))
@@ -43,7 +43,7 @@ class Rewards:
         return np.where(deviation > ROUNDING * np.abs(self.mean), deviation, 0.0)
 
     def pooled(self) -> "Rewards":
-        """With each step given the moments of the rows of all steps."""
+        """Gives each step the moments of the rows of all steps."""
         mean = np.average(self.mean, weights=self.mass)
         squares = self.deviation**2 + (self.mean - mean) ** 2
         ones = np.ones(len(self.mass))
@@ -61,7 +61,7 @@ class Rewards:
 
     @property
     def centre(self) -> Floats:
-        """The mean, or NaN where the reward does not vary."""
+        """Gives the mean reward, or NaN where the reward does not vary."""
         return np.where(self.deviation > 0, self.mean, np.nan)
 
 
@@ -74,8 +74,7 @@ def _rewards(view: View) -> Rewards:
 
 
 class Tally(NamedTuple):
-    """For a ratio ρ: Σwρ·[1, ρ, r, cut off] by step and cell, and Σwρ by the next observation
-    too."""
+    """For a ratio ρ, Σwρ·[1, ρ, r, cut off] by step and cell, and Σwρ by next observation too."""
 
     sums: Floats
     moves: Floats
@@ -87,16 +86,14 @@ def has_moves(study: Study) -> bool:
 
 def tally(study: Study, target: Target) -> Task[Tally]:
     """ρ is μ, or for tables one over the propensity, so that they all share one tally."""
-    own = target if target.table is None else None
+    ratio_of = target if target.table is None else None
 
     def count() -> Task[Tally]:
-        vocabulary = study.vocabulary
-        following = vocabulary.n_observations * has_moves(study)
-        return Tally(
-            *(yield from study.sum_blocks(summed, own, vocabulary.cell_observation, following))
-        )
+        observation = study.vocabulary.cell_observation
+        following = (study.vocabulary.n_observations if study.steps > 1 else 1) * has_moves(study)
+        return Tally(*(yield from study.sum_blocks(summed, ratio_of, observation, following)))
 
-    return study.shared(("tally", own), count)
+    return study.shared(("tally", ratio_of), count)
 
 
 def summed(
@@ -110,7 +107,7 @@ def summed(
 
 
 def counts(study: Study) -> Task[Floats]:
-    """[steps, cells]: the weight of each cell's rows."""
+    """Gives the weight of each cell's rows, as [steps, cells]."""
     return np.ascontiguousarray((yield from tally(study, LOGGING_POLICY)).sums[..., 0])
 
 
@@ -119,14 +116,13 @@ class RatioSums(NamedTuple):
 
     target: Probabilities
     by_action: bool
-    """Whether its probabilities of all actions are used. If not, a cell stands for its
-    observation."""
+    """Whether its chances of all actions are used. If not, a cell stands for its observation."""
     mass: Floats
     squares: Floats
     observation: Indices
 
     def merged(self) -> "RatioSums":
-        """With all cells as one."""
+        """Counts all cells as one."""
         mass, squares = (part.sum(1, keepdims=True) for part in (self.mass, self.squares))
         return RatioSums(self.target, False, mass, squares, np.zeros(1, np.uint32))
 
@@ -139,26 +135,25 @@ def aim_from(sums: Floats, target: Target, observation: Indices) -> RatioSums:
 
 def aims(study: Study, targets: Sequence[Target]) -> Task[list[RatioSums]]:
     def aim(target: Target) -> Task[RatioSums]:
-        return aim_from(
-            (yield from tally(study, target)).sums, target, study.vocabulary.cell_observation
-        )
+        sums = (yield from tally(study, target)).sums
+        return aim_from(sums, target, study.vocabulary.cell_observation)
 
     return together(study.shared(("aim", target), partial(aim, target)) for target in targets)
 
 
 def ratio_square(study: Study, aim: RatioSums) -> float:
-    """Ê[μ²]: the factor by which each step inflates a weight's second moment."""
+    """Gives Ê[μ²], the factor by which each step inflates a weight's second moment."""
     return float(aim.squares.sum() / study.mass.sum())
 
 
 def tilt_square(study: Study, aim: RatioSums) -> float:
-    """Ê[(μ − 1)²], which is 0 for the logging policy."""
+    """Gives Ê[(μ − 1)²], which is 0 for the logging policy."""
     tilt = float((aim.squares.sum() - 2 * aim.mass.sum()) / study.mass.sum()) + 1
     return tilt if tilt > ROUNDING else 0.0
 
 
 def logging_table(study: Study) -> Task[Floats | None]:
-    """[1, cells]: the propensities, if each cell has a single one."""
+    """Gives the propensities as [1, cells], if each cell has a single one."""
     yield from early(counts(study), tally(study, ANY_TABLE))
     rows = (yield from counts(study)).sum(0)
     inverse, squares = (yield from tally(study, ANY_TABLE)).sums.sum(0).T[:2]

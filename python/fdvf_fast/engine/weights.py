@@ -9,11 +9,12 @@ import numpy as np
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats
+from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import Columns
 from fdvf_fast.engine.steps import Solution
 from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task
-from fdvf_fast.logs.dataset import Target
+from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 
 
 class QTables(NamedTuple):
@@ -39,8 +40,7 @@ Terms: TypeAlias = Literal["rewards", "returns"] | QTables
 
 @dataclass(frozen=True)
 class WeightSums:
-    """[steps, lanes], over all episodes. One that has ended keeps its last weight, with terms of
-    0."""
+    """Sums [steps, lanes] over all episodes. One that has ended keeps its weight, and adds 0."""
 
     log_mass: Floats
     log_squares: Floats
@@ -51,9 +51,8 @@ class WeightSums:
         log_mass = np.logaddexp(self.log_mass, other.log_mass)
         some = np.where(log_mass > -np.inf, log_mass, 0.0)
         mean = sum(part.mean_term * np.exp(part.log_mass - some) for part in (self, other))
-        return WeightSums(
-            log_mass, np.logaddexp(self.log_squares, other.log_squares), np.asarray(mean)
-        )
+        log_squares = np.logaddexp(self.log_squares, other.log_squares)
+        return WeightSums(log_mass, log_squares, np.asarray(mean))
 
     @property
     def effective_sample_size(self) -> Floats:
@@ -62,8 +61,22 @@ class WeightSums:
 
 
 def weight_sums(study: Study, targets: Sequence[Target], terms: Terms) -> Task[WeightSums]:
+    if (
+        list(targets) == [LOGGING_POLICY]
+        and terms == "rewards"
+        and not study.step_counts.censored.any()
+    ):
+        return _unweighted(study)
     key = "weights", *targets, terms if isinstance(terms, str) else "residuals"
     return study.shared(key, partial(study.sum, _sums, targets, terms))
+
+
+def _unweighted(study: Study) -> Task[WeightSums]:
+    """Every ratio is 1, so the tally has the sums already."""
+    mean = ((yield from tally.rewards(study)).mean * study.reach)[:, None]
+    masses = study.mass[0], study.step_counts.squares[0]
+    log_mass, log_squares = (np.full(mean.shape, np.log(mass)) for mass in masses)
+    return WeightSums(log_mass, log_squares, mean)
 
 
 def _sums(view: View, targets: Sequence[Target], terms: Terms) -> WeightSums:
@@ -95,10 +108,10 @@ def weighted_terms(
     members: tuple[int, int],
 ) -> Columns:
     """Each episode's Σₕ exp(log_factor)·W·(term − centre), plus the model's first value."""
-    shard, own = view.shard, [target.on(view.shard) for target in targets]
+    shard, chances = view.shard, [target.on(view.shard) for target in targets]
     if isinstance(terms, str):
         columns = np.zeros((len(targets), members[1] - members[0]))
     else:
         columns = np.ascontiguousarray(terms.values[0].T).take(shard.cell[slice(*members)], axis=1)
-    engine.importance_influence(view, members, own, terms, log_factor, centre, columns)
+    engine.importance_influence(view, members, chances, terms, log_factor, centre, columns)
     return Columns(columns)

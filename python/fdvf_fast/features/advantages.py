@@ -31,14 +31,13 @@ SMOOTHER_RIDGE = 0.1
 SLOWEST_STATE = 0.98
 """The share of the fitted state that may last from one step to the next."""
 STRETCH = 1.15
-"""The mean over all earlier steps takes up part of a slow state, whose value is then
-understated."""
+"""The mean over all earlier steps takes up part of a slow state, and so understates its value."""
 PRIOR_ROWS = 10
 
 # Where things are in a row of traces, and in its map's outputs: see the kernels.
 _STAYS, _REWARD = 1, 7
 _SEEN, _SIGNALS, _STATE, _MEANS = np.r_[4:7], np.r_[4:8], np.r_[8:20], np.r_[20:24]
-_SURPRISES, _OWN, _VALUE, _KNOWN, _BASELINES, _OUTPUTS = slice(4), 4, 5, 6, slice(8, 12), 16
+_SURPRISES, _GAIN, _VALUE, _KNOWN, _BASELINES, _OUTPUTS = slice(4), 4, 5, 6, slice(8, 12), 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +61,7 @@ class _Traces(FeatureKernel):
 
 @dataclass(frozen=True, eq=False)
 class Advantages(FeatureKernel):
-    """By a smoothed state, over each of the windows, and to the episode's end; in units of
-    `scale`."""
+    """Advantages by a smoothed state, over each window, and to the end, in units of `scale`."""
 
     kind = "advantages"
     traces: _Traces
@@ -83,42 +81,31 @@ class Advantages(FeatureKernel):
         staying = np.append(study.mass[1:], 0) * study.inflation / study.mass
         worth = engine.sum_backward(rewards.mean[:, None], study.discount * staying, np.eye(1))
         onward = study.discount * np.append(worth[1:, 0], 0)
-        scale = (
-            float(
-                np.hypot(rewards.deviation, onward * np.sqrt(staying * np.abs(1 - staying))).max()
-            )
-            or 1.0
-        )
-        seen, fitted = yield from _scores(
-            study, sample, (onward / scale, staying), rewards.mean, scale
-        )
+        of_ending = onward * np.sqrt(staying * np.abs(1 - staying))
+        scale = float(np.hypot(rewards.deviation, of_ending).max()) or 1.0
+        ending = onward / scale, staying
+        seen, fitted = yield from _scores(study, sample, ending, rewards.mean, scale)
         traces = _Traces(seen, rewards.mean, scale)
         rows = SampleRows(sample)
         inputs, means = _centred(rows, traces, study.steps)
         maps, smoother = _state_maps(study, rows, inputs, onward / scale, staying)
         maps[:, 0] -= np.einsum("hi,hio->ho", means, maps)
-        maps[:, [0, _STAYS, _REWARD], _OWN] = np.column_stack(
-            [-staying * onward / scale, onward / scale, np.ones(study.steps)]
-        )
+        gain = -staying * onward / scale, onward / scale, np.ones(study.steps)
+        maps[:, [0, _STAYS, _REWARD], _GAIN] = np.column_stack(gain)
         found = Advantages(traces, maps.astype(np.float32), smoother.astype(np.float32, "C"))
 
         # An outcome's noise grows with the steps that are left, and so may its baseline.
         known, left = np.r_[_SEEN, _STATE, _MEANS], 1 - np.arange(study.steps) / study.steps
         outcomes, levels = _centred(rows, found, study.steps)
-        before = np.hstack(
-            [inputs[:, known], inputs[:, known] * left[rows.step, None].astype(np.float32)]
-        )
-        plain, rising = _ridge(rows.moments(before), rows.moments(before, outcomes), 1e-4).reshape(
-            2, len(known), -1
-        )
+        before = inputs.take(known, axis=1)
+        before = np.hstack([before, before * left.astype(np.float32)[rows.step, None]])
+        slopes = _ridge(rows.moments(before), rows.moments(before, outcomes), 1e-4)
+        plain, rising = np.split(slopes, 2)
         slopes = plain + left[:, None, None] * rising
         maps[:, known, _BASELINES] = slopes
         maps[:, 0, _BASELINES] = levels - np.einsum("hi,hio->ho", means[:, known], slopes)
-        return replace(
-            found,
-            maps=maps.astype(np.float32),
-            fitted_share=min((fitted + len(known)) / study.rows, 0.5),
-        )
+        share = min((fitted + len(known)) / study.rows, 0.5)
+        return replace(found, maps=maps.astype(np.float32), fitted_share=share)
 
 
 def _centred(rows: SampleRows, maker: FeatureKernel, steps: int) -> tuple[Singles, Floats]:
@@ -131,8 +118,7 @@ def _centred(rows: SampleRows, maker: FeatureKernel, steps: int) -> tuple[Single
 def _scores(
     study: Study, sample: Sample, ending: tuple[Floats, Floats], centre: Floats, scale: float
 ) -> Task[tuple[FeatureKernel, int]]:
-    """For each observation, the mean of its reward and of those soon after; and how many they
-    are."""
+    """Gives each observation's mean reward now and soon after, and how many means were fitted."""
     if study.is_wide:
         reduction = (yield from fitted_state(study)).reduction
         return reduction.directions, reduction.fitted
@@ -170,7 +156,7 @@ def _state_maps(
     def left_over(given: Indices, wanted: Indices) -> Floats:
         return gram[np.ix_(wanted, wanted)] - gram[np.ix_(wanted, given)] @ regress(given, wanted)
 
-    def own_gain(slopes: Floats) -> Floats:
+    def step_gain(slopes: Floats) -> Floats:
         return slopes[:, -2] + onward[:, None] * slopes[:, -1]
 
     past, told = np.r_[_STATE, _MEANS], np.r_[_SIGNALS, _STAYS]
@@ -178,7 +164,7 @@ def _state_maps(
     expected = slopes[:, :-1]
     move = np.diag(fading) + intake @ expected.T
     move *= min(1, SLOWEST_STATE / np.abs(np.linalg.eigvals(move)).max())
-    value = STRETCH * engine.sum_backward(own_gain(slopes), study.discount * staying, move)
+    value = STRETCH * engine.sum_backward(step_gain(slopes), study.discount * staying, move)
     ahead = study.discount * staying[:, None] * np.vstack([value[1:], np.zeros(width)])
 
     maps = np.zeros((study.steps, len(gram), _OUTPUTS))
@@ -186,20 +172,15 @@ def _state_maps(
     maps[:, _STATE, _KNOWN] = value
     present = np.r_[_STATE, _SEEN]
     slopes = regress(np.r_[present, _MEANS], told)[: len(present)]
-    maps[:, present, _VALUE] = own_gain(slopes) + ahead @ intake @ slopes[:, :-1].T
+    maps[:, present, _VALUE] = step_gain(slopes) + ahead @ intake @ slopes[:, :-1].T
     maps[:, _STATE, _VALUE] += ahead * fading
 
     # The surprises to come, weighed so that they measure the state's value without bias.
     evidence = _ridge(left_over(past, _SIGNALS), expected.T, 1e-6).T
     lasting = np.diag(np.outer(DECAYS, DECAYS).ravel())
-    spans = engine.sum_backward(
-        np.ones((study.steps, len(lasting))), staying / study.inflation, lasting
-    )
-    spans = (
-        spans.reshape(-1, len(DECAYS), len(DECAYS))
-        .repeat(len(_SIGNALS), 1)
-        .repeat(len(_SIGNALS), 2)
-    )
+    ones, signals = np.ones((study.steps, len(lasting))), len(_SIGNALS)
+    spans = engine.sum_backward(ones, staying / study.inflation, lasting)
+    spans = spans.reshape(-1, len(DECAYS), len(DECAYS)).repeat(signals, 1).repeat(signals, 2)
     information, variety = spans * (evidence @ expected.T), left_over(_MEANS, _STATE)
     seen, direction = variety @ information, value @ variety
     damping = SMOOTHER_RIDGE * np.trace(seen, axis1=1, axis2=2)[:, None, None] + 1e-12

@@ -63,30 +63,23 @@ class Lags(FeatureFamily):
         design = Design(Side(), Side(), centre, study.vocabulary.cells, reach=ahead)
         design, symbols = design.with_symbols(alphabet)
         action, nothing = alphabet.action.astype(np.int64), np.full(alphabet.size, -1)
-        history = sum(
-            (
-                _paired(symbols, np.arange(alphabet.size), action, -lag)
-                for lag in range(back, 0, -1)
-            ),
-            Side(),
-        )
+        history = Side()
+        for lag in range(back, 0, -1):
+            history += _paired(symbols, np.arange(alphabet.size), action, -lag)
         if not (pooled and back):
             history += _paired(symbols, np.zeros_like(action), nothing, opening=back > 0)
-        future = _paired(
-            symbols, alphabet.observation.astype(np.int64), nothing if ahead > 1 else action
-        )
+        seen = alphabet.observation.astype(np.int64)
+        future = _paired(symbols, seen, nothing if ahead > 1 else action)
         if ahead > 1:
             leaving = alphabet.action[alphabet.table] * np.uint32(arrivals)
-            design, links = design.making(
-                _Links(leaving, alphabet.observation[alphabet.table] + np.uint32(1))
-            )
+            arriving = alphabet.observation[alphabet.table] + np.uint32(1)
+            design, links = design.making(_Links(leaving, arriving))
             # A link tells its row's action, so one term serves a reward and the next indicator.
             taken, arrival = np.divmod(np.arange(alphabet.actions * arrivals), arrivals)
             levels = np.where(arrival > 0, np.cumsum(arrival > 0) - 1, -1)
             for lead in range(ahead):
-                future += _paired(
-                    links, levels if lead < ahead - 1 else np.full(len(taken), -1), taken, lead
-                )
+                shown = levels if lead < ahead - 1 else np.full(len(taken), -1)
+                future += _paired(links, shown, taken, lead)
         design = replace(design, history=history, future=future)
         return design.with_starts() if pooled else design
 
@@ -99,6 +92,5 @@ def _paired(
 ) -> Side:
     """Features for the codes' `levels`, then for the reward in its `slots`."""
     slots = np.where(slots >= 0, levels.max() + 1 + slots, -1)
-    return Side.of(
-        "paired", column, np.column_stack([levels, slots]).ravel(), offset, opening=opening
-    )
+    features = np.column_stack([levels, slots]).ravel()
+    return Side.of("paired", column, features, offset, opening=opening)

@@ -15,14 +15,9 @@ class Observed(FeatureFamily):
         constant = Side.constant(vocabulary.cells)
         if study.is_wide:
             maker = (yield from fitted_state(study)).maker
-            return replace(
-                maker.design(study),
-                history=constant,
-                future=maker.known.side(2, not pooled),
-                reach=1,
-            )
+            known = maker.known.side(2, not pooled)
+            return replace(maker.design(study), history=constant, future=known, reach=1)
         # Pooled, the observation carries the value. At one step, nothing follows that needs it.
-        observed = (
-            Side.of("indicator", None, vocabulary.cell_observation) if study.steps > 1 else constant
-        )
-        return Design(constant, observed, study.inflation, vocabulary.cells)
+        observed = Side.of("indicator", None, vocabulary.cell_observation)
+        future = observed if study.steps > 1 else constant
+        return Design(constant, future, study.inflation, vocabulary.cells)

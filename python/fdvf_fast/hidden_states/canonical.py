@@ -20,7 +20,6 @@ def whitener(gram: Floats) -> Floats:
 def canonical(gram: Floats, split: int) -> tuple[Floats, Floats, Floats]:
     """Directions of the first `split` features and of the others, and their correlations."""
     first, second = whitener(gram[:split, :split]), whitener(gram[split:, split:])
-    left, correlations, right = np.linalg.svd(
-        first.T @ gram[:split, split:] @ second, full_matrices=False
-    )
+    cross = first.T @ gram[:split, split:] @ second
+    left, correlations, right = np.linalg.svd(cross, full_matrices=False)
     return first @ left, second @ right.T, correlations

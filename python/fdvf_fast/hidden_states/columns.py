@@ -26,7 +26,7 @@ MOST_SQUARED = 400
 """More values than this enter without their squares and gaps."""
 LARGEST_SQUARE = 9.0
 RIDGE = 5.0
-"""In features for each row."""
+"""The ridge is this times the features for each row."""
 FOLDS = 4
 OVERFITTED = 0.003
 """Features for each of the log's rows, from which an episode's map must be fitted to the others."""
@@ -51,33 +51,26 @@ class Coding:
         fresh = np.column_stack([known > 0, ordered[:, 1:] > ordered[:, :-1]])
         is_label = is_label | (fresh.sum(1) <= FEW_LEVELS)
         place, first = np.nonzero(fresh & is_label[:, None])
-        rows = (
-            np.where(np.append(place[1:], -1) == place, np.append(first[1:], 0), known[place])
-            - first
-        )
+        ends = np.where(np.append(place[1:], -1) == place, np.append(first[1:], 0), known[place])
+        rows = ends - first
         by_size = np.lexsort((-rows, place))
         rank = np.empty_like(by_size)
         rank[by_size] = np.arange(len(place)) - place.searchsorted(place)
-        kept = np.flatnonzero(
-            (rank < MOST_LEVELS) & (rows >= LEAST_LEVEL_ROWS) & (rows < ordered.shape[1])
-        )
+        is_common = (rank < MOST_LEVELS) & (rows >= LEAST_LEVEL_ROWS)
+        kept = np.flatnonzero(is_common & (rows < ordered.shape[1]))
         kept = np.sort(kept[np.argsort(-rows[kept], kind="stable")[:MOST_LEVELS_IN_ALL]])
 
         tail = (TAIL * known).astype(np.int64)
-        low, high = (
-            ordered[np.arange(len(known)), end].astype(float) for end in (tail, known - 1 - tail)
-        )
+        places = np.array([tail, known - 1 - tail, 0 * known, known - 1])
+        low, high, least, most = ordered[np.arange(len(known)), places].astype(float)
         # A number that is nearly always the same has all that it says in its tails.
-        low, high = np.where(
-            low < high, (low, high), (ordered[:, 0], ordered[np.arange(len(known)), known - 1])
-        )
+        low, high = np.where(low < high, (low, high), (least, most))
         clipped = np.clip(ordered, low[:, None], high[:, None])
         centre = np.nansum(clipped, 1) / np.maximum(known, 1)
         deviation = np.sqrt(np.nansum((clipped - centre[:, None]) ** 2, 1) / np.maximum(known, 1))
         scale = ratio_or(np.ones(len(known)), deviation, 0.0) * ~is_label
-        lines = np.nan_to_num(
-            [centre * ~is_label, scale, (low - centre) * scale, (high - centre) * scale]
-        )
+        limits = (low - centre) * scale, (high - centre) * scale
+        lines = np.nan_to_num([centre * ~is_label, scale, *limits])
         keys = ordered[place[kept], first[kept]]
         return Coding(lines.astype(np.float32), place[kept], keys, 1 - known / ordered.shape[1])
 
@@ -102,22 +95,16 @@ class Coding:
         return (np.flatnonzero(self.used) // len(self.gaps) == 1) & (self.parts > 1)
 
     def features(self, values: Singles) -> Singles:
-        """Those that are used."""
+        """Gives each row's features, without those that cannot vary."""
         varies = self.lines[1] > 0
         centre, scale, least, greatest = self.lines[:, varies]
         scores = np.clip((values.compress(varies, axis=1) - centre) * scale, least, greatest)
         scores[scores != scores] = 0
-        others = (
-            [
-                np.minimum(scores**2, LARGEST_SQUARE),
-                np.isnan(values.compress(self.gaps > 0, axis=1)),
-            ]
-            if self.parts > 1
-            else []
-        )
-        return np.hstack(
-            [scores, *others, values.take(self.places, axis=1) == self.keys], dtype=np.float32
-        )
+        parts = [scores]
+        if self.parts > 1:
+            gaps = np.isnan(values.compress(self.gaps > 0, axis=1))
+            parts += [np.minimum(scores**2, LARGEST_SQUARE), gaps]
+        return np.hstack([*parts, values.take(self.places, axis=1) == self.keys], dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,20 +136,17 @@ def reduced(rows: SampleRows, steps: Singles, log_rows: int) -> Reduction:
     reward."""
     sample = rows.sample
     fields, values = sample.dataset.fields, sample.shard.columns[WIDE][: rows.count]
-    coding = Coding.of(
-        values, np.repeat([own.is_label for own in fields], [own.width for own in fields])
-    )
+    widths = [column.width for column in fields]
+    coding = Coding.of(values, np.repeat([column.is_label for column in fields], widths))
     raw = coding.features(values)
     means = rows.means(raw)
     features = rows.centred(raw, means)
     folds = FOLDS if raw.shape[1] > OVERFITTED * log_rows else 1
     fold = (sample.shard.unit_hash % np.uint64(folds))[rows.episode]
-    parts = [slice(None)] if folds == 1 else [fold == own for own in range(folds)]
+    parts = [slice(None)] if folds == 1 else [fold == index for index in range(folds)]
     grams = [rows.moments(features[part]) for part in parts]
     gram = np.sum(grams, axis=0)
-    ridge = np.diag(
-        RIDGE * len(gram) / rows.count * gram.diagonal() + 1e-6 * gram.diagonal() + 1e-12
-    )
+    ridge = np.diag((RIDGE * len(gram) / rows.count + 1e-6) * gram.diagonal() + 1e-12)
     factor: Any = cho_factor(gram + ridge) if len(gram) else None
 
     def foretold(outcomes: Singles, most: int) -> Singles:
@@ -172,37 +156,26 @@ def reduced(rows: SampleRows, steps: Singles, log_rows: int) -> Reduction:
         cross = rows.moments(features, outcomes) @ white
         squares, mixes = np.linalg.eigh(cross.T @ cho_solve(factor, cross))
         edge = 1.5 * (np.sqrt(len(gram)) + np.sqrt(len(squares))) ** 2 / rows.count
-        count = min(
-            max(np.count_nonzero(squares > edge), most == USEFUL),
-            most,
-            np.count_nonzero(squares > 1e-12),
-        )
-        return outcomes @ (
-            white @ mixes[:, ::-1][:, :count] / np.sqrt(squares[::-1][:count])
-        ).astype(np.float32)
+        count = max(np.count_nonzero(squares > edge), most == USEFUL)
+        count = min(count, most, np.count_nonzero(squares > 1e-12))
+        scaled = white @ mixes[:, ::-1][:, :count] / np.sqrt(squares[::-1][:count])
+        return outcomes @ scaled.astype(np.float32)
 
-    weights, loadings = (
-        np.zeros((folds, len(coding.used), DIRECTIONS)),
-        np.zeros((len(coding.gaps), DIRECTIONS)),
-    )
+    weights = np.zeros((folds, len(coding.used), DIRECTIONS))
+    loadings = np.zeros((len(coding.gaps), DIRECTIONS))
     if factor is not None:
         wanted = np.hstack([foretold(*pair) for pair in _outcomes(rows, steps, features, gram)])
         crosses = [rows.moments(features[part], wanted[part]) for part in parts]
         cross, found = np.sum(crosses, axis=0), slice(wanted.shape[1])
         whole = weights[0, coding.used, found] = cho_solve(factor, cross)
-        for own in range(folds * (folds > 1)):
-            weights[own, coding.used, found] = np.linalg.solve(
-                gram - grams[own] + ridge, cross - crosses[own]
-            )
+        for left_out in range(folds * (folds > 1)):
+            others = gram - grams[left_out] + ridge, cross - crosses[left_out]
+            weights[left_out, coding.used, found] = np.linalg.solve(*others)
         np.add.at(loadings[:, found], coding.sources[coding.used], whole * cross)
     constant = -(sample.mass @ means / rows.mass) @ weights[:, coding.used]
     table = np.hstack(list(np.concatenate([weights, constant[:, None]], axis=1))).astype(np.float32)
-    directions = Directions(
-        coding.lines,
-        coding.places,
-        coding.keys,
-        *np.split(table, [coding.parts * len(coding.gaps)]),
-    )
+    maps = np.split(table, [coding.parts * len(coding.gaps)])
+    directions = Directions(coding.lines, coding.places, coding.keys, *maps)
     return Reduction(directions, coding, loadings, len(gram) * (folds == 1))
 
 

@@ -56,18 +56,12 @@ class Filter(FeatureKernel):
         alphabet, chain = self.tokenizer.alphabet, self.chain
         states = np.where(np.arange(chain.width) < chain.states, np.arange(chain.width), -1)
         states = states if self.history is None else np.arange(MOST_DIRECTIONS)
-        design = Design(
-            Side.of("dense", 0, states),
-            Side.of("dense", 1, states),
-            np.zeros(study.steps) if centre is None else centre,
-            study.vocabulary.cells,
-            (self,),
-            reach=fading_reach(study),
-        )
+        sides = Side.of("dense", 0, states), Side.of("dense", 1, states)
+        means, cells = np.zeros(study.steps) if centre is None else centre, study.vocabulary.cells
+        design = Design(*sides, means, cells, (self,), reach=fading_reach(study))
         design, symbols = design.with_symbols(alphabet)
-        levels = alphabet.observation.astype(np.int64) * (
-            alphabet.observations <= 4 * MOST_OBSERVATIONS
-        )
+        are_few = alphabet.observations <= 4 * MOST_OBSERVATIONS
+        levels = alphabet.observation.astype(np.int64) * are_few
         present = Side.of("indicator", symbols, levels)
         if centre is not None:
             slots = np.column_stack([levels, levels.max() + 1 + alphabet.action])

@@ -14,7 +14,7 @@ from fdvf_fast.engine.tally import rewards
 from fdvf_fast.engine.tasks import Task, early, ready
 
 SAMPLE_ROWS = 1_500_000
-"""Of the sample that groups and models are fitted to."""
+"""Groups and models are fitted to a sample of so many rows."""
 MOST_OBSERVATIONS = 64
 FOLDS = 5
 REWARD_LEVELS = 4

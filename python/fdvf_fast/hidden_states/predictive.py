@@ -23,8 +23,7 @@ ACTION = 8
 STEP = DIRECTIONS + 2 * ACTION
 KEPT, CROSSED = 12, 4
 KEYED = 4
-"""So many of the observation's own directions join the future, and help to choose those that
-lead."""
+"""So many of the observation's directions join the future, and help to choose those that lead."""
 KNOWN, KNOWN_CROSSED = 5, 3
 EDGE = 4.0
 """A map that was fitted to the same rows makes chance correlations larger."""
@@ -53,7 +52,7 @@ class _Part(NamedTuple):
         return self.kept + self.crossed * (self.crossed + 1) // 2 + 1
 
     def side(self, column: int, constant: bool = True) -> Side:
-        """With any constant first."""
+        """Lists its numbers as features, with their constant first or left out."""
         return Side.of("dense", column, np.roll(np.arange(self.width), -1) - (not constant))
 
 
@@ -72,9 +71,8 @@ class Predictive(FeatureKernel):
     def design(self, study: Study, pooled: bool = False) -> Design:
         """Pooling adds a constant of its own to the future."""
         sides = self.past.side(0), self.future.side(1, not pooled)
-        return Design(
-            *sides, np.zeros(study.steps), 1, (self,), self.known.side(2), fading_reach(study), EDGE
-        )
+        controls, reach = self.known.side(2), fading_reach(study)
+        return Design(*sides, np.zeros(study.steps), 1, (self,), controls, reach, EDGE)
 
 
 @dataclass(frozen=True)
@@ -95,10 +93,8 @@ def _fitted(study: Study) -> Task[State]:
     rows, pooled = SampleRows(sample), rewards.pooled()
     centre, scale = float(pooled.mean[0]), float(pooled.deviation[0]) or 1.0
     actions = _action_numbers(study, rows)
-    action, reward = (
-        actions[sample.cell],
-        ((sample.reward - centre) / scale).astype(np.float32)[:, None],
-    )
+    action = actions[sample.cell]
+    reward = ((sample.reward - centre) / scale).astype(np.float32)[:, None]
     reduction = reduced(rows, np.hstack([action, action * reward]), study.rows)
     steps = Steps(reduction.directions, actions, centre, scale)
     numbers = rows.made(steps)
@@ -127,13 +123,12 @@ def _fitted(study: Study) -> Task[State]:
     state = state @ order
     following = _next(rows, state[:, : key.shape[1]])
     now = agreeing(np.hstack([state, seen]), np.hstack([returns, following]), KNOWN)[0]
-    own = np.eye(len(to_future), int(np.count_nonzero(used < KEYED)), dtype=np.float32)
+    keyed = np.eye(len(to_future), int(np.count_nonzero(used < KEYED)), dtype=np.float32)
 
     def part(directions: Singles, crossed: int, decays: tuple[float, ...]) -> _Part:
         table = np.zeros((STEP, len(decays), STATE), np.float32)
-        table[used, :, : directions.shape[1]] = directions.reshape(
-            len(decays), len(used), -1
-        ).swapaxes(0, 1)
+        by_decay = directions.reshape(len(decays), len(used), -1)
+        table[used, :, : directions.shape[1]] = by_decay.swapaxes(0, 1)
         return _Part(table.reshape(STEP, -1), directions.shape[1], crossed, decays)
 
     known = np.zeros((STATE + DIRECTIONS, STATE), np.float32)
@@ -141,31 +136,26 @@ def _fitted(study: Study) -> Task[State]:
     maker = Predictive(
         steps,
         part(to_past @ order, key.shape[1], PAST_DECAYS),
-        part(np.hstack([to_future @ future_order, own]), view.shape[1], FUTURE_DECAYS),
+        part(np.hstack([to_future @ future_order, keyed]), view.shape[1], FUTURE_DECAYS),
         _Part(known, now.shape[1], min(now.shape[1], KNOWN_CROSSED)),
     )
-    return State(
-        maker,
-        reduction,
-        sample,
-        (rows.moments(seen, returns[:, 2:]) ** 2).sum(1),
-    )
+    return State(maker, reduction, sample, (rows.moments(seen, returns[:, 2:]) ** 2).sum(1))
 
 
 def _led_by(leading: Singles) -> Singles:
-    """These orthonormal directions, then the axes in their order, as far as they add to them."""
+    """Completes orthonormal directions to a basis, with the axes in their order."""
     return np.linalg.qr(np.hstack([leading, np.eye(len(leading), dtype=np.float32)]))[0]
 
 
 def _next(rows: SampleRows, numbers: Singles) -> Singles:
-    """Those of each row's next step, or 0."""
+    """Gives each row the numbers of its next step, or 0."""
     later, found = np.flatnonzero(rows.step > 0), np.zeros_like(numbers)
     found[later - rows.sample.alive[rows.step[later] - 1]] = numbers[later]
     return found
 
 
 def _action_numbers(study: Study, rows: SampleRows) -> Singles:
-    """For each cell: 1, then centred indicators of the commonest actions."""
+    """Gives each cell a 1, then centred indicators of the commonest actions."""
     action = study.vocabulary.cell_action
     shares = np.bincount(action[rows.sample.cell], minlength=action.max() + 1) / rows.count
     common = np.argsort(-shares, kind="stable")[: min(ACTION, len(shares)) - 1]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats, Integers
+from fdvf_fast.arrays import Floats, Integers, sums_by
 from fdvf_fast.engine.alphabet import Alphabet
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, both
@@ -34,14 +34,14 @@ REVEALING = 0.05
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TriedModel:
     model: LearnedModel
     occupancy: Floats
     held_out: Floats
     """This is the log-likelihood of each held-out episode."""
     rows_per_episode: float
 
-    def beats(self, other: "Candidate") -> bool:
+    def beats(self, other: "TriedModel") -> bool:
         gain = self.held_out - other.held_out
         # Deterministic logs leave no noise, and a gain too small to matter must not count.
         floor = 1e-4 * abs(float(other.held_out.mean()))
@@ -58,7 +58,7 @@ class Search:
     held_out: TokenRows
     of_rewards: Floats | float = 0.0
     """If the tokens leave rewards out, this is their log-likelihood in each held-out episode."""
-    _fresh: dict[int, Candidate] = field(default_factory=dict)
+    _fresh: dict[int, TriedModel] = field(default_factory=dict)
 
     @staticmethod
     def of(study: Study) -> "Task[Search]":
@@ -95,27 +95,23 @@ class Search:
         tokenizer, (starts, tokens, episodes) = self.tokenizer, self.held_out
         alphabet, alive = tokenizer.alphabet, episodes.searchsorted(np.diff(self.sample.starts))
         step, place = ragged_indices(alive)
-        symbol, outcome = np.divmod(
-            tokens[self.sample.starts[step] + episodes[place]], tokenizer.outcomes
-        )
+        rows = self.sample.starts[step] + episodes[place]
+        symbol, outcome = np.divmod(tokens[rows], tokenizer.outcomes)
         following, later = np.full(len(step), alphabet.observations), np.flatnonzero(step)
         following[later - alive[step[later] - 1]] = alphabet.observation[symbol[later]]
 
         def likelihoods(context: Integers) -> Floats:
             # Each row is left out of the counts that predict it.
-            pair, fitted = (
-                context * tokenizer.bins + outcome % tokenizer.bins,
-                step < len(starts) - 1,
-            )
+            pair = context * tokenizer.bins + outcome % tokenizer.bins
             alike, rows = (np.bincount(codes)[codes] for codes in (pair, context))
             logs = np.log((alike - 1 + 1 / tokenizer.bins) / rows)
-            return np.bincount(place, logs * fitted).astype(float)
+            return sums_by(place, logs * (step < len(starts) - 1))
 
         by_next = likelihoods(following * alphabet.actions + alphabet.action[symbol])
         gain = (by_next - likelihoods(symbol.astype(np.int64))).sum()
         return by_next if gain > REVEALING * len(step) else None
 
-    def fresh(self, attempt: int) -> Candidate:
+    def fresh(self, attempt: int) -> TriedModel:
         """Fits a model of one of `FRESH_SIZES` from a random start."""
         if attempt not in self._fresh:
             random = np.random.default_rng([self.sample.seed, attempt])
@@ -125,15 +121,16 @@ class Search:
             self._fresh[attempt] = self._train(start, random)
         return self._fresh[attempt]
 
-    def candidates(self, every_size: bool = False) -> list[Candidate]:
-        """Gives the best fresh model of each size, smallest first."""
-        every_size = every_size or self.sample.rows < AMPLE_ROWS
-        attempts = range(len(FRESH_SIZES) if every_size else FRESH_SIZES.count(FRESH_SIZES[0]))
-        tried = sorted(ordered_map(self.fresh, attempts), key=lambda part: part.held_out.mean())
+    def candidates(self, every_size: bool = False) -> list[TriedModel]:
+        """Gives the best fresh model of each size that could be chosen, smallest first."""
+        sizes = 4 if every_size else 3 if self.sample.rows < AMPLE_ROWS else 2
+        tried = sorted(ordered_map(self.fresh, range(sizes)), key=lambda part: part.held_out.mean())
+        if sizes == 3 and tried[-1].model.states < FRESH_SIZES[0]:
+            return self.candidates(every_size=True)
         by_size = {part.model.states: part for part in tried}
         return [by_size[size] for size in sorted(by_size)]
 
-    def grown(self, last: Candidate) -> Candidate | None:
+    def grown(self, last: TriedModel) -> TriedModel | None:
         """Fits a model with twice the states, if the sample has rows enough for them."""
         states, actions = 2 * last.model.states, self.tokenizer.alphabet.actions
         if states > MOST_STATES or states**2 * actions * ROWS_PER_TRANSITION > self.sample.rows:
@@ -141,13 +138,13 @@ class Search:
         random = np.random.default_rng([self.sample.seed, states])
         return self._train(cloned(last.model, last.occupancy, states, random), random)
 
-    def _train(self, start: LearnedModel, random: np.random.Generator) -> Candidate:
+    def _train(self, start: LearnedModel, random: np.random.Generator) -> TriedModel:
         model, occupancy = start.trained(self.training, int(random.integers(2**63)))
         likelihoods = model.chain.log_likelihood(*self.held_out) + self.of_rewards
-        return Candidate(model, occupancy, likelihoods, self.sample.rows / self.sample.episodes)
+        return TriedModel(model, occupancy, likelihoods, self.sample.rows / self.sample.episodes)
 
 
-def adequate(candidates: list[Candidate]) -> list[Candidate]:
+def adequate(candidates: list[TriedModel]) -> list[TriedModel]:
     """Keeps the candidates that the best does not clearly beat."""
     best = max(candidates, key=lambda candidate: candidate.held_out.mean())
     return [candidate for candidate in candidates if not best.beats(candidate)]

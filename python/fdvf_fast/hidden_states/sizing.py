@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fdvf_fast.arrays import ratio_or
+from fdvf_fast.arrays import ratio_or, sums_by
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.alphabet import Alphabet
 from fdvf_fast.engine.covariance import joint_covariance
@@ -81,28 +81,22 @@ def _stand_ins(sample: Sample, alphabet: Alphabet) -> list[Target]:
     returns = run(Returns.of(sample)).of_sample(sample)
     scores = [np.bincount(logged, returns[:, k], alphabet.size) / (rows + 1) for k in (0, 2, 3)]
     scores += [random.normal(size=alphabet.size) for _ in range(RANDOM_STAND_INS // 2)]
-    scores += [
-        random.normal(size=alphabet.actions)[alphabet.action] for _ in range(RANDOM_STAND_INS // 2)
-    ]
+    by_action = random.normal(size=(RANDOM_STAND_INS // 2, alphabet.actions))
+    scores += list(by_action[:, alphabet.action])
     counts, targets = run(tally.counts(sample)).sum(0), []
     for score in scores:
         best = np.full(alphabet.observations, -np.inf)
         np.maximum.at(best, alphabet.observation, score)
         table = counts * np.exp(LEAN * (score == best[alphabet.observation]))[symbols]
-        targets.append(
-            Target(
-                "stand-in", ratio_or(table, np.bincount(seen, table).astype(float)[seen], 0.0)[None]
-            )
-        )
+        table = ratio_or(table, sums_by(seen, table)[seen], 0.0)
+        targets.append(Target("stand-in", table[None]))
     return targets
 
 
 def _shows_bias(study: Study, trial: Sequence[Shard], features: Filter) -> bool:
     """Whether earlier actions predict the residuals of the stand-ins' value functions."""
-    sample, stand_ins = (
-        Sample(study, *trial),
-        _stand_ins(Sample(study, trial[0]), features.tokenizer.alphabet),
-    )
+    stand_ins = _stand_ins(Sample(study, trial[0]), features.tokenizer.alphabet)
+    sample = Sample(study, *trial)
     design, targets = features.design(sample), [*stand_ins, LOGGING_POLICY]
     design = design if design.cells <= MOST_TRIAL_CELLS else replace(design, cells=1)
     solution = run(solve_steps(run(moments(sample, design, targets, roughly=True))))

@@ -25,7 +25,10 @@ from fdvf_fast.methods.stationary import stationary
 
 @dataclass(frozen=True)
 class FDVF(Method):
-    """A value function of the future at each step, with the history as its instrument."""
+    """A future-dependent value function (Uehara et al. 2023; Zhang & Jiang 2024).
+
+    Going backward, Vₕ = θᵀφ solves Ê[ψ·(μ(r + γVₕ₊₁) − Vₕ)] = 0, and the value is Ê[V₁].
+    """
 
     features: FeatureFamily = field(default_factory=Lags)
     _: KW_ONLY
@@ -65,27 +68,22 @@ class FDVF(Method):
         refuse_oversized(self.features, study, (design.history.width, design.future.width), False)
         (lanes,) = lanes_of(study, (yield from solutions_for(study, design, targets, [None])))
 
-        def finish(lane: TargetSolution, joint: JointCovariance) -> Fit:
-            fit = instrumental_fit(study, lane, joint)
-            ratios = fit.details["misfit_ratio"], fit.details["step_misfit_ratio"]
+        def fit(lane: TargetSolution, joint: JointCovariance) -> Fit:
+            found = instrumental_fit(study, lane, joint)
+            ratios = found.details["misfit_ratio"], found.details["step_misfit_ratio"]
             findings = residuals.misfit(study, lane, *ratios)
-            findings += residuals.actions_predict(fit.details["residual_test_z"])
-            findings += late_effects.missed_effects(lane.probe(joint), fit.value, joint.units)
-            return replace(fit, findings=[*fit.findings, *findings])
+            findings += residuals.actions_predict(found.details["residual_test_z"])
+            findings += late_effects.missed_effects(lane.probe(joint), found.value, joint.units)
+            return replace(found, findings=[*found.findings, *findings])
 
-        return PendingFit(
-            [lanes[0].influence], lambda joint: [finish(lane, joint) for lane in lanes]
-        )
+        return PendingFit([lanes[0].influence], lambda joint: [fit(lane, joint) for lane in lanes])
 
 
 def instability(study: Study, lane: TargetSolution) -> list[Finding]:
-    """What a solve alone shows."""
+    """Gives the findings that a solve shows before the log is scored."""
     findings = stability.stability(study, lane.weight_square, lane.solution.extras["ranks"][:, 2])
-    return (
-        findings
-        if Kind.CROWDED_STEPS in kinds(findings)
-        else findings + stability.many_steps(study)
-    )
+    crowded = Kind.CROWDED_STEPS in kinds(findings)
+    return findings if crowded else findings + stability.many_steps(study)
 
 
 def instrumental_fit(study: Study, lane: TargetSolution, joint: JointCovariance) -> Fit:

@@ -14,7 +14,7 @@ from fdvf_fast.engine.steps import TargetSolution, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.engine.weights import QTables, Terms, WeightSums, weight_sums, weighted_terms
-from fdvf_fast.findings import Finding, Kind
+from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.wide import wide_lanes
@@ -27,7 +27,8 @@ NEGLIGIBLE_DISCOUNT = 0.01
 
 @dataclass(frozen=True)
 class Importance(Method):
-    """`dr` is Jiang & Li's (2016) doubly robust estimator, on the table of `fqe`."""
+    """With Wₕ = μ₁⋯μₕ, `is` is Ê[W_H·Σγʰr] and `pdis` is Σγʰ·Ê[Wₕrₕ] (Precup et al. 2000). `dr`
+    weighs the residuals of `fqe` so (Jiang & Li 2016). `normalised` divides by Ê[Wₕ]."""
 
     form: Literal["is", "pdis", "dr"]
     normalised: bool
@@ -42,8 +43,7 @@ class Importance(Method):
     def draft(
         self, study: Study, targets: Sequence[Target], *, logger: bool = False
     ) -> Task[PendingFit]:
-        """With `logger`, the last target is the logging policy, which the others are set
-        against."""
+        """With `logger`, the last target is the logging policy, and others are set against it."""
         study.require_whole_horizon()
         if self.form == "dr" and study.is_wide:
             return (yield from self._on_features(study, targets, logger))
@@ -67,40 +67,28 @@ class Importance(Method):
 
         def fit(joint: JointCovariance, lane: int) -> Fit:
             contrast = joint.contrast(influence, lane)
-            findings, steps, size = weight_findings(study, sums, lane, whole=self.form == "is")
-            findings += [Kind.WEIGHTS_OVERFLOW(label=self.label)] * bool(overflows[lane])
-            if tables is not None:
-                # The residuals are those of the table's own rows, so they correct no empty cell.
-                reach = support.Reach.of(study, tables, lane)
-                findings += support.empty_cells(
-                    reach.unseen_decisions, reach.guess, joint.stderr(contrast)
-                )
-            details = {"effective_sample_size": size}
-            return Fit(
-                float(value[lane]), contrast, findings, 0.0, steps, details, None, False, False
+            found = _weighted_fit(
+                study, sums, lane, float(value[lane]), contrast, self.form == "is"
             )
+            findings = [Kind.WEIGHTS_OVERFLOW(label=self.label)] * bool(overflows[lane])
+            if tables is not None:
+                # The residuals come from the rows behind the table, so they correct no empty cell.
+                reach, stderr = support.Reach.of(study, tables, lane), joint.stderr(contrast)
+                findings += support.empty_cells(reach.unseen_decisions, reach.guess, stderr)
+            return replace(found, findings=[*found.findings, *findings])
 
-        return PendingFit(
-            [influence], lambda joint: [fit(joint, lane) for lane in range(len(targets))]
-        )
+        lanes = range(len(targets))
+        return PendingFit([influence], lambda joint: [fit(joint, lane) for lane in lanes])
 
     def _on_features(
         self, study: Study, targets: Sequence[Target], logger: bool
     ) -> Task[PendingFit]:
-        lanes = (
-            yield from wide_lanes(study, targets, logger=logger, normalised=self.normalised)
-        ).weighted
-        sums = yield from weight_sums(study, targets, "rewards")
+        wide = yield from wide_lanes(study, targets, logger=logger, normalised=self.normalised)
+        lanes, sums = wide.weighted, (yield from weight_sums(study, targets, "rewards"))
 
         def fit(joint: JointCovariance, lane: TargetSolution) -> Fit:
-            contrast, (findings, steps, size) = (
-                lane.contrast(joint),
-                weight_findings(study, sums, lane.index),
-            )
-            details = {"effective_sample_size": size}
-            return Fit(
-                joint.mean_of(contrast), contrast, findings, 0.0, steps, details, None, False, False
-            )
+            contrast = lane.contrast(joint)
+            return _weighted_fit(study, sums, lane.index, joint.mean_of(contrast), contrast, False)
 
         return PendingFit([lanes[0].influence], lambda joint: [fit(joint, lane) for lane in lanes])
 
@@ -114,7 +102,7 @@ def logged_mean(study: Study) -> Task[PendingFit]:
 
 
 def _as_logged(fit: Fit) -> Fit:
-    """With no findings on weights, since it has none."""
+    """The logged mean has no weights, and so no findings on them."""
     return replace(fit, findings=(), label="logged mean")
 
 
@@ -122,11 +110,11 @@ def _log_discounts(study: Study) -> Floats:
     return np.arange(study.steps) * np.log(max(study.discount, 1e-300))
 
 
-def weight_findings(
-    study: Study, sums: WeightSums, lane: int, *, whole: bool = False
-) -> tuple[list[Finding], dict[str, Floats], float]:
-    """With the readings by step, and the effective sample size: of the last step if the `whole`
-    return is weighed at once, or else of the worst step that counts."""
+def _weighted_fit(
+    study: Study, sums: WeightSums, lane: int, value: float, contrast: Floats, whole: bool
+) -> Fit:
+    """Adds what the weights show. The effective sample size is the last step's if the `whole`
+    return is weighed at once, or else that of the worst step that counts."""
     counted = _log_discounts(study) >= np.log(NEGLIGIBLE_DISCOUNT)
     last = study.steps - 1 if whole else int(np.flatnonzero(counted)[-1])
     sizes, episodes = sums.effective_sample_size[:, lane], float(study.step_counts.effective[0])
@@ -137,7 +125,9 @@ def weight_findings(
         findings.append(Kind.FEW_EFFECTIVE(size=size, episodes=study.episodes))
     elif abs(means[last] - 1) > 0.02 + 4 * means[last] * _ratio_noise(study, sizes[last]):
         findings.append(Kind.WEIGHTS_OFF_ONE(mean=means[last]))
-    return findings, {"mean_weight": means, "effective_sample_size": sizes}, size
+    steps = {"mean_weight": means, "effective_sample_size": sizes}
+    details = {"effective_sample_size": size}
+    return Fit(value, contrast, findings, 0.0, steps, details, None, False, False)
 
 
 def _ratio_noise(study: Study, size: float) -> float:

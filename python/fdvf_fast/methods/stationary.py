@@ -37,7 +37,7 @@ def stationary(
     *,
     logger: bool = False,
 ) -> Task[PendingFit]:
-    """The horizon may pass the log's last step, and None is endless."""
+    """Fits one backup to all steps. The horizon may pass the log's end, and None is endless."""
     design, pool = yield from pooled_design(study, features, targets)
     width = design.future.width
     refuse_oversized(features, study, (design.history.width, width), True)
@@ -52,47 +52,37 @@ def stationary(
     found = yield from moments(study, design, targets, pool=pool)
     totals, solved = totals_of(found), solve_pooled(found, horizon)
     if horizon is None and any(
-        not np.isfinite(fit.value) or (endless and abs(own["radius"] - 1) < 1e-9)
-        for fit, own in solved
+        not np.isfinite(fit.value) or (endless and abs(solver["radius"] - 1) < 1e-9)
+        for fit, solver in solved
     ):
         raise endless_error()
-    lanes = yield from pooled_lanes(
-        study, (design, pool, totals), targets, [fit for fit, _ in solved], logger=logger
-    )
-    rewards, aims = (yield from tally.rewards(study)), (yield from tally.aims(study, targets))
+    fits = [fit for fit, _ in solved]
+    lanes = yield from pooled_lanes(study, (design, pool, totals), targets, fits, logger=logger)
+    rewards = yield from tally.rewards(study)
 
     def fit(index: int, joint: JointCovariance) -> Fit:
-        (functions, own), lane = solved[index], lanes[index]
+        (functions, solver), lane = solved[index], lanes[index]
         findings = pooled_stability(
-            totals, own["features"], own["second_moment"], own["steps"], own["growing"]
+            totals, solver["features"], solver["second_moment"], solver["steps"], solver["growing"]
         )
-        if not own["growing"] and (dropped := own["identified"] - own["rank"]):
-            findings.append(Kind.DIRECTIONS_DROPPED(dropped=dropped, identified=own["identified"]))
-        unseen = own["unseen_share"] * abs(own["steps"])
+        if not solver["growing"] and (dropped := solver["identified"] - solver["rank"]):
+            findings.append(
+                Kind.DIRECTIONS_DROPPED(dropped=dropped, identified=solver["identified"])
+            )
+        unseen = solver["unseen_share"] * abs(solver["steps"])
         guess = unseen * rewards.pooled().deviation[0]
         findings += support.empty_cells(unseen, guess, joint.stderr(lane.contrast(joint)))
         details: dict[str, Any] = {
             "horizon": horizon,
             "pooled_rows": totals.rows,
-            "features": own["features"],
-            "identified_rank": own["rank"],
-            "weight_second_moment": own["second_moment"],
-            "spectral_radius": own["radius"],
+            "features": solver["features"],
+            "identified_rank": solver["rank"],
+            "weight_second_moment": solver["second_moment"],
+            "spectral_radius": solver["radius"],
         }
-        return tested(
-            study,
-            Fit(
-                functions.value,
-                None,
-                findings,
-                details=details,
-                pooled=True,
-                pooled_horizon=horizon,
-            ),
-            lane,
-            (aims[index], rewards),
-            joint,
-        )
+        untested = Fit(functions.value, None, findings, details=details)
+        untested = replace(untested, pooled=True, pooled_horizon=horizon)
+        return tested(study, untested, lane, rewards, joint)
 
     return PendingFit(
         [lanes[0].influence], lambda joint: [fit(index, joint) for index in range(len(lanes))]
@@ -103,20 +93,16 @@ def tested(
     study: Study,
     fit: Fit,
     lane: PooledLane,
-    known: tuple[tally.RatioSums, tally.Rewards],
+    rewards: tally.Rewards,
     joint: JointCovariance,
 ) -> Fit:
-    """With its influence, and the tests of what pooling assumes. They look past its bias
-    allowance."""
+    """Adds a fit's influence, and tests of what pooling assumes, which look past its allowance."""
     contrast, (*tests, probe) = lane.contrast(joint), lane.tests(joint)
     drift, state = (
         residuals.normal_score(test, fit.value, joint.stderr(contrast), joint.units, fit.bias)
         for test in tests
     )
-    findings = [
-        *fit.findings,
-        *final_outcome(study, known[1]),
-    ]
+    findings = [*fit.findings, *final_outcome(study, rewards)]
     findings += [Kind.DRIFT(score=drift)] * bool(abs(drift) > residuals.TEST_LIMIT)
     findings += residuals.actions_predict(state)
     details = {"drift_test_z": drift, "state_test_z": state, **fit.details}

@@ -1,7 +1,7 @@
 """Estimators that take the observation for the state: `fqe` and `mis`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,8 +24,11 @@ UNSEEN_LIMIT = 0.05
 
 @dataclass(frozen=True)
 class Tabular(Method):
-    """Fitted Q-evaluation, or with `by_observation` marginalised importance sampling (Xie et al.
-    2019) with its weights normalised within each observation."""
+    """Fitted Q-evaluation (Le et al. 2019): qₕ(o, a) = Ê[r + γ·Σₐ π·qₕ₊₁ | o, a], going backward.
+
+    `by_observation` makes it marginalised importance sampling (Xie et al. 2019), in which
+    vₕ(o) = Ê[μ(r + γvₕ₊₁) | o] / Ê[μ | o].
+    """
 
     by_observation: bool = False
 
@@ -42,10 +45,10 @@ class Tabular(Method):
         if self.by_observation:
             study.require_labels("mis")
         if study.is_wide:
-            own = yield from wide_lanes(study, targets, logger=logger)
-            pairs = list(zip(own.regressed, own.returns, strict=True))
+            wide = yield from wide_lanes(study, targets, logger=logger)
+            pairs = list(zip(wide.regressed, wide.returns, strict=True))
             return PendingFit(
-                [own.state[0].influence],
+                [wide.state[0].influence],
                 lambda joint: [regressed_fit(study, *pair, joint) for pair in pairs],
             )
         yield from early(solve_tables(study, targets, not self.by_observation), history_test(study))
@@ -77,13 +80,5 @@ def _fit(study: Study, lane: TargetSolution, history: float, joint: JointCovaria
         "effective_sample_size": float(study.step_counts.effective[0]) / max(inflation, 1.0),
     }
     steps = step_readings(lane, joint) | {"unseen_share": reach.unseen_share}
-    return Fit(
-        lane.value,
-        contrast,
-        findings,
-        0.0,
-        steps,
-        details,
-        lane.probe(joint),
-        needs_memoryless_logging=False,
-    )
+    fit = Fit(lane.value, contrast, findings, 0.0, steps, details, lane.probe(joint))
+    return replace(fit, needs_memoryless_logging=False)

@@ -36,9 +36,8 @@ class WideLanes(NamedTuple):
 def wide_lanes(
     study: Study, targets: Sequence[Target], *, logger: bool, normalised: bool = True
 ) -> Task[WideLanes]:
-    return study.shared(
-        ("wide", *targets, logger, normalised), partial(_lanes, study, targets, logger, normalised)
-    )
+    key = "wide", *targets, logger, normalised
+    return study.shared(key, partial(_lanes, study, targets, logger, normalised))
 
 
 def _lanes(

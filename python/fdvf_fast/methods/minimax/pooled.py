@@ -54,10 +54,10 @@ def pooled(study: Study, settings: LinearClass, compared: bool) -> Task[PendingF
         fits.append(_with_readings(fit, sums, minimum, horizon))
         functions.append(_residuals(study, design, sums, minimum, first))
     lanes = yield from pooled_lanes(study, (design, pool, sums.totals), targets, functions)
-    parts = list(zip(fits, lanes, aims, strict=True))
+    parts = list(zip(fits, lanes, strict=True))
     return PendingFit(
         [lanes[0].influence],
-        lambda joint: [tested(study, fit, lane, (aim, rewards), joint) for fit, lane, aim in parts],
+        lambda joint: [tested(study, fit, lane, rewards, joint) for fit, lane in parts],
         has_logging=compared,
     )
 
