@@ -1,15 +1,13 @@
 """The second explanation of a log without propensities, and the size of what nothing can see."""
 
-import json
 import pickle
 
 import numpy as np
 import polars as pl
 import pytest
-from ward import ALWAYS, EFFECT, compared, gain_of_always, ward
+from ward import ALWAYS, compared, gain_of_always, ward
 
 import fdvf_fast as ff
-from fdvf_fast.cli.main import main
 
 
 def codes(result):

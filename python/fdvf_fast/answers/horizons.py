@@ -3,7 +3,8 @@
 One sequential regression gives a curve A(h) for all horizons at once. It is tied to the main answer
 M as a Brownian bridge is: A(h) + w·(M − A(H)), where w is the slope of A(h)'s error on A(H)'s. That
 removes A's noise and bias as far as they grow with those at the end. A bias that builds up at
-another pace is allowed for by √(w(1 − w)) times the part of M − A(H) that noise does not explain.
+another pace is allowed for by √(w(1 − w)) times the part of M − A(H) that noise does not explain,
+with the slack of M's interval.
 """
 
 import math
@@ -25,7 +26,7 @@ from fdvf_fast.results.group import Group
 
 MOST_HORIZONS = 12
 VARIANT = Variant("weighted by recent steps", True, 0.5)
-SCORED_ROWS, SCORED_SHARE = 100_000, 0.04
+SCORED_ROWS, SCORED_SHARE = 100_000, 0.1
 """The curve's shape is taken from about so many rows, and this share of the rest."""
 
 
@@ -69,7 +70,8 @@ class Horizons:
         shared, variance = joint.covariance_of(np.array([part.contrast, end.contrast]))[1]
         share = float(np.clip(shared / variance, 0, 1)) if variance > 0 and not self.runs_on else 0
         gap = whole - end
-        bias = np.sqrt(share * (1 - share) * np.fmax(gap.value**2 - gap.noise(joint) ** 2, 0))
+        unexplained = np.fmax(gap.value**2 - gap.noise(joint) ** 2, 0) + max(gap.slack) ** 2 / 4
+        bias = np.sqrt(share * (1 - share) * unexplained)
         return replace(part, bias=float(bias)) + gap * share
 
 

@@ -125,7 +125,7 @@ class Comparison(Summarised, Stored):
         if not any(map(unlogged.reading, self)):
             raise InputError(
                 "There is no unlogged cause to size: true propensities allow for all that the "
-                "logging policy saw. sensitivity() is for estimated ones, in results of this release."
+                "logging policy saw. sensitivity() is for estimated ones, from this release on."
             )
         rows = [
             (d.estimate.segment, d.estimate.policy, d.estimate.reward, *unlogged.row(d, strength))

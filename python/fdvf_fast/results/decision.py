@@ -64,9 +64,10 @@ class Decision:
     @property
     def figures(self) -> tuple[str, str]:
         """Writes the gain and its interval. Without a verdict, a sign would be read as one."""
-        gap = self.difference
-        size = number(gap.value, self.precision * bool(gap.stderr), signed=True)
-        return ("", "") if self.obstacle else (size, span(gap.interval, gap.stderr, signed=True))
+        gap, precision = self.difference, self.precision * bool(self.difference.stderr)
+        size = number(gap.value, precision, signed=True)
+        ends = span(gap.interval, max(precision, gap.stderr / 10), signed=True)
+        return ("", "") if self.obstacle else (size, ends)
 
     @property
     def dissent(self) -> list[str]:

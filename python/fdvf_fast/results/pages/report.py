@@ -177,8 +177,8 @@ def _segments(overview: Overview) -> Html:
 def _steps(overview: Overview) -> Html:
     def part(reward: str) -> Content:
         gaps = overview.curve(reward)
-        caption = overview.terms("Each point sums the steps so far. A band is its interval.")
-        figures = (inline_figure(chart, caption) for chart in plots.curves(overview, gaps))
+        captions = "Each point sums the steps so far.", "Each point's interval holds on its own."
+        figures = map(inline_figure, plots.curves(overview, gaps), map(overview.terms, captions))
         return tag("div.figures", figures), _folded("As a table", text.curve_table(gaps).html())
 
     return _by_reward(overview, overview.terms("By step"), map(part, overview.rewards))

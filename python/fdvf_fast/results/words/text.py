@@ -66,8 +66,10 @@ def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
         tables.append(verdicts(title, overall))
     if by_segment := overview.decisions[len(overall) :]:
         tables.append(verdicts(f"By {overview.terms.segment}", by_segment))
-    if gaps := [gap for gap in overview.curves if gap.estimate.segment is None]:
+    if overview.curves:
+        gaps = [g for aim in overview.rewards[: None if whole else 1] for g in overview.curve(aim)]
         title, rows = overview.terms("The gain so far, by step"), [gap.estimate for gap in gaps]
+        title += f", on {overview.rewards[0]}" * (len(overview.rewards) > 1 and not whole)
         tables.append(section(title, curve_table(gaps), rows, ".by_step()"))
     tables.append(section("Values", value_table(estimates, overall), estimates, ".to_polars()"))
     warnings = [
@@ -94,12 +96,12 @@ def facts(estimates: Sequence[Record]) -> list[str]:
     first = estimates[0]
     per = {estimate.reward: estimate.per for estimate in estimates}
     sums = f"sum{'s' * (len(per) > 1)} of {''.join(listed(map(repr, per)))}"
-    steps = "" if first.horizon is None else f"'s first {counted(first.horizon, 'step')}"
+    steps = "" if first.horizon is None else f", over its first {counted(first.horizon, 'step')}"
     steps += f", discounted by {first.discount:.10g} a step" * (first.discount != 1)
     ratios = "".join(f"; {name!r} is per {unit}" for name, unit in per.items() if unit)
     where = "" if first.segment is None else f", in {first.log.terms.segment} {first.segment}"
     return [
-        f"Value: the expected {sums} over {first.log.terms('an episode' + steps)}{ratios}.",
+        f"Value: the expected {sums} for {first.log.terms('an episode' + steps)}{ratios}.",
         f"Log{where}: {first.log}.",
         *first.log._observation,
     ]
