@@ -17,8 +17,8 @@ from fdvf_fast.behavior.inferred import RowModel, row_weights, tree_values
 from fdvf_fast.engine.study import Sample
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import DOSE, Dataset, Target
+from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.sources.faults import listed
-from fdvf_fast.sources.labels import action_codes
 from fdvf_fast.store.shard import Shard
 
 DOSE_BINS = 16
