@@ -124,7 +124,7 @@ def _run(
 
 
 def _named(targets: Mapping[str, PolicyLike]) -> dict[str, PolicyLike]:
-    """Fits are cached by a policy's name, so no two may share one."""
+    """Checks the targets' names. Fits are cached by name, so no two may share one."""
     if not isinstance(targets, Mapping) or not targets:
         raise InputError('targets must name at least one policy, as in {"new": policy}.')
     if len(targets) > MOST_TARGETS:

@@ -43,7 +43,7 @@ class Progress:
 
 @contextmanager
 def progress_line(wanted: bool | None) -> Iterator[Progress]:
-    """None draws after a delay, and only where someone is watching; True draws at once."""
+    """Draws a line at once if it is `wanted`. With None it waits, and needs someone watching."""
     if wanted not in (None, True, False):
         raise InputError(f"progress must be None, True or False, not {wanted!r:.80}.")
     in_notebook = type(sys.stderr).__module__.partition(".")[0] == "ipykernel"

@@ -1,4 +1,4 @@
-"""Numbers and labels as they are shown to people."""
+"""This module writes numbers, labels and the log's words as people should see them."""
 
 import math
 import re

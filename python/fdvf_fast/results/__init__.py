@@ -1,1 +1,1 @@
-"""What an evaluation returns, and how it is shown."""
+"""This package holds what an evaluation returns, and shows it."""

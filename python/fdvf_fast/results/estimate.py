@@ -1,4 +1,4 @@
-"""One policy's estimated value."""
+"""An estimate is one policy's value, with its interval and its warnings."""
 
 from __future__ import annotations
 

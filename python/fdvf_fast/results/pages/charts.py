@@ -97,7 +97,7 @@ class Intervals:
         return least - margin, most + margin
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
     """`figures` has three rows: the values, and the ends of a band that a trusted line shows."""
 
     label: str
@@ -107,10 +107,10 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lines:
+class Curves:
     title: str
     axis: str
-    lines: Sequence[Line]
+    lines: Sequence[Curve]
     unit: str = ""
     reference: float = math.nan
     logarithmic: bool = False

@@ -15,7 +15,7 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 
 
 def image(chart: Chart, image_format: str) -> bytes:
-    """`image_format` is "svg", "png" or "pdf"."""
+    """Draws a chart in the format "svg", "png" or "pdf"."""
     buffer = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         if image_format == "svg":

@@ -11,7 +11,7 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.results.decision import Decision, Difference
 from fdvf_fast.results.intervals import confidence_interval
-from fdvf_fast.results.pages.charts import LINE_COLOURS, Chart, Intervals, Line, Lines, Row
+from fdvf_fast.results.pages.charts import LINE_COLOURS, Chart, Curve, Curves, Intervals, Row
 from fdvf_fast.results.pages.policy_chart import PolicyChart as PolicyChart
 from fdvf_fast.results.record import Record
 from fdvf_fast.results.words.overview import Overview, baseline_name
@@ -69,7 +69,7 @@ def estimate_charts(estimate: Record) -> dict[str, Chart]:
     for kind, labels in ("weights", _WEIGHTS), ("coverage", _COVERAGE):
         if lines := _lines(estimate.diagnostics.steps, labels, estimate.log.terms):
             step = estimate.log.terms.step
-            charts[kind] = Lines(f"{kind.capitalize()} by {step}", step, lines, logarithmic=True)
+            charts[kind] = Curves(f"{kind.capitalize()} by {step}", step, lines, logarithmic=True)
     return charts
 
 
@@ -79,13 +79,13 @@ def values(estimates: Sequence[Record]) -> Intervals:
     return Intervals("Estimated values", _axis(estimates[0]), rows, next(iter(logged), math.nan))
 
 
-def curves(overview: Overview, gaps: Sequence[Difference]) -> tuple[Lines, Lines]:
+def curves(overview: Overview, gaps: Sequence[Difference]) -> tuple[Curves, Curves]:
     """Draws the leading policies' gains as the horizon grows, and their values."""
 
-    def line(points: Sequence[Difference | Record], at: Sequence[Record]) -> Line:
+    def line(points: Sequence[Difference | Record], at: Sequence[Record]) -> Curve:
         figures = np.array([(point.value, *point.interval) for point in points], float).T
         horizons = np.array([estimate.horizon for estimate in at], float)
-        return Line(at[0].policy, horizons, figures, all(point.reliable for point in points))
+        return Curve(at[0].policy, horizons, figures, all(point.reliable for point in points))
 
     gains, totals, first = [], [], gaps[0]
     for decision in overview.ranked[: len(LINE_COLOURS) - 1]:
@@ -96,8 +96,8 @@ def curves(overview: Overview, gaps: Sequence[Difference]) -> tuple[Lines, Lines
     totals.append(line(baselines, baselines))
     axis, unit = overview.terms("steps counted"), first.estimate._unit
     return (
-        Lines(f"Change from {baseline_name(first.baseline)}", axis, gains, unit, reference=0.0),
-        Lines("Estimated values", axis, totals, unit),
+        Curves(f"Change from {baseline_name(first.baseline)}", axis, gains, unit, reference=0.0),
+        Curves("Estimated values", axis, totals, unit),
     )
 
 
@@ -117,10 +117,10 @@ def differences(decisions: Sequence[Decision], by_segment: bool = False) -> Inte
     return Intervals(title, _axis(first.estimate), rows, reference=0.0, limit=limit)
 
 
-def model_coverage(steps: pl.DataFrame) -> Lines:
+def model_coverage(steps: pl.DataFrame) -> Curves:
     """Draws the frame that `Coverage.to_polars()` gives."""
     labels = {name: name for name in ("belief_l2", "belief_linf", "outcome_l2", "outcome_linf")}
-    return Lines("Coverage coefficients by step", "step", _lines(steps, labels), logarithmic=True)
+    return Curves("Coverage coefficients by step", "step", _lines(steps, labels), logarithmic=True)
 
 
 def _ladder(estimate: Record) -> Intervals:
@@ -144,6 +144,8 @@ def _axis(estimate: Record) -> str:
     return f"{estimate._unit}, with {percent(estimate.level)} intervals"
 
 
-def _lines(steps: pl.DataFrame, labels: dict[str, str], terms: Terms = GENERAL_TERMS) -> list[Line]:
+def _lines(
+    steps: pl.DataFrame, labels: dict[str, str], terms: Terms = GENERAL_TERMS
+) -> list[Curve]:
     found = {labels[n]: steps[n].cast(pl.Float64).to_numpy() for n in labels if n in steps}
-    return [Line(terms(name), range(len(y)), np.tile(y, (3, 1))) for name, y in found.items()]
+    return [Curve(terms(name), range(len(y)), np.tile(y, (3, 1))) for name, y in found.items()]

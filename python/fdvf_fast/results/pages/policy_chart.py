@@ -17,7 +17,7 @@ MOST_ROWS = 16
 _INDENT = 0.05
 
 
-class _Line(NamedTuple):
+class _Branch(NamedTuple):
     depth: int
     condition: str
     action: str
@@ -28,24 +28,24 @@ class _Line(NamedTuple):
 @dataclass(frozen=True)
 class PolicyChart:
     title: str
-    lines: Sequence[_Line]
+    lines: Sequence[_Branch]
 
     @staticmethod
     def of(policy: LearnedPolicy) -> "PolicyChart":
         if not isinstance(policy, TreePolicy) or isinstance(policy.root, Leaf):
             rules = sorted(policy.rules(), key=lambda rule: -rule.share)
-            lines = [_Line(0, rule, choice(chances), share) for rule, chances, share in rules]
+            lines = [_Branch(0, rule, choice(chances), share) for rule, chances, share in rules]
             title = "The commonest rules" if len(rules) > MOST_ROWS else "The rules"
             return PolicyChart(title, lines[:MOST_ROWS])
 
-        def walk(node: Node, depth: int) -> Iterator[_Line]:
+        def walk(node: Node, depth: int) -> Iterator[_Branch]:
             if isinstance(node, Leaf):
                 return
             for answer, side in (True, node.yes), (False, node.no):
                 chances = side.probabilities if isinstance(side, Leaf) else ()
                 action = choice(dict(zip(policy.actions, chances, strict=False)))
                 share = sum(leaf.share for _, leaf in leaves(side))
-                yield _Line(depth, node.question.words(answer), action, share)
+                yield _Branch(depth, node.question.words(answer), action, share)
                 yield from walk(side, depth + 1)
 
         return PolicyChart("The tree", list(walk(policy.root, 0)))

@@ -23,7 +23,7 @@ def joined(content: Content) -> Html:
 
 
 def tag(element: str, *content: Content, **attributes: str) -> Html:
-    """`element` is a name with any classes, as in "td.number"."""
+    """Builds an element from its name and any classes, as in "td.number"."""
     name, *classes = element.split(".")
     if classes:
         attributes["class"] = " ".join(classes)

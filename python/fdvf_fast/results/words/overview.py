@@ -113,7 +113,7 @@ class Overview:
 
 
 def _telling(estimate: Record, notices: tuple[Notice, ...]) -> tuple[Notice, ...]:
-    """In a tiny segment, whatever else goes wrong follows from its size."""
+    """Keeps only the warning of a tiny segment's size, from which its other faults follow."""
     tiny = tuple(n for n in notices if Kind.of(n) is Kind.TINY_SAMPLE)
     return tiny if tiny and estimate.segment is not None else notices
 

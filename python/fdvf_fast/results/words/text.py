@@ -41,7 +41,7 @@ def opening(overview: Overview) -> list[str]:
 
 
 def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
-    """Long tables are cut to the leading policies, unless the `whole` is wanted."""
+    """Sums up a comparison. Long tables keep the leading policies, unless `whole` is set."""
     places = {d.estimate.policy: place for place, d in enumerate(overview.ranked)}
 
     def section(title: str, table: Table, rows: Sequence[Record], rest: str) -> list[str | Table]:
