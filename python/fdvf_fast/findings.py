@@ -48,6 +48,11 @@ class Kind(Enum):
         "the observation and the policies, or .shift() it. If it was known before, the "
         "propensities are wrong there: each is the probability of the action taken in its row.",
     )
+    REWARD_OBSERVED = Wording(
+        "propensity_mismatch",
+        "The observation holds the reward, {name!r}, so adjusting for it hides an action's effect.",
+        "Leave it out, or .shift() it. If it is known before the action, give it an .alias().",
+    )
     ESTIMATE_MISSES_COLUMN = Wording(
         "counts_miss_history",
         "The logging policy saw more than its propensities were estimated from: {evidence}.",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtrc
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Integers, Singles, ratio_or, sums_by
@@ -25,6 +26,8 @@ KNOTS = np.array([-0.7, 0, 0.7], np.float32)
 MOST_BENT, MOST_ACTIONS, MOST_PERIODS, MOST_LEADING = 16, 8, 24, 12
 MOST_PAIRS, PAIR_SCORE = 8, 3.5
 """So many products of features are added, if each stands out by so many standard errors."""
+PAST_LEVEL = 0.02
+"""Each test of the past has this level, since to overlook it does more harm than to heed it."""
 _MOST_PAIRED, _SEARCHED_ROWS = 32, 30_000
 
 
@@ -136,18 +139,18 @@ class History:
         seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
         history = replace(history, seen_map=seen_map)
         found = history.describe(sample.view)
-        features = found.features
-        maps = [
-            _score_maps(rows, found.fold, features, outcomes, found.action),
-            _score_maps(rows, found.fold, features, found.action[:, :2]),
-        ]
-        history = replace(history, score_map=np.concatenate(maps, axis=2))
+        promise = _scores(found.seen, seen_map, found.fold)[:, 2]
+        matters = sample.steps > 1 and _past_matters(rows, found, promise)
+        outcome_map = np.insert(seen_map, np.full(found.past.shape[1], -1), 0, axis=0)
+        if matters:
+            outcome_map = _score_maps(rows, found.fold, found.features, outcomes, found.action)
+        action_map = _score_maps(rows, found.fold, found.features, found.action[:, :2])
+        history = replace(history, score_map=np.concatenate([outcome_map, action_map], axis=2))
         # Squares and bends are left to the scores.
         plain = np.append(np.flatnonzero(~coding.is_square), lone + np.arange(len(pairs)))
         seen, returns = rows.centred(found.seen[:, plain]), rows.centred(outcomes[:, 2:3])
         telling = ratio_or(rows.moments(seen, returns)[:, 0] ** 2, (seen**2).mean(0), 0.0)
         leading = plain[np.argsort(-telling, kind="stable")[: min(MOST_LEADING, rows.count // 40)]]
-        matters = _past_matters(rows, history.scores(found), outcomes)
         return replace(history, leading=leading.tolist(), past_matters=matters)
 
     def describe(self, view: View) -> Described:
@@ -217,12 +220,28 @@ def _interacting(rows: SampleRows, seen: Singles, outcomes: Singles) -> list[tup
     return pairs
 
 
-def _past_matters(rows: SampleRows, scores: Singles, outcomes: Singles) -> bool:
-    """Tests whether the scores that read the past foretell more than those that do not."""
-    centred = rows.centred(np.hstack([outcomes[:, :3], scores[:, :3], scores[:, -2:]]))
-    left = centred[:, :6] - centred[:, 6:] @ np.linalg.lstsq(centred[:, 6:], centred[:, :6])[0]
-    terms = np.array([sums_by(rows.episode, left[:, at] * left[:, at + 3]) for at in range(3)])
-    return rows.sample.steps > 1 and bool(np.any(terms.sum(1) > 3 * np.linalg.norm(terms, axis=1)))
+def _past_matters(rows: SampleRows, found: Described, promise: Singles) -> bool:
+    """Tests whether the past foretells the reward, or the next row's `promise`, beyond the present.
+
+    It is a score test that allows for uneven noise (Wooldridge 1990).
+    """
+    later, following = slice(rows.sample.episodes, rows.count), np.zeros((rows.count, 2))
+    following[rows.sample.shard.earlier_rows()[later]] = np.vander(promise[later], 2)
+    acted = found.action[:, :1] * promise[:, None]
+    parts = found.seen, found.action, acted, found.reward, following, found.past
+    centred, width = (
+        rows.centred(np.column_stack(parts).astype(np.float32)),
+        found.past.shape[1] + 3,
+    )
+    for outcome, end in enumerate(rows.sample.starts[[-1, -2, -2]]):
+        present, told = np.hsplit(centred[later.start : end].astype(float), [-width])
+        left = told - present @ np.linalg.lstsq(present.T @ present, present.T @ told, 1e-9)[0]
+        if left[:, outcome] @ left[:, outcome] > 1e-8 * told[:, outcome] @ told[:, outcome]:
+            terms = left[:, 3:] * left[:, [outcome]]
+            mix, _, rank, _ = np.linalg.lstsq(terms.T @ terms, terms.sum(0), 1e-9)
+            if chdtrc(rank, mix @ terms.sum(0)) < PAST_LEVEL:
+                return True
+    return False
 
 
 def _score_maps(

@@ -15,7 +15,7 @@ from fdvf_fast.checks.regions import Region, RegionSearch
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, ready
-from fdvf_fast.findings import Finding
+from fdvf_fast.findings import Finding, Kind
 from fdvf_fast.logs.dataset import Target
 
 SAMPLE_ROWS = 1 << 16
@@ -66,6 +66,11 @@ def target_findings(study: Study, target: Target) -> Task[list[Finding]]:
 def _review(study: Study) -> Task[LogChecks]:
     dataset, decisions = study.dataset, Decisions((yield from study.sample(SAMPLE_ROWS)))
     of_log, of_propensities, untried = list(dataset.findings), [dataset.estimated], []
+    if dataset.dosed or (dataset.plan.infers and dataset.estimated):
+        # No test can show this where the propensities are inferred from the observation itself.
+        paid = {reward.name for reward in dataset.plan.rewards.values() if reward.is_stored}
+        seen = sorted(paid.intersection(dataset.plan.declared_names))
+        of_propensities += [Kind.REWARD_OBSERVED(name=name) for name in seen]
     memory = None
     if decisions.mass.any():
         search = RegionSearch.of(

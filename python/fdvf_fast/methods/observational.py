@@ -15,7 +15,7 @@ from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
-from fdvf_fast.methods.adjusted import VARIANTS, Adjusted
+from fdvf_fast.methods.adjusted import SHARED_ROWS, VARIANTS, Adjusted
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 
 AGREEING, DISAGREEING = 1.5, 3.0
@@ -25,8 +25,11 @@ BIAS_RATIO = 1.25
 """A variant whose weights do not multiply may be off by this factor."""
 SAMPLE_BIAS = 0.25
 """Models fitted to a sample may leave this share of that sample's noise, however large the log."""
+FITTED_ROWS = 40
+"""A regression's own residuals understate its variance by about so many of its rows."""
 FEWEST_EFFECTIVE = 100
 """Weights are multiplied only if they leave so many effective episodes."""
+_USE = {True: "Used.", False: "Only a check on the others."}
 
 
 def needs_adjusting(study: Study) -> Task[bool]:
@@ -57,7 +60,8 @@ class Observational(Method):
         is_final = study.dataset.is_outcome(study.scope.metric)
         first = 1 + adjusted.past_matters * (1 + is_final)
         beyond = max(study.whole.rows / SAMPLE_ROWS - 1, 0)
-        unshrinking = SAMPLE_BIAS * beyond**0.5 * _is_modelled(study)
+        unseen = SAMPLE_BIAS**2 * beyond * _is_modelled(study)
+        unseen += FITTED_ROWS / min(study.rows, study.episodes + SHARED_ROWS)
 
         def gain(joint: JointCovariance, lane: int) -> Fit:
             growth = (study.steps - 1) * np.log(max(tally.ratio_square(study, aims[lane]), 1))
@@ -67,8 +71,8 @@ class Observational(Method):
                 for place, variant in enumerate(VARIANTS)
                 if place >= first and (growth <= room or not variant.multiplies)
             }
-            fit = _blended(joint, gains)
-            fit = replace(fit, bias=unshrinking * fit.noise(joint))
+            fit = _blended(joint, gains, adjusted.value(joint, -1, -1))
+            fit = replace(fit, bias=unseen**0.5 * fit.noise(joint))
             return fit if second is None else second.held(fit, fit.stderr(joint), lane)
 
         def finish(joint: JointCovariance) -> list[Fit]:
@@ -79,7 +83,7 @@ class Observational(Method):
         return PendingFit([adjusted.influence], finish, compared, gain)
 
 
-def _blended(joint: JointCovariance, gains: dict[int, Fit]) -> Fit:
+def _blended(joint: JointCovariance, gains: dict[int, Fit], logged: Fit) -> Fit:
     """`gains` holds some variants by their place in the table."""
     fits, shares = list(gains.values()), np.eye(len(gains))[0]
     blend = fits[0]
@@ -87,8 +91,15 @@ def _blended(joint: JointCovariance, gains: dict[int, Fit]) -> Fit:
         gap = fit - blend
         score = abs(gap.value) / max(gap.noise(joint), 1e-300)
         share = float(np.interp(score, (AGREEING, DISAGREEING), (0, 1)))
-        share = max(share, fit.noise(joint) <= HARDLY_NOISIER * blend.noise(joint))
+        # To be rid of the ratio is worth any noise that leaves the interval as narrow.
+        spared = (BIAS_RATIO - 1) / 2 * abs(blend.value) * (fit is gains.get(len(VARIANTS) - 1))
+        share = max(share, fit.noise(joint) <= max(HARDLY_NOISIER * blend.noise(joint), spared))
         shares *= 1 - share
         shares[place], blend = share, blend * (1 - share) + fit * share
     unbiased = shares @ [VARIANTS[place].multiplies for place in gains]
-    return replace(blend, ratio=float(BIAS_RATIO ** (1 - unbiased)))
+    ladder = [
+        {"rung": VARIANTS[place].name, "weight": float(share), "verdict": _USE[bool(share)]}
+        | {"value": fit.value + logged.value, "stderr": (fit + logged).noise(joint)}
+        for (place, fit), share in zip(gains.items(), shares, strict=True)
+    ]
+    return replace(blend, ratio=float(BIAS_RATIO ** (1 - unbiased)), details={"ladder": ladder})
