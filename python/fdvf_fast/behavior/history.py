@@ -26,8 +26,8 @@ KNOTS = np.array([-0.7, 0, 0.7], np.float32)
 MOST_BENT, MOST_ACTIONS, MOST_PERIODS, MOST_LEADING = 16, 8, 24, 12
 MOST_PAIRS, PAIR_SCORE = 8, 3.5
 """So many products of features are added, if each stands out by so many standard errors."""
-PAST_LEVEL = 0.02
-"""Each test of the past has this level, since to overlook it does more harm than to heed it."""
+PAST_LEVEL = 0.001
+"""Each test of the past has this level, which leaves room for the regressions' own misfit."""
 _MOST_PAIRED, _SEARCHED_ROWS = 32, 30_000
 
 
@@ -139,7 +139,7 @@ class History:
         seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
         history = replace(history, seen_map=seen_map)
         found = history.describe(sample.view)
-        promise = _scores(found.seen, seen_map, found.fold)[:, 2]
+        promise = found.seen @ seen_map[:-1, :, 2].mean(1)
         matters = sample.steps > 1 and _past_matters(rows, found, promise)
         outcome_map = np.insert(seen_map, np.full(found.past.shape[1], -1), 0, axis=0)
         if matters:

@@ -102,4 +102,5 @@ def _blended(joint: JointCovariance, gains: dict[int, Fit], logged: Fit) -> Fit:
         | {"value": fit.value + logged.value, "stderr": (fit + logged).noise(joint)}
         for (place, fit), share in zip(gains.items(), shares, strict=True)
     ]
-    return replace(blend, ratio=float(BIAS_RATIO ** (1 - unbiased)), details={"ladder": ladder})
+    details = {"ladder": ladder, "leading_rung": ladder[shares.argmax()]["rung"]}
+    return replace(blend, ratio=float(BIAS_RATIO ** (1 - unbiased)), details=details)
