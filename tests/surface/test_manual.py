@@ -255,7 +255,7 @@ LIMITS = {
     "Futures": "theory.residuals.MAX_FUTURES",
     "fitted model": "hidden_states.search.MOST_STATES",
     "audited": "methods.audit.MOST_ROWS",
-    "tree is fitted": "learning.trees.SAMPLE_ROWS",
+    "tree is fitted": "learning.evidence.FEWEST_SAMPLED_ROWS",
     "report draws": "results.pages.report.MOST_CHARTED",
 }
 
