@@ -33,7 +33,7 @@ PUBLIC = {
         cheng.D4-4.POMDP cheng.D5-1.POMDP concert.POMDP ejs1.POMDP ejs2.POMDP ejs7.POMDP
         hallway.POMDP stand-tiger.95.POMDP 1d.pomdp tiger-grid.POMDP 4x4.95.POMDP network.POMDP
         paint.95.POMDP mini-hall2.intact.POMDP""",
-    "held-out": """gym-pomdps/floatreset.v0.pomdp zmdp/test04.pomdp r-pomdp/light.pomdp
+    "held-out": """zmdp/test04.pomdp r-pomdp/light.pomdp
         lambda-discrepancy/fully_observable_tmaze5.POMDP lambda-discrepancy/tmaze2.POMDP
         lambda-discrepancy/tiger-alt-start.POMDP hallway2.POMDP line4-2goals.POMDP ejs3.POMDP
         ejs4.POMDP ejs-ft-counter.POMDP cheng.D3-4.POMDP cheng.D4-2.POMDP""",
