@@ -43,13 +43,13 @@ class Explanation:
     """The last two models have a draw each, beside the logging policy's other reasons."""
     evidence: float
 
-    def gains(self, states: Singles, members: Flags, counts: Floats) -> Floats:
+    def gains(self, study: Study, states: Singles, members: Flags, counts: Floats) -> Floats:
         """Gives the gains and their standard errors, as [2, targets, horizons]."""
         sample, found, scores = self.rows.sample, self.found, self.history.scores(self.found)
         shard, forced = sample.shard, sample.vocabulary.forced_cells[sample.cell, None]
-        ratios = np.array([engine.rows(sample.view, t.on(shard))[1] for t in sample.targets])
+        ratios = np.array([engine.rows(sample.view, t.on(shard))[1] for t in study.targets])
         changes = []
-        for target, ratio in zip(sample.targets, ratios, strict=True):
+        for target, ratio in zip(study.targets, ratios, strict=True):
             action = self.history.actions.under(target, shard)
             action = ratio[:, None] * found.action if action is None else action[: sample.rows]
             changes.append((action - found.action) * ~forced)
@@ -118,7 +118,7 @@ def second_gains(study: Study, horizons: Sequence[int] = ()) -> Task[SecondGains
     counts = np.arange(sample.steps)[:, None] < np.array([*horizons, study.steps])
     gains = None
     if members.sum() >= FEWEST_EPISODES:
-        gains = np.array([explanation.gains(draw, members, counts) for draw in explanation.states])
+        gains = np.array([explanation.gains(study, s, members, counts) for s in explanation.states])
     return SecondGains(gains, explanation.evidence, study.dataset.reward_names[study.scope.metric])
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,25 +49,6 @@ class Gradient(NamedTuple):
     """Ê[w²] grows as the policy goes where the log has seldom been."""
 
 
-class _Coefficients(NamedTuple):
-    """What the gradient's kernels need of a solution with one target."""
-
-    values: Floats
-    weights: Floats
-    imputed: Floats
-    removed: Floats
-    levels: Floats
-
-    @staticmethod
-    def of(solution: Solution) -> "_Coefficients":
-        fit, seen = solution.functions, solution.aims[0].observation
-        by_cell = fit.controls.reshape(len(fit.controls), -1, 4)[..., :2]
-        total, mass = np.add.reduceat(by_cell, np.flatnonzero(np.diff(seen, prepend=-1)), axis=1).T
-        overall = ratio_or(total.sum(0), mass.sum(0), 0.0)
-        levels = np.ascontiguousarray(((total + overall) / (mass + 1)).T[:, seen])
-        return _Coefficients(fit.values, fit.weights, fit.imputed, fit.removed, levels)
-
-
 @dataclass(frozen=True)
 class Summed:
     """Sums by step and cell of some episodes, by which a table is judged without reading rows."""
@@ -105,7 +87,7 @@ class Summed:
 
     def by_cell(self, table: Floats) -> Gradient:
         solution, (scope, alive, *_) = self._solved([Target("", table[None])])
-        found = engine.table_gradient(scope, self.design, self.sums, _Coefficients.of(solution))
+        found = engine.table_gradient(scope, self.design, self.sums, _with_levels(solution))
         return _gradient(solution, *found.T / alive[0])
 
 
@@ -133,7 +115,7 @@ class Sampled:
         """
         sample = self.study
         solution = self._solved([target if isinstance(target, Target) else _given(target)])
-        design, fit = self.design.on(sample.shard), _Coefficients.of(solution)
+        design, fit = self.design.on(sample.shard), _with_levels(solution)
         weights, outcomes = engine.row_scores(sample.view, design, fit).T
         visits, outcomes = weights / sample.mass[0], outcomes + pessimism * outcomes.std()
         slopes = visits * outcomes / sample.shard.propensity(slice(len(visits)))
@@ -183,6 +165,15 @@ class Evidence:
 
 def _given(chances: Floats) -> Target:
     return Target("", column=lambda shard: chances)
+
+
+def _with_levels(solution: Solution) -> SimpleNamespace:
+    """Gives the gradient's kernels one target's functions, and the level c by step and cell."""
+    fit, seen = solution.functions, solution.aims[0].observation
+    by_cell = fit.controls.reshape(len(fit.controls), -1, 4)[..., :2]
+    total, mass = np.add.reduceat(by_cell, np.flatnonzero(np.diff(seen, prepend=-1)), axis=1).T
+    levels = (total + ratio_or(total.sum(0), mass.sum(0), 0.0)) / (mass + 1)
+    return SimpleNamespace(**vars(fit), levels=np.ascontiguousarray(levels.T[:, seen]))
 
 
 def _gradient(solution: Solution, slopes: Floats, visits: Floats) -> Gradient:

@@ -100,6 +100,9 @@ def learn(
         columns = map(dataset.reward_names.index, goal.keys)
         studies = [Study(dataset, step_counts, at, settings.discount, seed) for at in columns]
         studies[0].require_whole_horizon()
+        if dataset.plan.infers:
+            # The columns that only explain the logged action are not the policy's to choose by.
+            names = names or dataset.plan.declared_names
         for_tables = max_depth is None and not dataset.fields
         evidence = Evidence(studies, parts, for_tables=for_tables)
         learner: PathLearner

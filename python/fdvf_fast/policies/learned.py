@@ -1,9 +1,8 @@
 """The policies that `learn` returns: a tree, or a table."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,8 +59,8 @@ class LearnedPolicy(Form, Stored):
         """Finds each row's rule from an expression for each name. It is null if none applies."""
 
     @abstractmethod
-    def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
-        """Writes `rule_number` in SQL, with each rule's answer in place of its number."""
+    def sql_tests(self, columns: Mapping[str, str]) -> Iterable[Sequence[str]]:
+        """Writes each rule's tests in SQL. The first rule whose tests all hold is the row's."""
 
     @abstractmethod
     def conditions(self) -> list[tuple[str, float]]:
@@ -129,11 +128,12 @@ class LearnedPolicy(Form, Stored):
 
     def to_sql(self, action: Any) -> str:
         columns = {name: _sql_column(self._source(name)) for name in self.names}
-        lines = self.sql_lines(columns, list(map(matching.sql_value, self._answers(action))))
-        if self.available is not None:
-            flag = matching.sql_is_true(_sql_column(self.available.required_source()))
-            lines = [f"CASE WHEN {flag} THEN", *trees.indented(lines), "END"]
-        return "\n".join(lines if lines[1:] else [f"CASE WHEN 1 = 1 THEN {lines[0]} END"])
+        flags = [_sql_column(self.available.required_source())] if self.available else []
+        lines = ["CASE"]
+        for tests, answer in zip(self.sql_tests(columns), self._answers(action), strict=True):
+            condition = " AND ".join([*map(matching.sql_is_true, flags), *tests]) or "1 = 1"
+            lines.append(f"  WHEN {condition} THEN {matching.sql_value(answer)}")
+        return "\n".join([*lines, "END"])
 
     def _source(self, name: str) -> str | pl.Expr:
         """Gives what to evaluate for a name, on rows that are laid out like the log's."""
@@ -177,19 +177,25 @@ class TreePolicy(LearnedPolicy):
 
     @property
     def names(self) -> list[str]:
-        return sorted(trees.names(self.root))
+        return sorted({asked.column for path, _ in trees.leaves(self.root) for asked, _ in path})
 
     def chances(self) -> tuple[pl.Series, Floats]:
         return self.actions, np.array([leaf.probabilities for _, leaf in trees.leaves(self.root)])
 
     def rule_number(self, values: Mapping[str, pl.Expr]) -> pl.Expr:
-        return trees.leaf_number(self.root, values, count())
+        paths = (path for path, _ in trees.leaves(self.root))
+        tests = ([q.expression(values[q.column]) for q, yes in path if yes] for path in paths)
+        return pl.coalesce(pl.when(True, *each).then(at) for at, each in enumerate(tests))
 
-    def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
-        return trees.sql_lines(self.root, columns, iter(answers))
+    def sql_tests(self, columns: Mapping[str, str]) -> Iterable[Sequence[str]]:
+        for path, _ in trees.leaves(self.root):
+            yield [asked.sql(columns[asked.column]) for asked, yes in path if yes]
 
     def conditions(self) -> list[tuple[str, float]]:
-        return [(" and ".join(path), leaf.share) for path, leaf in trees.leaves(self.root)]
+        return [
+            (" and ".join(asked.words(yes) for asked, yes in path), leaf.share)
+            for path, leaf in trees.leaves(self.root)
+        ]
 
     def to_polars(self) -> pl.DataFrame:
         """Gives a row for each leaf, with its likeliest action."""
@@ -236,20 +242,14 @@ class TablePolicy(LearnedPolicy):
         keys = seen.select(key(pl.col)).to_series().to_list()
         return key(values.__getitem__).replace_strict(keys, list(range(len(keys))), default=None)
 
-    def sql_lines(self, columns: Mapping[str, str], answers: Sequence[str]) -> list[str]:
-        def tests(labels: pl.Series) -> list[str]:
+    def sql_tests(self, columns: Mapping[str, str]) -> Iterable[Sequence[str]]:
+        def tests(labels: pl.Series) -> Iterable[str]:
             column = columns[labels.name]
-            missing = matching.sql_is_missing(column, labels.to_list())
-            return [
-                missing if label is None else matching.sql_is_among(column, labels[at : at + 1])
-                for at, label in enumerate(labels)
-            ]
+            gap = matching.sql_is_missing(column, labels.to_list())
+            for at, label in enumerate(labels):
+                yield gap if label is None else matching.sql_is_among(column, labels[at : at + 1])
 
-        if not self.names:
-            return [answers[0]]
-        rules = zip(answers, *map(tests, self._observations()[0]), strict=True)
-        cases = [f"WHEN {' AND '.join(parts)} THEN {answer}" for answer, *parts in rules]
-        return ["CASE", *trees.indented(cases), "END"]
+        return zip(*map(tests, self._observations()[0]), strict=True) if self.names else [()]
 
     def conditions(self) -> list[tuple[str, float]]:
         rows = self._observations()[0].rows() if self.names else [()]

@@ -1,6 +1,6 @@
 """The nodes of a decision tree: in words, as a polars expression, and in SQL."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -62,7 +62,7 @@ class Question(Stored):
             tests.insert(0, f"CAST({column} AS DOUBLE PRECISION) <= {limit}")
         elif self.labels:
             tests.insert(0, matching.sql_is_among(column, pl.Series(self.labels)))
-        return " OR ".join(tests)
+        return f"({' OR '.join(tests)})" if tests[1:] else tests[0]
 
     def words(self, answer: bool) -> str:
         name = self.column + ("" if self.index is None else f"[{self.index}]")
@@ -86,40 +86,16 @@ class Split(Stored):
 
 
 Node: TypeAlias = Split | Leaf
+Answers: TypeAlias = tuple[tuple[Question, bool], ...]
 
 
-def leaves(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Leaf]]:
-    """Gives each leaf in order, with the conditions that lead to it in words."""
+def leaves(node: Node, path: Answers = ()) -> Iterator[tuple[Answers, Leaf]]:
+    """Gives each leaf, with the questions and answers that lead to it.
+
+    Yes comes before no, so a row's leaf is the first one whose every yes holds for it.
+    """
     if isinstance(node, Leaf):
         yield path, node
     else:
-        yield from leaves(node.yes, (*path, node.question.words(True)))
-        yield from leaves(node.no, (*path, node.question.words(False)))
-
-
-def names(node: Node) -> set[str]:
-    """Names the columns that a tree asks about."""
-    if isinstance(node, Leaf):
-        return set()
-    return {node.question.column} | names(node.yes) | names(node.no)
-
-
-def leaf_number(node: Node, values: Mapping[str, pl.Expr], numbers: Iterator[int]) -> pl.Expr:
-    """Finds each row's leaf. The leaves take their `numbers` in order."""
-    if isinstance(node, Leaf):
-        return pl.lit(next(numbers))
-    yes, no = (leaf_number(side, values, numbers) for side in (node.yes, node.no))
-    return pl.when(node.question.expression(values[node.question.column])).then(yes).otherwise(no)
-
-
-def sql_lines(node: Node, columns: Mapping[str, str], answers: Iterator[str]) -> list[str]:
-    """Writes a tree as nested CASE expressions. The leaves take their `answers` in order."""
-    if isinstance(node, Leaf):
-        return [next(answers)]
-    yes, no = (indented(sql_lines(side, columns, answers)) for side in (node.yes, node.no))
-    test = node.question.sql(columns[node.question.column])
-    return [f"CASE WHEN {test} THEN", *yes, "ELSE", *no, "END"]
-
-
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+        yield from leaves(node.yes, (*path, (node.question, True)))
+        yield from leaves(node.no, (*path, (node.question, False)))
