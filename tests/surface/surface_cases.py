@@ -9,8 +9,7 @@ import polars as pl
 import fdvf_fast as ff
 from fdvf_fast.errors import Notice
 from fdvf_fast.results.estimate import Diagnostics, Estimate, LogSummary
-from fdvf_fast.results.group import Group
-from fdvf_fast.stored import _with_differences
+from fdvf_fast.stored import restore
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
@@ -50,5 +49,6 @@ def comparison(*by_method, logged=None):
         estimates = (*estimates, own)
         covariance = np.diag([each.stderr**2 for each in estimates])
         bias, freedom = np.zeros(len(estimates)), np.full(len(estimates), 899.0)
-        groups.append(Group(**_with_differences(estimates, covariance, bias, freedom)))
+        fields = {"estimates": estimates, "covariance": covariance}
+        groups.append(restore("Group", 0, fields | {"bias": bias, "freedom": freedom}))
     return ff.Comparison(groups)
