@@ -98,6 +98,24 @@ def members() -> pl.DataFrame:
     return rows.filter(pl.col("churned").shift(fill_value=False).cum_sum().over("customer") == 0)
 
 
+def visits(patients: int = 2000) -> pl.DataFrame:
+    """Those at risk get more calls and larger doses, which both help. The unwell drop out."""
+    random, weeks, here = np.random.default_rng(4), [], np.ones(patients, bool)
+    age, illness = random.integers(40, 90, patients), random.normal(size=patients)
+    for week in range(6):
+        risk = 1 / (1 + np.exp(-illness))
+        call = random.random(patients) < 0.2 + 0.5 * risk
+        dose = np.clip(10 + 15 * risk + 8 * random.normal(size=patients), 0, 40)
+        wellbeing = 9 - age / 30 - illness + call * (2 * risk - 1) + 0.04 * dose
+        wellbeing += random.normal(size=patients)
+        lost = (random.random(patients) < 0.03 + 0.1 * (wellbeing < 6)) & (week < 5)
+        seen = {"patient": np.arange(patients), "week": week, "age": age, "risk": risk}
+        done = {"call": call, "dose": dose, "wellbeing": wellbeing, "lost": lost}
+        weeks.append(pl.DataFrame(seen | done).filter(here))
+        here, illness = here & ~lost, 0.7 * illness + 0.7 * random.normal(size=patients)
+    return pl.concat(weeks)
+
+
 def trial(people: int = 40) -> pl.DataFrame:
     return TRIAL.simulate(TRIAL_LOGGER, people, DAYS).select(
         Person=pl.format("P{}", pl.col("episode") + 1),
@@ -115,6 +133,7 @@ def write(folder: Path) -> None:
     shop(2000, seed=1).write_parquet(folder / "pilot.parquet")
     shop(3000, seed=2).write_parquet(folder / "shop", partition_by="month")
     members().write_parquet(folder / "members.parquet")
+    visits().write_parquet(folder / "visits.parquet")
     # As a European spreadsheet saves them.
     rule = pl.DataFrame(TRIAL_RULE, ["no", "yes"], orient="row")
     rule = rule.insert_column(0, pl.Series("Mood", ["low", "good"]))

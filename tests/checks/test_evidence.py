@@ -104,10 +104,7 @@ def test_dropping_out_at_random_is_no_fault():
 
 def test_dropping_out_by_the_state_gives_no_wrong_value():
     found = ff.evaluate(cut_off(0.3 * col("observation")), TREAT, horizon=5)
-    assert "informative_dropout" in codes(found)
-    assert covers(
-        ff.evaluate(cut_off(0.3 * col("observation")), TREAT, horizon=1), 0.9, stderr=0.05
-    )
+    assert "corrected_dropout" in codes(found) and covers(found, 4.5, stderr=0.2)
 
 
 @pytest.mark.parametrize("kind", ["date", "time", "week"])

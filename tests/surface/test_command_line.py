@@ -84,6 +84,7 @@ def test_columns_of_other_names(run):
     assert run(f"{line} --step t --log-propensity logp")["value"] == value()
     assert run(f"{line} --no-step --propensity {1 / 3}")["value"] == value()
     assert run(f"{line} --step t --behavior-counts")["value"] == value(behavior=ff.Counts())
+    assert "inferred" in str(run(f"{line} --step t --behavior-inferred --horizon 1")["warnings"])
     assert run(f"{line} --step t --behavior a.csv")["value"] == value(behavior=SUPPORT)
 
 
@@ -100,6 +101,10 @@ def test_rules_read_the_log_s_columns(run):
     found = {e["policy"]: e["value"] for e in run(f"compare rich.csv {rules} {WPDIS}")["estimates"]}
     mixed = value(target=[[0.2, 0.5, 0.3]] * 4)
     assert found == {"best": value(target=[[0, 1, 0]] * 4), "own": mixed, "mix": mixed}
+    line = f"evaluate rich.csv {WPDIS} --horizon 1 --target-rule"
+    up = value(target=ff.Policy(action=(pl.col("action") + 1).clip(0, 2)), horizon=1)
+    assert run(f"{line} 'CASE WHEN action = 2 THEN 2 ELSE action + 1 END'")["value"] == up
+    assert run(f"{line} 'up=LEAST(action + 1, 2)'")["value"] == up
 
 
 def test_a_spreadsheet_s_files_need_no_flag(run, folder):
