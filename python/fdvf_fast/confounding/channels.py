@@ -7,7 +7,7 @@ from scipy.special import logit, ndtr
 
 from fdvf_fast.arrays import Codes, Flags, Floats, Integers, Singles
 from fdvf_fast.behavior.classifier import Classifier, Examples
-from fdvf_fast.behavior.history import Described
+from fdvf_fast.behavior.history import Described, History
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.logs.dataset import DOSE
 
@@ -36,17 +36,26 @@ class Channels:
     sizes: Codes
 
     @staticmethod
-    def of(rows: SampleRows, found: Described) -> "Channels":
+    def of(rows: SampleRows, history: History, found: Described) -> "Channels":
         shard, (action, acts) = rows.sample.shard, action_classes(rows)
         later = rows.ahead(ranks(found.reward)[:, None], 0.6)
         varies = (found.seen != found.seen[rows.episode]).any(0)
         fixed, varying = found.seen[:, ~varies], found.seen[:, varies]
-        view = ranks(varying @ slopes(rows, np.hstack([varying, fixed]), later)[: varies.sum(), 0])
+        # The view is what the columns that vary say of the rewards to come, in even steps.
+        plain = history.coding.features(found.values)
+        view = plain @ (slopes(rows, plain, later)[:, 0] * varies[: plain.shape[1]])
+        view = ranks(np.round((view - view.mean()) / (0.6 * view.std() or 1)).clip(-3, 3))
         ends = 1 * (rows.episode >= np.append(rows.sample.alive[1:], 0)[rows.step])
-        ends[rows.step == rows.sample.steps - 1] = SILENT
+        is_due = (ends == 1) | (not rows.sample.dataset.is_outcome(rows.sample.scope.metric))
+        paid = np.full(rows.count, SILENT)
+        paid[is_due] = ranks(found.reward[is_due])
         if shard.censored is not None:
             ends[(ends == 1) & shard.censored[rows.episode]] = SILENT
-        classes = np.column_stack([view, acts, ranks(found.reward), ends]).astype(np.uint8)
+        classes = np.column_stack([view, acts, paid, ends]).astype(np.uint8)
+        # A step at which all rows agree says nothing of the state.
+        firsts, known = rows.sample.starts[:-1], classes != SILENT
+        agree = np.minimum.reduceat(classes, firsts) >= np.maximum.reduceat(classes * known, firsts)
+        classes[agree[rows.step]] = SILENT
         heard = np.where(classes == SILENT, 0, classes).astype(np.float32)
         if found.seen.shape[1] > MOST_SEEN:
             mix = slopes(rows, found.seen, heard)

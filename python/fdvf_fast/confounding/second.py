@@ -127,7 +127,7 @@ def _explained(study: Study) -> Task[Explanation | None]:
     rows, found = SampleRows(sample), history.describe(sample.view)
     if not _past_predicts_action(rows, found):
         return None
-    channels, states, best, evidence = Channels.of(rows, found), [], -np.inf, 0.0
+    channels, states, best, evidence = Channels.of(rows, history, found), [], -np.inf, 0.0
     for levels in LEVELS:
         seen = Likelihood(channels, levels, is_seen=True)
         parameters, fitted = seen.fit(seen.start(), best + NEEDED)
