@@ -19,7 +19,7 @@ _SHARES = ndtr(np.linspace(-1.5, 1.5, 6))
 
 @dataclass(frozen=True)
 class Channels:
-    """The channels are the observation, the action, the reward and whether the episode ends."""
+    """The channels are the observation, the action, the reward and whether the episode goes on."""
 
     starts: Integers
     weight: Singles
@@ -38,20 +38,20 @@ class Channels:
     @staticmethod
     def of(rows: SampleRows, history: History, found: Described) -> "Channels":
         shard, (action, acts) = rows.sample.shard, action_classes(rows)
-        later = rows.ahead(ranks(found.reward)[:, None], 0.6)
+        later = rows.ahead(1 + ranks(found.reward)[:, None], 0.6)
         varies = (found.seen != found.seen[rows.episode]).any(0)
         fixed, varying = found.seen[:, ~varies], found.seen[:, varies]
         # The view is what the columns that vary say of the rewards to come, in even steps.
         plain = history.coding.features(found.values)
         view = plain @ (slopes(rows, plain, later)[:, 0] * varies[: plain.shape[1]])
         view = ranks(np.round((view - view.mean()) / (0.6 * view.std() or 1)).clip(-3, 3))
-        ends = 1 * (rows.episode >= np.append(rows.sample.alive[1:], 0)[rows.step])
-        is_due = (ends == 1) | (not rows.sample.dataset.is_outcome(rows.sample.scope.metric))
+        goes_on = 1 * (rows.episode < np.append(rows.sample.alive[1:], 0)[rows.step])
+        is_due = (goes_on == 0) | (not rows.sample.dataset.is_outcome(rows.sample.scope.metric))
         paid = np.full(rows.count, SILENT)
         paid[is_due] = ranks(found.reward[is_due])
         if shard.censored is not None:
-            ends[(ends == 1) & shard.censored[rows.episode]] = SILENT
-        classes = np.column_stack([view, acts, paid, ends]).astype(np.uint8)
+            goes_on[(goes_on == 0) & shard.censored[rows.episode]] = SILENT
+        classes = np.column_stack([view, acts, paid, goes_on]).astype(np.uint8)
         # A step at which all rows agree says nothing of the state.
         firsts, known = rows.sample.starts[:-1], classes != SILENT
         agree = np.minimum.reduceat(classes, firsts) >= np.maximum.reduceat(classes * known, firsts)

@@ -1,9 +1,9 @@
 """A hidden-state model in which the state may also drive the logged action.
 
-The state is one of a few levels, which the action moves, and a normal trait that drifts or lasts.
-On each channel, log P(class c) = base[c] + c·(α[level] + λ·trait + β·inputs) + constant. With α = λ = 0 on
-the action's channels, the logging policy saw nothing hidden. Each β has a Cauchy prior as wide as
-its standard error, so that an explanation pays for every input that it needs.
+The state is one of a few levels and a normal trait that drifts or lasts, and the action moves both.
+On each channel, log P(class c) = base[c] + c·(α[level] + λ·trait + β·inputs) + constant. With
+α = λ = 0 on the action's channels, the logging policy saw nothing hidden. Each β has a Cauchy prior
+as wide as its standard error, so that an explanation pays for every input that it needs.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ _MOST_UPDATES, _SETTLED = 150, 0.5
 
 
 class Likelihood:
-    """Its parameters are the first level, the moves, β, the trait's stiffness and push, and `terms`."""
+    """The parameters are the first level, its moves, β, the trait's drift and push, and terms."""
 
     def __init__(self, channels: Channels, levels: int, is_seen: bool) -> None:
         self.channels, self.levels = channels, levels
@@ -91,7 +91,7 @@ class Likelihood:
         return evidence - np.log1p(squares).sum(), gradient
 
     def drawn(self, parameters: list[Floats], seed: int) -> Singles:
-        """Draws each row's state, as a constant, its level and its trait, beside the action's β·x."""
+        """Draws each row's level and trait. A constant comes first, and the action's β·x last."""
         rows = self.channels
         states = np.empty(len(rows.action), np.uint8)
         self(parameters, (np.random.default_rng(seed).random(len(states), np.float32), states))

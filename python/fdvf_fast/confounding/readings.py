@@ -152,7 +152,7 @@ def _overlap(rows: SampleRows, ratio: Floats) -> dict[str, float]:
 
 
 def _following(rows: SampleRows, ratio: Floats, episodes: int) -> list[dict[str, int]]:
-    """Counts the episodes that a policy would have run alike, which a step has at odds min(1, μ)."""
+    """Counts the episodes that a policy would have run alike. A step's chance is min(1, μ)."""
     sample, logs = rows.sample, np.log(ratio.clip(1e-30, 1))[:, None]
     alike = sums_by(rows.step, np.exp(rows.before(logs, 1) + logs)[:, 0]) / sample.episodes
     lengths = np.unique(np.minimum(2 ** np.arange(8), sample.steps)).tolist()

@@ -26,7 +26,7 @@ from fdvf_fast.methods.fit import Fit
 
 SAMPLE_ROWS, LEVELS = 100_000, (3, 4, 5)
 CLEAR, NEEDED = 15.0, 30.0
-"""The state's effect on the action must add the first to the evidence, and a further level the second."""
+"""An effect on the action must add the first to the evidence, and a further level the second."""
 MODEL_ERROR = 0.15
 """Coarse states leave about this share of the gap between the two answers."""
 MEMORY = 0.5
@@ -41,10 +41,11 @@ class Explanation:
     found: Described
     states: Sequence[Singles]
     """The last two models have a draw each, beside the logging policy's other reasons."""
-    evidence: float
+    error: tuple[float, float]
+    """As shares of the gap between the answers, these are the model's noise and its bias."""
 
-    def gains(self, study: Study, states: Singles, members: Flags, counts: Floats) -> Floats:
-        """Gives the gains and their standard errors, as [2, targets, horizons]."""
+    def gains(self, study: Study, states: Singles, members: Flags) -> Floats:
+        """Gives the gains and their standard errors, as [2, targets]."""
         sample, found, scores = self.rows.sample, self.found, self.history.scores(self.found)
         shard, forced = sample.shard, sample.vocabulary.forced_cells[sample.cell, None]
         ratios = np.array([engine.rows(sample.view, t.on(shard))[1] for t in study.targets])
@@ -56,8 +57,8 @@ class Explanation:
         change, known = np.array(changes), np.hstack([states, scores]).astype(float)
         weight = members * (1.0 if shard.weight is None else shard.weight)
         weight = weight / weight.sum()
-        onward, errors = np.zeros((2, len(change), shard.episodes, counts.shape[1]))
-        gains, width = np.zeros(onward.shape[::2]), states.shape[1] + 2
+        onward, errors = np.zeros((2, shard.episodes, len(change)))
+        gains, width = np.zeros(len(change)), states.shape[1] + 2
         for step in reversed(range(sample.steps)):
             at, alive = shard.rows(step), shard.alive(step)
             mass, moderators = weight[:alive].copy(), known[at, :width]
@@ -65,17 +66,17 @@ class Explanation:
                 mass[shard.alive(step + 1) :] *= ~shard.censored[shard.alive(step + 1) : alive]
             products = found.action[at, :, None] * moderators[:, None]
             inputs = np.hstack([known[at], products.reshape(alive, -1)])
-            outcome = found.reward[at, None] * counts[step] + sample.discount * onward[:, :alive]
+            outcome = found.reward[at, None] + sample.discount * onward[:alive]
             ridge = np.diag(np.where(np.arange(inputs.shape[1]), 1, 1e-6)) * (weight @ weight)
             slopes = np.linalg.solve((inputs.T * mass) @ inputs + ridge, inputs.T * mass @ outcome)
-            effects = slopes[:, known.shape[1] :].reshape(len(change), -1, width, counts.shape[1])
-            lift = np.einsum("tra,tarh->trh", change[:, at], moderators @ effects)
+            effects = slopes[known.shape[1] :].reshape(-1, width, len(change))
+            lift = np.einsum("tra,art->rt", change[:, at], moderators @ effects)
             residual = (outcome - inputs @ slopes) * (mass > 0)[:, None]
-            onward[:, :alive] = inputs @ slopes + lift + MEMORY * residual
+            onward[:alive] = inputs @ slopes + lift + MEMORY * residual
             factor = sample.discount**step * sample.inflation[:step].prod() * weight[:alive, None]
-            gains += (factor * lift).sum(1)
-            errors[:, :alive] += factor * (ratios[:, at, None] - 1) * residual
-        return np.array([gains, np.linalg.norm(errors, axis=1)])
+            gains += (factor * lift).sum(0)
+            errors[:alive] += factor * (ratios[:, at].T - 1) * residual
+        return np.array([gains, np.linalg.norm(errors, axis=0)])
 
 
 @dataclass(frozen=True)
@@ -83,19 +84,18 @@ class SecondGains:
     """What the hidden state makes of one study's gains. Without `gains`, too few were sampled."""
 
     gains: Floats | None
-    """This is [models, value and standard error, targets, horizons]."""
-    evidence: float
+    """This is [models, value and standard error, targets]."""
+    error: tuple[float, float]
     reward: str
 
-    def held(self, first: Fit, noise: float, lane: int, horizon: int = -1) -> Fit:
+    def held(self, first: Fit, noise: float, lane: int) -> Fit:
         """Moves a gain halfway to the second one, and stretches its interval over both."""
         if self.gains is None:
             return replace(first, findings=[*first.findings, Kind.HIDDEN_STATE_UNSIZED()])
-        answers, errors = self.gains[:, :, lane, horizon].T
-        second, gap = answers[-1], abs(answers[-1] - first.value)
-        # The state's effect on the action is itself known only to 1 part in √(2·evidence).
-        error = np.hypot(errors[-1], gap / np.sqrt(2 * self.evidence))
-        reach = 2 * error + MODEL_ERROR * gap + abs(second - answers[0])
+        answers, errors = self.gains[:, :, lane].T
+        second, gap = float(answers[-1]), abs(answers[-1] - first.value)
+        error = np.hypot(errors[-1], self.error[0] * gap)
+        reach = 2 * error + self.error[1] * gap + abs(second - answers[0])
         lower, upper = first.leeway.widened((first.value - 2 * noise, first.value + 2 * noise))
         value = (first.value + second) / 2
         ends = value - min(lower, second - reach), max(upper, second + reach) - value
@@ -106,8 +106,8 @@ class SecondGains:
         return replace(first, findings=[*first.findings, found], **changed)
 
 
-def second_gains(study: Study, horizons: Sequence[int] = ()) -> Task[SecondGains | None]:
-    """Gives None unless the log supports the explanation. The whole horizon follows those given."""
+def second_gains(study: Study) -> Task[SecondGains | None]:
+    """Gives None unless the log supports the explanation."""
     if study.steps == 1 or not study.dataset.has_estimated_ratios:
         return None
     explanation = yield from study.whole.shared(Explanation, lambda: _explained(study.whole))
@@ -115,11 +115,10 @@ def second_gains(study: Study, horizons: Sequence[int] = ()) -> Task[SecondGains
         return None
     sample, here = explanation.rows.sample, (yield from study.sample(SAMPLE_ROWS))
     members = np.isin(sample.shard.episode_hash, here.shard.episode_hash)
-    counts = np.arange(sample.steps)[:, None] < np.array([*horizons, study.steps])
     gains = None
     if members.sum() >= FEWEST_EPISODES:
-        gains = np.array([explanation.gains(study, s, members, counts) for s in explanation.states])
-    return SecondGains(gains, explanation.evidence, study.dataset.reward_names[study.scope.metric])
+        gains = np.array([explanation.gains(study, draw, members) for draw in explanation.states])
+    return SecondGains(gains, explanation.error, study.dataset.reward_names[study.scope.metric])
 
 
 def _explained(study: Study) -> Task[Explanation | None]:
@@ -140,7 +139,9 @@ def _explained(study: Study) -> Task[Explanation | None]:
         if evidence < clear:
             return None
         states.append(seen.drawn(parameters, study.seed))
-    return Explanation(rows, history, found, states[-2:], evidence)
+    # An outcome at the end may answer to earlier states, which the model cannot tell it.
+    bias = MODEL_ERROR + np.mean(channels.classes[:, channels.acting[1]] == SILENT)
+    return Explanation(rows, history, found, states[-2:], ((2 * evidence) ** -0.5, bias))
 
 
 def _past_predicts_action(rows: SampleRows, found: Described) -> bool:
