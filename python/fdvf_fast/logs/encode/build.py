@@ -88,7 +88,7 @@ def build(
     if plan.fields:
         columns[WIDE] = _matrix(rows, plan.fields)
 
-    order = rows.arrangement.order()
+    order = slice(None) if rows.count == len(hashes) else rows.arrangement.order().astype(np.intp)
     if plan.segment is not None:
         segments = of_episodes(rows, rows.labels(plan.segment), plan.segment, "segment")
         coded[SEGMENT] = Coded.of([segments])
