@@ -18,7 +18,7 @@ from fdvf_fast.results.intervals import Leeway, confidence_interval
 from running import gathered
 from verdicts import jobs, judged
 
-COSTS = {"right": -1.0, "wrong": 5.0, "missed": 4.0, "far": 8.0, "log width": 0.4, "log error": 0.2}
+COSTS = {"right": -1.0, "wrong": 5.0, "missed": 4.0, "far": 8.0, "log width": 0.5, "log error": 0.2}
 CLEAR_STEP = 0.01
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from fdvf_fast.engine.gains import GainTerm
@@ -83,6 +83,7 @@ STEPS_TOWARD_TRUTH = {
     for pair in combinations(ladder, 2)
 }
 """The second of each pair only weakens the first one's assumption, so part of a gap may be left."""
+LONGER_RUNS = set(pairwise(RUNS))
 SHORT_SIGHTED = {*WINDOWS, _E.FQE, _E.REGRESSION, _E.BELIEFS, *LADDERS[2]}
 """These miss an effect that builds up unseen."""
 

@@ -15,7 +15,13 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from fdvf_fast.arrays import Flags, Floats
-from fdvf_fast.methods.auto.candidates import CHECKS, RUNS, STEPS_TOWARD_TRUTH, Estimator
+from fdvf_fast.methods.auto.candidates import (
+    CHECKS,
+    LONGER_RUNS,
+    RUNS,
+    STEPS_TOWARD_TRUTH,
+    Estimator,
+)
 
 
 class Constants(NamedTuple):
@@ -25,7 +31,7 @@ class Constants(NamedTuple):
     """A gap of so many paired standard errors may be noise."""
     sharpness: float = 1.5
     """A weight falls as this power of the mean squared error."""
-    share: float = 0.7
+    share: float = 0.75
     """The bias may be this share of the gain, times the share of decisions that change."""
     saving_share: float = 0.25
     """This share is added, times the part of the plain direct estimate's noise that is saved."""
@@ -77,10 +83,9 @@ class Weighing(NamedTuple):
 
 def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
     kinds, gains, covariance = evidence[:3]
-    caution, variances = _caution(evidence, constants), covariance.diagonal()
-    noise = np.sqrt(variances) * caution
-    apart = np.sqrt(np.maximum(np.add.outer(variances, variances) - 2 * covariance, 0))
-    shown, bias = _biases(evidence, constants, noise, apart * np.maximum.outer(caution, caution))
+    caution = _caution(evidence, constants)
+    noise = np.sqrt(covariance.diagonal()) * caution
+    shown, bias, moving = _biases(evidence, constants, caution)
     direct, model = np.array([(kind.is_direct, kind.is_model) for kind in kinds]).T
     features = constants.feature_share * evidence.is_wide
     shares = evidence.distance * (constants.share * direct + features * model)
@@ -99,8 +104,10 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
     unseen = np.minimum(
         constants.share * evidence.distance + saving, constants.model_noise * noise / size
     )
-    ratio = 1 + weights @ (shares + direct * saving + model * unseen + bias / reach)
-    return Weighing(weights, bias, float(ratio), float(max(float(weights @ shown) - size, 0)))
+    ratio = 1 + weights @ (
+        shares + direct * saving + model * unseen + np.maximum(bias, moving) / reach
+    )
+    return Weighing(weights, bias, float(ratio), max(float(weights @ shown) - size, 0))
 
 
 def _caution(evidence: Evidence, constants: Constants) -> Floats:
@@ -113,34 +120,46 @@ def _caution(evidence: Evidence, constants: Constants) -> Floats:
 
 
 def _biases(
-    evidence: Evidence, constants: Constants, noise: Floats, apart: Floats
-) -> tuple[Floats, Floats]:
-    """Gives the bias that each candidate shows, and that with any doubt. `apart` is gaps' noise."""
+    evidence: Evidence, constants: Constants, caution: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Gives each candidate's bias as shown, and with any doubt, and how far it may still move."""
     gains, doubted, limit = evidence.gains, evidence.doubted, constants.chance_gap
     whole, pairs, longest, weights = (
         _among(evidence, [kind])
         for kind in (Estimator.WHOLE, Estimator.PAIRS, Estimator.RUNS_OF_8, Estimator.WEIGHTS)
     )
-    model = np.array([kind.is_model for kind in evidence.estimators])
-    gaps = np.subtract.outer(gains, gains)
-    clear = np.sqrt(np.maximum(gaps**2 - (limit * apart) ** 2, 0))
+    runs, model = _among(evidence, RUNS), np.array([kind.is_model for kind in evidence.estimators])
+    variances, gaps = evidence.covariance.diagonal(), np.subtract.outer(gains, gains)
+    apart = np.maximum(np.add.outer(variances, variances) - 2 * evidence.covariance, 0)
+    apart *= np.maximum.outer(caution, caution) ** 2
+    clear, distances = np.sqrt(np.maximum(gaps**2 - limit**2 * apart, 0)), np.sqrt(gaps**2 + apart)
 
     # Runs and pairs each miss what the other sees. The one that adds more to the plain sum checks.
-    added, rivals = np.abs(gains - gains @ whole) - noise, np.outer(_among(evidence, RUNS), pairs)
+    added, rivals = (
+        np.abs(gains - gains @ whole) - np.sqrt(variances) * caution,
+        np.outer(runs, pairs),
+    )
     checks = _related(evidence, CHECKS) | (rivals | rivals.T) & np.less.outer(added, added)
     checks &= ~evidence.exploded
     left = constants.gap_left * (clear * _related(evidence, STEPS_TOWARD_TRUTH)).max(0)
     probed = np.sqrt(np.maximum(evidence.probes**2 @ [1, -(limit**2)], 0))
     shown = np.max([(clear * checks).max(1), left, probed], axis=0)
     # Long runs check the models too, as far as their own bias cannot explain the gap.
-    shown = np.maximum(shown, model * (clear @ longest - shown @ longest))
+    excused = shown + constants.share * evidence.distance * np.abs(gains) * ~longest
+    shown = np.maximum(
+        shown, ((clear - excused) * np.outer(model, _among(evidence, [*RUNS][1:]))).max(1)
+    )
     # An estimate shares the assumptions of its checks, and so their bias.
     shown = np.maximum(shown, (checks * ~weights * shown).max(1))
 
     sound = checks & ~doubted | np.outer(model, longest)
-    sound |= np.outer(model & ~(sound & model).any(1) & (probed == 0), whole)
-    nearest = np.hypot(gaps, apart).min(1, where=sound, initial=np.inf)
-    return shown, np.maximum(shown, np.where(doubted & sound.any(1), constants.doubt * nearest, 0))
+    sound |= np.outer(model & ~(sound & model).any(1), whole)
+    nearest = np.hypot(distances, shown * whole).min(1, where=sound, initial=np.inf)
+    doubts = np.where(doubted & sound.any(1), constants.doubt * nearest, 0)
+    # An estimate that moved as its runs grew may move as much again, unless a check shows less.
+    moved = (clear * _related(evidence, LONGER_RUNS)).max(0)
+    moving = np.minimum(moved, distances.min(1, where=checks & ~pairs, initial=np.inf))
+    return shown, np.maximum(shown, doubts), moving
 
 
 def _among(evidence: Evidence, wanted: Collection[Estimator]) -> Flags:
