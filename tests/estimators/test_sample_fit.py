@@ -1,5 +1,6 @@
 """A fit to a sample, which scores the whole log, against a fit to the whole log."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import fdvf_fast as ff
 from fdvf_fast.engine import sample_fit, steps
+from fdvf_fast.engine.design import Design
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
 EPISODES, HORIZON = 40_000, 6
@@ -137,3 +139,12 @@ def test_a_very_long_tail_of_few_episodes_is_folded():
     )
     assert len(estimate.diagnostics.steps) == 50
     assert "thin_tail" in [note.code for note in estimate.warnings] and not estimate.reliable
+
+
+def test_a_direction_that_the_sample_just_misses_calls_for_more_episodes(monkeypatch):
+    """A stricter edge makes the model's directions as weak as that."""
+    selection = Design.selection
+    monkeypatch.setattr(sample_fit, "NOISE_EDGE", 300.0)
+    monkeypatch.setattr(Design, "selection", lambda design: replace(selection(design), edge=300.0))
+    whole, sampled, samples = both_fits(monkeypatch, plain_log())
+    assert not samples and sampled[0].value == whole[0].value

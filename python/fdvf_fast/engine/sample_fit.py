@@ -5,12 +5,13 @@ and w. With n of N episodes and d features, that is about √(d·N·E[μ²]) / n
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fdvf_fast.engine import tally
-from fdvf_fast.engine.design import Design, Selection
-from fdvf_fast.engine.moments import moments
+from fdvf_fast.engine.design import NOISE_EDGE, Design, Selection
+from fdvf_fast.engine.moments import Moments, moments
 from fdvf_fast.engine.steps import Solution, solve_steps
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, together
@@ -40,9 +41,8 @@ def solutions_for(
 ) -> Task[list[Solution]]:
     """Solves for each selection of the design's features, on a sample where one will do."""
 
-    def solved(episodes: Study) -> Task[list[Solution]]:
-        found = yield from moments(episodes, design, targets, roughly=roughly)
-        return (yield from together(solve_steps(found, selection) for selection in selections))
+    def solved(found: Moments) -> Task[list[Solution]]:
+        return together(solve_steps(found, selection) for selection in selections)
 
     features = design.future.width
     ratio_square = max(
@@ -52,13 +52,30 @@ def solutions_for(
     share = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
     while share < LARGEST_SHARE:
         sample = yield from study.share_of_episodes(share, EPISODES_PER_FEATURE * features)
-        solutions = yield from solved(sample)
+        found = yield from moments(sample, design, targets, roughly=roughly)
+        solutions = yield from solved(found)
         square = np.max([solution.weight_square.T * study.reach for solution in solutions])
         needed = usual * np.sqrt(square / USUAL_WEIGHT_SQUARE)
+        if (yield from _hides_a_direction(found, selections[0], solutions[0])):
+            needed = np.maximum(needed, 3 * share)
         if needed <= 1.5 * share:
             return [solution.of_sample(sample) for solution in solutions]
         share = needed
-    return (yield from solved(study))
+    return (yield from solved((yield from moments(study, design, targets, roughly=roughly))))
+
+
+def _hides_a_direction(found: Moments, selection: Selection | None, fit: Solution) -> Task[bool]:
+    """Whether a direction just fails to be identified at more steps than chance explains.
+
+    The whole log would identify it, and leaving it to regression can cost several standard errors.
+    """
+    selection = selection or found.design.selection()
+    # Streamed sums would be made anew, and a raised edge means that chance gives more.
+    if callable(found.source) or selection.edge > NOISE_EDGE:
+        return False
+    lenient = yield from solve_steps(found, replace(selection, edge=1.0))
+    gained = lenient.extras["ranks"][:, 0] > fit.extras["ranks"][:, 0]
+    return bool(np.average(gained, weights=found.study.mass) > 1 / 3)
 
 
 def _share_for_rare_rows(study: Study, design: Design) -> Task[float]:
