@@ -43,6 +43,14 @@ def test_the_curve_follows_the_exact_values(result):
         assert covers(rows, values := exact(policy, rows, 0.9))
         assert covers(rows, values - exact(UNIFORM, rows, 0.9), "difference")
         assert rows["stderr"].max() < 1.5 * rows["stderr"][-1]
+        assert rows["stderr"][0] < rows["stderr"][-1] / 3
+
+
+def test_the_curve_leads_up_to_the_chosen_method_s_answer(result):
+    biased = ff.compare(log(), TARGETS, ["fqe"], by_step=True, discount=0.9).by_step()
+    apart = (biased["difference"] - result.by_step()["difference"])[:6]
+    assert abs(apart[0]) < abs(apart[5]) / 5 and 0.5 < apart[4] / apart[5] < 1
+    assert not biased["reliable"].any()
 
 
 @pytest.mark.parametrize("baseline", [None, "promote"])
