@@ -89,7 +89,8 @@ class Kind(Enum):
     CHANGE_INFERRED = _caution(
         "estimated_propensities",
         "How often policy {name!r} arrives at each action was inferred from the observation, the "
-        "step and the past. This assumes that the logging policy saw nothing else that matters.",
+        "step and the past. This assumes that the logging policy saw nothing else that matters."
+        "{dose}",
         "Put every column that it saw into the observation, and read sensitivity().",
     )
     HIDDEN_STATE_SEEN = _caution(

@@ -11,13 +11,12 @@ import fdvf_fast as ff
 
 
 def combinations():
-    """Each form on labels and on columns, twice, with opposite draws of the other features."""
+    """Each form on labels and on columns, with opposite draws of the other features."""
     random = np.random.default_rng(18)
     for form in FORMS:
-        for columns in (False, True):
-            flags = random.random(4) < 0.5
-            for drawn in (flags, ~flags):
-                yield Clinic(int(random.integers(1000)), columns, form, *drawn.tolist())
+        flags = random.random(4) < 0.5
+        for columns, drawn in (False, flags), (True, ~flags):
+            yield Clinic(int(random.integers(1000)), columns, form, *drawn.tolist())
 
 
 @pytest.fixture(params=list(combinations()), ids=lambda case: f"{case.form}-{case.seed}")

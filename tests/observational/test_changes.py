@@ -39,6 +39,13 @@ def test_a_change_that_no_like_row_shows_gets_no_verdict():
     assert found["verdict"] == "no verdict" and "no row like it" in found["said"]
 
 
+def test_one_of_many_numbered_actions_is_not_taken_for_its_neighbours():
+    item = np.random.default_rng(0).integers(30, size=3000)
+    rows = {"observation": item * 0, "action": item, "reward": item % 2 + np.sin(np.arange(3000))}
+    found = judged(ff.Logs(rows, episode=None), {"odd": ff.Policy(action=DOSE // 2 * 2 + 1)})
+    assert finds(found["odd"], 0.5, stderr=0.04) and "cast them to text" in found["odd"]["said"]
+
+
 def test_one_level_above_the_one_given():
     random = np.random.default_rng(0)
     level = random.integers(4, size=2000)

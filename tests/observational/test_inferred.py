@@ -4,6 +4,7 @@ import polars as pl
 from studies import TREAT, col, finds, judged, logs_of, visits
 
 import fdvf_fast as ff
+from executors import process_pool
 
 
 def test_an_interaction_that_confounds_is_found_and_a_lasting_effect_is_kept():
@@ -16,6 +17,13 @@ def test_a_log_beyond_the_sample_is_scored_by_the_sample_s_models(monkeypatch):
     monkeypatch.setattr("fdvf_fast.behavior.inferred.SAMPLE_ROWS", 1500)
     monkeypatch.setattr("fdvf_fast.methods.adjusted.SAMPLE_ROWS", 1500)
     assert finds(judged(logs_of(visits(6000, 1)), {"new": TREAT})["new"], 0.5, stderr=0.025)
+
+
+def test_workers_give_the_same_answer():
+    logs, rules = logs_of(visits(300, 2, leaving=0.3)), {"new": TREAT}
+    rules["change"] = ff.Policy(action=pl.max_horizontal("action", "sex"))
+    with process_pool(1) as executor:
+        assert judged(logs, rules, executor=executor) == judged(logs, rules)
 
 
 def test_only_the_gaps_are_filled():

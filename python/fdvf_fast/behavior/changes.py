@@ -6,6 +6,7 @@ propensity p can be used, that term is h·(1 − p)/p instead, for the chance h 
 another action into this one. With two actions h is 0 or 1, whatever the logging policy saw.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,11 +22,14 @@ from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.sources.faults import listed
 from fdvf_fast.store.shard import Shard
 
-DOSE_BINS = 16
-"""The classifier sees a dose only in so many bins, so that a moved atom meets logged rows."""
+DOSE_LEVELS = 16
+"""The classifier sees a dose rounded to so many levels, so that a moved atom meets logged rows."""
 LARGEST_ODDS = 50.0
-NEGLIGIBLE = 0.005
-"""This share of the decisions may go where the log has no rows."""
+STRAY = 0.02
+"""This share of the changed decisions may go where the log has no rows."""
+_AS_DOSE = (
+    " Near actions are taken to act alike, as doses do: if they are names, cast them to text."
+)
 LEAST_MASS = 0.85
 """The second terms must add up to this share of the changed rows, but for their noise."""
 
@@ -35,7 +39,7 @@ class _Arrivals:
     """It gives the second term of μ: how often the rule turns another action into a row's own."""
 
     model: RowModel
-    edges: Floats | None
+    levels: Floats | None
     usual: Floats
     """This line gives the usual action from the score of the history that foretells it."""
     others: int
@@ -47,9 +51,9 @@ class _Arrivals:
         score, values = self.model.history.action_score(rows), tree_values(rows)
 
         def with_action(action: Floats) -> Singles:
-            if self.edges is not None:
-                middles = (self.edges[1:] + self.edges[:-1]) / 2
-                action = self.edges[middles.searchsorted(action)]
+            if self.levels is not None:
+                middles = (self.levels[1:] + self.levels[:-1]) / 2
+                action = self.levels[middles.searchsorted(action)]
             unusual = action - np.polyval(self.usual, score)
             return np.hstack([np.stack([action, unusual, score], 1), values], dtype=np.float32)
 
@@ -78,17 +82,14 @@ def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Targe
     shard, rows = sample.shard, model.history.describe(sample.view)
     logged, new, free = _actions(shard, model, target)
     share, changed, taken = row_weights(shard, rows), new != logged, np.unique(logged[free])
-    share, reference, edges, others = share / share.sum(), logged, None, 0
-    if dataset.dosed:
-        levels = np.append(np.arange(0.5, DOSE_BINS) / DOSE_BINS, (NEGLIGIBLE, 1 - NEGLIGIBLE))
-        edges = np.unique(np.quantile(logged[free], levels, method="lower"))
-    elif len(taken) == 2 or (len(taken) > 2 and not dataset.estimated):
+    share, reference, others = share / share.sum(), logged, 0
+    if not dataset.dosed and (len(taken) == 2 or (len(taken) > 2 and not dataset.estimated)):
         others = len(taken) - 1
         offset = 1 + np.random.default_rng(0).integers(others, size=len(logged))
         reference = taken[(taken.searchsorted(logged) + offset) % len(taken)]
-    score = model.history.action_score(rows)
-    usual = np.linalg.lstsq(np.vander(score[free], 2), logged[free])[0]
-    arrivals = _Arrivals(model, edges, usual, others)
+    usual = np.linalg.lstsq(np.vander(model.history.action_score(rows)[free], 2), logged[free])[0]
+    levels = _levels(logged[free], new[changed]) if dataset.dosed else None
+    arrivals = _Arrivals(model, levels, usual, others)
     as_logged, before, after = arrivals.values(rows, logged, reference, new)
     fold, weight = (np.append(part[free], part[changed]) for part in (rows.fold, share * len(new)))
     stacked = Examples(None, np.vstack([before[free], after[changed]]), fold)
@@ -97,25 +98,30 @@ def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Targe
     key = f"ratio/{target.name}"
     dataset.store.rewrite(_with_column, key, arrivals, target)
 
-    off, cause = _off_the_log(dataset, target, logged, new, share)
-    if not off:
-        propensity = shard.propensity()
-        arrived = share * free * arrivals.of(as_logged, rows.fold, propensity)
-        missing = share @ changed - arrived.sum()
-        allowed = (1 - LEAST_MASS) * (share @ changed) + 3 * np.linalg.norm(arrived)
-        alone = (
-            propensity[changed] >= 1
-            if others
-            else (arrivals.odds(after[changed], rows.fold[changed]) >= LARGEST_ODDS)
-        )
-        off = max(share[changed] @ alone, missing * (missing > allowed))
-        off, cause = off * (off > NEGLIGIBLE), "no row like it has the action that it changes to"
+    propensity, moved = shard.propensity(), share @ changed
+    arrived = share * free * arrivals.of(as_logged, rows.fold, propensity)
+    alone = propensity >= 1 if others else arrivals.odds(after, rows.fold) >= LARGEST_ODDS
+    is_short = arrived.sum() + 3 * np.linalg.norm(arrived) < LEAST_MASS * moved
+    unmatched = max(share @ (changed & alone), (moved - arrived.sum()) * is_short)
+    gaps = [(share @ off, cause) for off, cause in _off_the_log(dataset, target, logged, new)]
+    gaps.append((unmatched, "no row like it has the action that it changes to"))
+    evidence = [f"in {off:.1%} of the decisions, {why}" for off, why in gaps if off > STRAY * moved]
     facts = {"title": f"Policy {target.name!r}", "spelling": ""}
-    findings = [Kind.CHANGE_INFERRED(name=target.name)] * (others != 1)
-    findings += [
-        Kind.NO_OVERLAP(evidence=f"in {off:.1%} of the decisions, {cause}", **facts)
-    ] * bool(off)
-    return replace(target, column=key, findings=(*target.findings, *findings), sees_more=True)
+    inferred = Kind.CHANGE_INFERRED(name=target.name, dose=_AS_DOSE * dataset.dosed)
+    findings = [*target.findings, *[inferred] * (others != 1)]
+    findings += [Kind.NO_OVERLAP(evidence=first, **facts) for first in evidence[:1]]
+    return replace(target, column=key, findings=tuple(findings), sees_more=True)
+
+
+def _levels(logged: Floats, given: Floats) -> Floats:
+    """Picks the doses that the classifier tells apart. Each of a few given ones stands alone."""
+    distinct, given = np.unique(logged), np.unique(given)
+    if len(distinct) <= 4 * DOSE_LEVELS:
+        return distinct
+    shares = np.append(np.arange(0.5, DOSE_LEVELS) / DOSE_LEVELS, (0.005, 0.995))
+    fixed = np.flatnonzero(np.isin(distinct, given) & (len(given) <= DOSE_LEVELS))
+    beside = distinct.take(fixed[:, None] + [-1, 0, 1], mode="clip")
+    return np.union1d(np.quantile(logged, shares, method="lower"), beside)
 
 
 def _actions(shard: Shard, model: RowModel, target: Target) -> tuple[Floats, Floats, Flags]:
@@ -146,19 +152,16 @@ def _with_column(shard: Shard, key: str, arrivals: _Arrivals, target: Target) ->
 
 
 def _off_the_log(
-    dataset: Dataset, target: Target, logged: Floats, new: Floats, share: Floats
-) -> tuple[float, str]:
-    """Gives the share of the new actions that are outside the log, if it matters, and the cause."""
-    if not dataset.dosed:
-        assert target.distribution is not None
+    dataset: Dataset, target: Target, logged: Floats, new: Floats
+) -> Iterator[tuple[Flags, str]]:
+    """Yields rows whose new action is outside the log, with the cause."""
+    if target.distribution is not None:
         actions, named = dataset.vocabulary.actions, target.distribution.named.drop_nulls()
         never = listed(named.filter(action_codes(actions, named) == len(actions)).unique().sort())
-        cause = f"it takes {never}, and the log has only {listed(actions)}. Keep it to those"
-        return float(share @ (new == len(actions))), cause
-    off, given = (new < logged.min()) | (new > logged.max()), np.unique(new[new != logged])
-    cause = f"it leaves the logged range, {logged.min():g} to {logged.max():g}. Clip it to that"
-    if share @ off <= NEGLIGIBLE and len(given) <= DOSE_BINS:
-        off = np.isin(new, np.setdiff1d(given, logged))
-        dose = new[off.argmax()]
-        cause = f"no row has its fixed dose of {dose:g}. Add to or scale the logged dose instead"
-    return float(share @ off * (share @ off > NEGLIGIBLE)), cause
+        yield new == len(actions), f"it takes {never}, and the log has only {listed(actions)}"
+        return
+    low, high, given = logged.min(), logged.max(), np.unique(new[new != logged])
+    yield (new < low) | (new > high), f"it leaves the logged range, {low:g} to {high:g}. Clip it"
+    if len(given) <= DOSE_LEVELS and len(fixed := np.setdiff1d(given, logged)):
+        cause = f"no row has its fixed dose of {fixed[0]:g}. Shift or scale the logged dose instead"
+        yield np.isin(new, fixed), cause

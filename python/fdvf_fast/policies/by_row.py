@@ -92,7 +92,7 @@ def _doses(title: str, rows: Block, choices: Choices, asked: Any) -> Floats:
     if not (choices.actions.dtype.is_numeric() and np.all(np.diff(matrix.indptr) == 1)):
         raise InputError(
             f"The action is a dose, so {title.lower()[:1]}{title[1:]} must give one number in each "
-            "row, as Policy(action=...) does."
+            "row, as Policy(action=...) does. If the numbers are names, cast the action to text."
         )
     doses = rows.action.cast(pl.Float64).fill_null(0).to_numpy().copy()
     doses[asked] = choices.actions.cast(pl.Float64).to_numpy()[matrix.indices[choices.row]]
