@@ -128,7 +128,7 @@ def test_counts_give_a_verdict_unless_the_log_shows_confounding():
     found = result.verdicts().row(0, named=True)
     assert found["verdict"] == "better"
     assert found["lower"] < true_value(MORE) - true_value(LOGGER) < found["upper"]
-    assert "saw only what its propensities were estimated from" in str(result)
+    assert "saw only what its propensities were estimated from" in " ".join(str(result).split())
     confounded = rolled_out(LOGGERS["sees the state"]).drop("propensity")
     estimate = ff.evaluate(confounded, TREATING, behavior=ff.Counts())
     assert "counts_miss_history" in codes(estimate)

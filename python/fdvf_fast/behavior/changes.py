@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fdvf_fast.arrays import Flags, Floats, Singles
+from fdvf_fast.arrays import Flags, Floats, Integers, Singles, sums_by
 from fdvf_fast.behavior.classifier import Classifier, Examples
 from fdvf_fast.behavior.history import Described
 from fdvf_fast.behavior.inferred import RowModel, row_weights, tree_values
@@ -39,7 +39,9 @@ class _Arrivals:
     """It gives the second term of μ: how often the rule turns another action into a row's own."""
 
     model: RowModel
-    levels: Floats | None
+    levels: Floats
+    arriving: Floats
+    """For each level, these are the odds over all rows, by which one split can group labels."""
     usual: Floats
     """This line gives the usual action from the score of the history that foretells it."""
     others: int
@@ -51,11 +53,10 @@ class _Arrivals:
         score, values = self.model.history.action_score(rows), tree_values(rows)
 
         def with_action(action: Floats) -> Singles:
-            if self.levels is not None:
-                middles = (self.levels[1:] + self.levels[:-1]) / 2
-                action = self.levels[middles.searchsorted(action)]
-            unusual = action - np.polyval(self.usual, score)
-            return np.hstack([np.stack([action, unusual, score], 1), values], dtype=np.float32)
+            level = _nearest(self.levels, action)
+            unusual = self.levels[level] - np.polyval(self.usual, score)
+            columns = np.stack([level, self.arriving[level], unusual, score], axis=1)
+            return np.hstack([columns, values], dtype=np.float32)
 
         return list(map(with_action, actions))
 
@@ -88,8 +89,11 @@ def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Targe
         offset = 1 + np.random.default_rng(0).integers(others, size=len(logged))
         reference = taken[(taken.searchsorted(logged) + offset) % len(taken)]
     usual = np.linalg.lstsq(np.vander(model.history.action_score(rows)[free], 2), logged[free])[0]
-    levels = _levels(logged[free], new[changed]) if dataset.dosed else None
-    arrivals = _Arrivals(model, levels, usual, others)
+    levels = _levels(logged, new[changed]) if dataset.dosed else np.unique(logged)
+    come, there = (
+        sums_by(_nearest(levels, a), size=len(levels)) for a in (new[changed], reference)
+    )
+    arrivals = _Arrivals(model, levels, come / (there + 1), usual, others)
     as_logged, before, after = arrivals.values(rows, logged, reference, new)
     fold, weight = (np.append(part[free], part[changed]) for part in (rows.fold, share * len(new)))
     stacked = Examples(None, np.vstack([before[free], after[changed]]), fold)
@@ -111,6 +115,10 @@ def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Targe
     findings = [*target.findings, *[inferred] * (others != 1)]
     findings += [Kind.NO_OVERLAP(evidence=first, **facts) for first in evidence[:1]]
     return replace(target, column=key, findings=tuple(findings), sees_more=True)
+
+
+def _nearest(levels: Floats, action: Floats) -> Integers:
+    return ((levels[1:] + levels[:-1]) / 2).searchsorted(action)
 
 
 def _levels(logged: Floats, given: Floats) -> Floats:

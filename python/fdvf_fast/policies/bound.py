@@ -31,6 +31,8 @@ from fdvf_fast.sources.source import Source
 
 MOST_LABELS = 20
 """An action that takes more numbers is a dose, if it is changed or its propensity is inferred."""
+FEW_LABELS = 4
+"""Past this, propensities that no target needs are not worth inferring, and it is a dose too."""
 
 
 @dataclass(eq=False)
@@ -103,7 +105,11 @@ class Binding:
             self._find_outcomes(policy)
         if plan.infers or any(target.changes for target in targets):
             action = self._seen[plan.action.name]
-            if action.dtype.is_numeric() and action.n_unique() > MOST_LABELS:
+            only_changes = {target.changes for target in targets} == {True}
+            most = (
+                FEW_LABELS if only_changes and plan.infers and not plan.propensity else MOST_LABELS
+            )
+            if action.dtype.is_numeric() and action.n_unique() > most:
                 self._take_action_as_dose()
 
     def plan(self) -> Plan:
