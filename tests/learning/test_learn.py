@@ -12,6 +12,7 @@ import fdvf_fast as ff
 import shop
 from fdvf_fast.cli.main import main
 from fdvf_fast.learning import evidence
+from fdvf_fast.learning.goal import Goal
 from shop import ACTIONS, described
 
 RICH = (pl.col("spend") > 0).alias("rich")
@@ -234,3 +235,12 @@ def test_a_harm_that_beliefs_miss_outweighs_an_instant_reward():
     columns = {"episode": episode, "step": step, "action": sent.ravel(), "reward": reward.ravel()}
     fit = ff.learn(pl.DataFrame(columns | {"observation": 0, "propensity": 0.5}))
     assert pl.DataFrame({"observation": [0]}).select(fit.to_expr(1)).item() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("aim", "spend", "moves"),
+    [((-3, -1), (-2, -1), True), ((-9, 1), (-2, -1), False), ((-3, -1), (1.5, 2), False)],
+)
+def test_a_move_needs_the_final_intervals_on_its_side(aim, spend, moves):
+    goal = Goal(["churn", "spend"], ["churn", "spend"], -np.ones(2), np.array([-np.inf, -1]))
+    assert goal.is_met([aim, spend]) == moves

@@ -15,6 +15,8 @@ EVIDENT = 1.5
 """They must show a gain of this many standard errors."""
 CAUTION = 0.5
 """This many standard errors count against each candidate's gain, which favours the nearer ones."""
+LIKELY = 0.383
+"""At this level an interval spans half a standard error each way, and any bias allowed for."""
 RESERVES = np.array([5.0, 3.0, 10.0])
 """Candidates stay so many standard errors inside the guard-rails. A search follows the first."""
 
@@ -80,11 +82,10 @@ class Goal:
             return None
         return int(np.argmax(np.where(safe, mean[0] - CAUTION * noise[0], -np.inf)))
 
-    def is_met(self, gains: Floats, stderrs: Floats) -> bool:
-        """Tells whether the final estimates of the gains, by the user's method, bear a move out."""
-        # A move that they hardly favour is more likely noise than gain.
-        pays = self.must_move or gains[0] > CAUTION * stderrs[0]
-        return bool(pays and not (gains + stderrs < self.bounds).any())
+    def is_met(self, intervals: Sequence[tuple[float, float]]) -> bool:
+        """Tells whether the final intervals of the changes, at `LIKELY`, bear a move out."""
+        worst, best = np.sort(self.signs[:, None] * intervals).T
+        return bool((self.must_move or worst[0] > 0) and not (best < self.bounds).any())
 
 
 def mean_and_noise(by_fold: Floats) -> Floats:

@@ -14,7 +14,7 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
 from fdvf_fast.learning.crossing import Crossed, PathLearner, crossed
 from fdvf_fast.learning.evidence import Evidence
-from fdvf_fast.learning.goal import Goal
+from fdvf_fast.learning.goal import LIKELY, Goal
 from fdvf_fast.learning.tables import TableLearner
 from fdvf_fast.learning.trees import MOST_DEPTH, TreeLearner
 from fdvf_fast.loading import BehaviorLike, LogsLike, load
@@ -163,9 +163,11 @@ def _result(
 ) -> Learned:
     """Gives the policy of the whole log, with errors widened by how far the folds' differ."""
     by_name = dict(zip(dataset.metrics, groups, strict=False))
-    judged = [(by_name[name].gaps[0, 1], by_name[name].stderrs[0, 1]) for name in goal.names]
-    gaps, stderrs = np.transpose(judged)
-    moved = found.whole if goal.is_met(goal.signs * gaps, stderrs) else None
+    if not dataset.estimated:
+        # The search's held-out gains stand on logged propensities, so no bias counts against them.
+        by_name = {name: replace(group, leeways=None) for name, group in by_name.items()}
+    intervals = [by_name[name].difference(0, 1, LIKELY).interval for name in goal.names]
+    moved = found.whole if goal.is_met(intervals) else None
     variation = dict(zip(goal.names, found.variation, strict=True))
     widened = [
         replace(group, stderrs=np.hypot(group.stderrs, variation.get(group.first.reward, 0.0)))
