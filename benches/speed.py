@@ -171,8 +171,9 @@ def peers(bench: Bench) -> Iterator[Row]:
     others += [("fdvf", "prototype_fdvf", 0.04, "")] * SHARED.is_dir()
     others += [("pdis+dr", "scope_rl", 0.1, bench.options.peers)] * bool(bench.options.peers)
     for method, peer, goal, python in others:
-        rows = bench.options.rows / (5 if method == "fdvf" else 1)
-        ours, theirs = bench.run(method, "arrays", rows), bench.run(peer, "arrays", rows, 2, python)
+        rows, count = (bench.options.rows / 5, 1) if method == "fdvf" else (0, 2)
+        ours = bench.run(method, "arrays", rows, count)
+        theirs = bench.run(peer, "arrays", rows, count, python)
         agree(ours, theirs, 1 if method == "fdvf" else 1e-3)
         yield Row(f"`{method}`, in memory", f"`{peer}`", ours.seconds, theirs.seconds, goal)
 

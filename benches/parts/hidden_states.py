@@ -7,7 +7,7 @@ from hmmlearn.hmm import CategoricalHMM
 
 import fdvf_fast as ff
 from fdvf_fast.engine.alphabet import Alphabet
-from fdvf_fast.hidden_states.model import LearnedModel
+from fdvf_fast.hidden_states.model import LearnedModel, TokenRows
 from fdvf_fast.hidden_states.tokens import Tokenizer
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 
@@ -33,12 +33,11 @@ def em_iteration(
     alphabet = Alphabet(codes[None], codes, np.zeros(symbols, np.uint32))
     tokenizer = Tokenizer(alphabet, np.empty((1, 0)), episodes_end=False, horizon=steps)
     model = LearnedModel(
-        tokenizer, initial, emission.T, np.ones((symbols, 1, states)), transition[None, None]
+        tokenizer, initial, emission.T.copy(), np.ones((symbols, 1, states)), transition[None, None]
     )
     rows = np.arange(steps + 1) * episodes, seen.T.ravel().astype(np.uint32)
     start = time.perf_counter()
-    counts, _ = model.chain.expect(*rows, np.arange(episodes, dtype=np.uint32))
-    model = LearnedModel.maximising(tokenizer, counts)
+    model, _ = model.em_step(TokenRows(*rows, np.arange(episodes, dtype=np.uint32)))
     ours = time.perf_counter() - start
 
     np.testing.assert_allclose(model.transition[0, 0], peer.transmat_, atol=1e-4)

@@ -139,9 +139,8 @@ def joint_covariance(
         covariance = (products - moved - moved.T) * scale
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
         errors = np.sqrt(np.maximum(squares - 2 * shift * pull, 0) * scale)[estimates:]
-        freedom, gap_freedom = (
-            _freedom(*powers, units)[:estimates] for powers in ((squares, fourth), apart)
-        )
+        freedom = _freedom(squares, fourth, units)[:estimates]
+        gap_freedom = _freedom(apart[0], apart[1], units)[:estimates]
         gap_freedom = np.where(against == np.arange(estimates), freedom, gap_freedom)
     edges = np.cumsum(tests)[:-1]
     by_test = zip(np.split(shift[estimates:], edges), np.split(errors, edges), strict=True)

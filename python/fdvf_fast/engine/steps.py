@@ -238,7 +238,7 @@ def lanes_of(
         plain -= sizes[0]
         memory[plain:], divisors[:, plain:] = [1.0] * sizes[0], weighted
     sampled = solutions[0].sample is not None
-    fit = _Tested(*arrays, np.array(memory), against, divisors, sampled)  # type: ignore[call-arg]
+    fit = _Tested(*arrays, np.array(memory), against, divisors, sampled)  # type: ignore[call-arg, arg-type]
     targets = [target for solution in solutions for target in solution.targets]
     kernel = partial(_influence, solutions[0].design, targets, fit, plain)
     centre = np.concatenate([solution.value for solution in solutions])

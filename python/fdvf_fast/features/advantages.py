@@ -97,8 +97,8 @@ class Advantages(FeatureKernel):
         # An outcome's noise grows with the steps that are left, and so may its baseline.
         known, left = np.r_[_SEEN, _STATE, _MEANS], 1 - np.arange(study.steps) / study.steps
         outcomes, levels = _centred(rows, found, study.steps)
-        before = inputs.take(known, axis=1)
-        before = np.hstack([before, before * left.astype(np.float32)[rows.step, None]])
+        steady = inputs.take(np.asarray(known), axis=1)
+        before = np.hstack([steady, steady * left.astype(np.float32)[rows.step, None]])
         slopes = _ridge(rows.moments(before), rows.moments(before, outcomes), 1e-4)
         plain, rising = np.split(slopes, 2)
         slopes = plain + left[:, None, None] * rising

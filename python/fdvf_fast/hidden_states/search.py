@@ -84,8 +84,10 @@ class Search:
             return self
         tokenizer = replace(self.tokenizer, edges=self.tokenizer.edges[:, :0])
         tokens = tokenizer.tokens(self.sample)
-        rows = (part._replace(tokens=tokens) for part in (self.training, self.held_out))
-        rival = Search(self.sample, tokenizer, *rows, of_rewards)  # type: ignore[call-arg]
+        training, held_out = (
+            part._replace(tokens=tokens) for part in (self.training, self.held_out)
+        )
+        rival = Search(self.sample, tokenizer, training, held_out, of_rewards)
         with_rewards, without = ordered_map(lambda search: search.fresh(0), (self, rival))
         return rival if without.beats(with_rewards) else self
 

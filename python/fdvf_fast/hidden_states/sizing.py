@@ -50,10 +50,10 @@ def sized_model(study: Study) -> Task[Sized]:
 def _borrowed_or_fitted(study: Study) -> Task[Sized]:
     root = study.root
     if root.scope.metric != study.scope.metric and AMPLE_ROWS <= study.rows == root.rows:
-        model = yield from sized_model(root)
-        features = replace(model.filter, metric=root.scope.metric)
-        if not _shows_bias(study, model.trial, features):
-            return replace(model, filter=features, outgrown=False)
+        first = yield from sized_model(root)
+        features = replace(first.filter, metric=root.scope.metric)
+        if not _shows_bias(study, first.trial, features):
+            return replace(first, filter=features, outgrown=False)
     search = (yield from Search.of(study)).with_or_without_rewards()
     sample = search.sample
     stride = 2 * -(-sample.rows // TRIAL_ROWS)
