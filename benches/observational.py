@@ -34,7 +34,8 @@ class Panel:
     extra: Callable[[np.ndarray, np.ndarray], Any] = lambda taken, severity: 0
     lowers: float = 0.3
     at_end: bool = False
-    hidden = False
+    hidden: bool = False
+    """Whether the log lacks the severity, which the logging policy saw."""
     target = np.array([0.3, 0.6, 0.9, 0.9])
 
     def rows(self, count: int, seed: int, on_target: bool) -> pl.DataFrame:
@@ -48,6 +49,7 @@ class Panel:
             reward = self.extra(taken[:, : step + 6], severity) + random.normal(size=count)
             reward += 0.3 * severity * (cohort - 2)
             seen = {"mood": mood, "age": severity, "cohort": cohort, "action": action}
+            seen["age"] = cohort * 1.0 if self.hidden else severity
             paid = {"reward": reward * (not self.at_end or step == self.steps - 1), "lost": False}
             parts.append(pl.DataFrame({"episode": np.arange(count), "step": step} | seen | paid))
             severity = 0.7 * severity - self.lowers * action + 0.6 * random.normal(size=count)
@@ -70,6 +72,7 @@ PANELS = {
     "slow": Panel(2000, 12, lambda taken, severity: -0.06 * taken.sum(1)),
     "runs": Panel(2000, 10, lambda taken, severity: -0.8 * taken[:, -3:].prod(1)),
     "at_end": Panel(3000, 6, lambda taken, severity: 0.2 * taken.sum(1), at_end=True),
+    "unlogged_severity": Panel(6000, 12, hidden=True),
     "few_long": Panel(40, 120),
     "tiny": Panel(150, 3, lambda taken, severity: 0.5 * taken[:, -1]),
 }
@@ -137,6 +140,8 @@ def run_world(job: tuple[str, int]) -> list[dict[str, Any]]:
     result = ff.compare(logs, policies, behavior=ff.Inferred(), horizon=world.steps)
     found = {"case": name, "cpu_seconds": time.process_time() - start}
     found |= judged(result.verdicts().row(0, named=True), world.gain)
+    found["two_answers"] = "hidden_state_gain" in result.estimate("new").diagnostics.details
+    found["robustness"] = result.sensitivity()["robustness"].item()
     for peer, robust in ("rmse_regression", False), ("rmse_robust", True):
         found[peer] = (sequential_regression(rows, world.target, robust=robust) - world.gain) ** 2
     return [found]

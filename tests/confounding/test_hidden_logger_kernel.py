@@ -31,7 +31,7 @@ def random_model():
 
 
 def paths(model, tilts, rows, places):
-    """Gives the joint probability of an episode's rows and each path, with an axis for each step."""
+    """Gives the probability of an episode's rows with each path, on an axis for each step."""
     initial, moves, drifts, emissions = model
     joint = initial.ravel().astype(float)
     for row in places:

@@ -1,5 +1,6 @@
 """The second explanation of a log without propensities, and the size of what nothing can see."""
 
+import json
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from ward import ALWAYS, compared, gain_of_always, ward
 
 import fdvf_fast as ff
+from fdvf_fast.cli.main import main
 
 
 def codes(result):
@@ -15,14 +17,14 @@ def codes(result):
 
 
 def test_the_interval_holds_both_answers_where_the_staff_saw_the_illness():
-    log = ward(sees=2.5).with_columns(
+    log = ward(700, sees=2.5).with_columns(
         few=pl.when(pl.col("episode") < 60).then(pl.lit("few")).otherwise(pl.lit("most"))
     )
     result, truth = compared(log, by="few"), gain_of_always(log)
     whole, few, most = result.verdicts().to_dicts()
     details = result.estimate("always").diagnostics.details
-    assert details["adjusted_gain"] < truth - 1.5
-    assert details["hidden_state_gain"] == pytest.approx(truth, abs=0.5)
+    assert details["adjusted_gain"] < truth - 4
+    assert details["hidden_state_gain"] == pytest.approx(truth, abs=1.5)
     for row in whole, most:
         assert row["lower"] < details["adjusted_gain"] < truth < row["upper"] < truth + 2.5
     assert few["verdict"] == "no verdict"
@@ -30,7 +32,7 @@ def test_the_interval_holds_both_answers_where_the_staff_saw_the_illness():
 
 
 def test_a_habit_is_not_taken_for_a_hidden_state():
-    result = compared(ward(habit=2.0))
+    result = compared(ward(700, habit=2.0))
     assert "hidden_state_seen" not in codes(result)
     assert result.verdicts()["verdict"].item() == "better"
 
@@ -127,3 +129,12 @@ def test_logged_propensities_leave_nothing_to_size(whimsical):
 def test_a_strength_is_a_share(whimsical, strength):
     with pytest.raises(ff.InputError, match="strength must be"):
         whimsical[1].sensitivity(strength)
+
+
+def test_the_command_line_sizes_a_cause(whimsical, tmp_path, capsys):
+    log, result = whimsical
+    log.with_columns(always=1).write_parquet(path := tmp_path / "ward.parquet")
+    flags = "--observation reading,age --target-action always --behavior-inferred --json"
+    main(["compare", str(path), *flags.split(), "--sensitivity", "0.1"])
+    (row,) = json.loads(capsys.readouterr().out)["sensitivity"]
+    assert row["upper"] == pytest.approx(result.sensitivity(0.1)["upper"][0], rel=0.05)

@@ -6,6 +6,8 @@ On each channel, log P(class c) = base[c] + c·(α[level] + λ·trait + β·inpu
 as wide as its standard error, so that an explanation pays for every input that it needs.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from scipy.special import softmax
@@ -76,8 +78,8 @@ class Likelihood:
         tilts = rows.inputs.T @ slopes.astype(np.float32)
         np.exp(tilts.clip(-9, 9, out=tilts), out=tilts)
         counts, pulls = [np.zeros(part.shape) for part in model], np.empty_like(tilts)
-        model = [np.ascontiguousarray(part, np.float32) for part in model]
-        evidence = kernel.smooth(model, rows, tilts, counts, pulls, draws)
+        tables = [np.ascontiguousarray(part, np.float32) for part in model]
+        evidence = kernel.smooth(tables, rows, tilts, counts, pulls, draws)
         squares = slopes**2 * self.information
         drifted = counts[2] - counts[2].sum(2, keepdims=True) * drifts
         gradient = [
@@ -142,16 +144,11 @@ class Likelihood:
                 raise StopIteration
 
         losses: list[float] = []
-        options = {"maxfun": _MOST_UPDATES, "maxcor": 30, "ftol": 0}
-        found = minimize(
-            loss,
-            np.zeros(cuts[-1]),
-            jac=True,
-            method="L-BFGS-B",
-            callback=stop_if_settled,
-            options=options,
-        )
-        return at(found.x), -found.fun
+        options: Any = {"maxfun": _MOST_UPDATES, "maxcor": 30, "ftol": 0}
+        settings: Any = {"method": "L-BFGS-B", "callback": stop_if_settled, "options": options}
+        found = minimize(loss, np.zeros(cuts[-1]), jac=True, **settings)
+        # Whatever this model leaves out is 0, so that a larger one can start where it ends.
+        return list(map(np.multiply, at(found.x), map(np.sign, curvatures))), -found.fun
 
 
 def _summed(values: Floats, shape: tuple[int, ...]) -> Floats:

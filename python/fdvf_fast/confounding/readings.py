@@ -43,9 +43,11 @@ def readings(study: Study) -> Task[dict[Target, dict[str, Any]]]:
     weighted = np.array([*ratios, np.ones(rows.count)]) * np.sqrt(_weights(rows))
     parts = (weighted[:, sample.shard.rows(step)] for step in range(sample.steps))
     factors = reach * spread / np.sqrt(sample.mass)
-    scales = sum(factor * cdist(part, part) for factor, part in zip(factors, parts, strict=True))
+    scales: Any = sum(
+        factor * cdist(part, part) for factor, part in zip(factors, parts, strict=True)
+    )
     columns = _Columns(rows, history, found)
-    benchmark = columns.strongest(ratio_or(returns, spread[rows.step, None], 0.0))
+    benchmark = columns.strongest(ratio_or(returns.astype(float), spread[rows.step, None], 0.0))
     names = [target.name for target in (*targets, LOGGING_POLICY)]
     return {
         target: {
@@ -110,7 +112,7 @@ class _Columns:
         gram += np.diag(1e-5 * gram.diagonal() + 1e-30)
         inverses = np.linalg.inv(gram[:-1, :-1]), np.linalg.inv(gram)
 
-        def share(inverse: Floats, outcome: int, column: Any) -> float:
+        def share(inverse: Any, outcome: int, column: Any) -> float:
             cross = inverse[column, outcome]
             gained = cross @ np.linalg.solve(inverse[np.ix_(column, column)], cross)
             chance = len(column) / rows.count

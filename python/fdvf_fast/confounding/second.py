@@ -27,8 +27,8 @@ from fdvf_fast.methods.fit import Fit
 SAMPLE_ROWS, LEVELS = 100_000, (3, 4, 5)
 CLEAR, NEEDED = 15.0, 30.0
 """An effect on the action must add the first to the evidence, and a further level the second."""
-MODEL_ERROR = 0.15
-"""Coarse states leave about this share of the gap between the two answers."""
+MODEL_ERROR = 0.25
+"""Coarse classes and states can leave this share of the gap between the two answers."""
 MEMORY = 0.5
 """This share of each residual is passed back, in case the states and the scores miss something."""
 FEWEST_EPISODES = 100
@@ -102,8 +102,8 @@ class SecondGains:
         below, above = (max(end - 2 * noise, gap / 2) for end in ends)
         found = Kind.HIDDEN_STATE_SEEN(name=self.reward, first=first.value, second=second)
         details = {**first.details, "adjusted_gain": first.value, "hidden_state_gain": second}
-        changed = {"value": value, "ratio": 1.0, "slack": (below, above), "details": details}
-        return replace(first, findings=[*first.findings, found], **changed)
+        fit = replace(first, value=value, ratio=1.0, slack=(below, above))
+        return replace(fit, findings=[*first.findings, found], details=details)
 
 
 def second_gains(study: Study) -> Task[SecondGains | None]:
@@ -135,7 +135,12 @@ def _explained(study: Study) -> Task[Explanation | None]:
         # Too few levels can pass for a state that was seen, so each size is tested afresh.
         unseen = Likelihood(channels, levels, is_seen=False)
         clear = CLEAR * np.sqrt(channels.acting[1] - channels.acting[0])
-        best, evidence = fitted, fitted - unseen.fit(parameters, fitted - clear)[1]
+        simpler, rival = unseen.fit(parameters, fitted - clear)
+        if rival > fitted + 1:
+            # A special case can fit better only if the first climb was stuck.
+            parameters, fitted = seen.fit(simpler)
+            rival = unseen.fit(parameters, fitted - clear)[1]
+        best, evidence = fitted, fitted - rival
         if evidence < clear:
             return None
         states.append(seen.drawn(parameters, study.seed))
@@ -146,8 +151,8 @@ def _explained(study: Study) -> Task[Explanation | None]:
 
 def _past_predicts_action(rows: SampleRows, found: Described) -> bool:
     """A policy that saw a state which the past shows must seem to have read the past."""
-    acts = action_classes(rows)[1]
-    acts, seen = rows.centred(np.where(acts == SILENT, 0, acts)), found.seen.shape[1]
+    classes = action_classes(rows)[1]
+    acts, seen = rows.centred(np.where(classes == SILENT, 0, classes)), found.seen.shape[1]
     inputs = rows.centred(found.features)
     gram, cross = rows.moments(inputs), rows.moments(inputs, acts)
     gram += np.diag(1e-5 * gram.diagonal() + 1e-12)
