@@ -30,9 +30,11 @@ def record(job: tuple[str, str, int]) -> list[dict[str, Any]]:
 
 def scores(evidence: rule.Evidence, truth: float, constants: rule.Constants) -> list[float]:
     """Gives the terms of the loss, with soft edges."""
-    weights, _, ratio, slack = rule.weigh(evidence, constants)
+    weights, _, ratio, selection, slack = rule.weigh(evidence, constants)
     gain, noise = weights @ evidence.gains, np.sqrt(weights @ evidence.covariance @ weights)
-    plain = confidence_interval(gain, noise, 0.95, 1 / (weights @ (1 / evidence.freedom)))
+    plain = confidence_interval(
+        gain, np.hypot(noise, selection), 0.95, 1 / (weights @ (1 / evidence.freedom))
+    )
     lower, upper = Leeway(ratio, slack, slack).widened(plain)
     width = upper - lower + 1e-12
     better, worse = expit(40 * np.array([lower, -upper]) / width)

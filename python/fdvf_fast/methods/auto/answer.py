@@ -33,7 +33,7 @@ def gain_from(
     usable = [each for each in candidates if each.fault in (None, Fault.EXPLODED)] or [
         candidates[0]
     ]
-    weights, biases, ratio, slack = rule.weigh(_evidence(study, joint, usable, distance))
+    weights, biases, ratio, selection, slack = rule.weigh(_evidence(study, joint, usable, distance))
     gain, logging = (
         _mean([getattr(each, part) for each in usable], weights) for part in ("gain", "logging")
     )
@@ -57,6 +57,7 @@ def gain_from(
         gain.value,
         gain.contrast,
         _findings(ranked) + [Kind.STEPS_POOLED()] * (pooled >= NOTABLE_WEIGHT),
+        bias=selection,
         steps=fitted.steps,
         details=_details(joint, candidates, fitted, rows),
         needs_memoryless_logging=False,

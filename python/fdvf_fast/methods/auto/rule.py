@@ -20,6 +20,7 @@ from fdvf_fast.methods.auto.candidates import (
     LONGER_RUNS,
     RUNS,
     STEPS_TOWARD_TRUTH,
+    WINDOWS,
     Estimator,
 )
 
@@ -29,9 +30,11 @@ class Constants(NamedTuple):
 
     chance_gap: float = 2.1
     """A gap of so many paired standard errors may be noise."""
+    selection: float = 0.5
+    """Noise that the gaps brought in counts this much more, since chance makes such gaps too."""
     sharpness: float = 1.5
     """A weight falls as this power of the mean squared error."""
-    share: float = 0.75
+    share: float = 0.72
     """The bias may be this share of the gain, times the share of decisions that change."""
     saving_share: float = 0.25
     """This share is added, times the part of the plain direct estimate's noise that is saved."""
@@ -77,6 +80,8 @@ class Weighing(NamedTuple):
     weights: Floats
     biases: Floats
     ratio: float
+    selection: float
+    """This is added to the noise, in quadrature, because the weights depend on the estimates."""
     slack: float
     """Where the bias that shows is greater than the gain, even its sign is unsure by this much."""
 
@@ -90,7 +95,7 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
     features = constants.feature_share * evidence.is_wide
     shares = evidence.distance * (constants.share * direct + features * model)
 
-    def weighed(size: float) -> Floats:
+    def weighed(size: float, bias: Floats = bias) -> Floats:
         errors = np.maximum(noise**2 + bias**2 + (shares * size) ** 2, 1e-300)
         weights = (errors.min() / errors) ** constants.sharpness
         weights *= weights >= LEAST_WEIGHT
@@ -98,7 +103,10 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
 
     weights = weighed(abs(weighed(0) @ gains))
     size = max(abs(float(weights @ gains)), 1e-150)
-    reach = size + 2 * np.sqrt(max(weights @ covariance @ weights, 0))
+    blind = weighed(size, np.where(evidence.doubted, bias, 0))
+    mixed, quietest = (np.sqrt(max(each @ covariance @ each, 0)) for each in (weights, blind))
+    selection = np.sqrt((mixed + constants.selection * max(mixed - quietest, 0)) ** 2 - mixed**2)
+    reach = size + 2 * mixed
     plain = noise @ _among(evidence, [Estimator.WHOLE])
     saving = constants.saving_share * (np.maximum(1 - noise / plain, 0) if plain else 0)
     unseen = np.minimum(
@@ -107,7 +115,9 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
     ratio = 1 + weights @ (
         shares + direct * saving + model * unseen + np.maximum(bias, moving) / reach
     )
-    return Weighing(weights, bias, float(ratio), max(float(weights @ shown) - size, 0))
+    return Weighing(
+        weights, bias, float(ratio), float(selection), max(float(weights @ shown) - size, 0)
+    )
 
 
 def _caution(evidence: Evidence, constants: Constants) -> Floats:
@@ -142,6 +152,12 @@ def _biases(
     checks = _related(evidence, CHECKS) | (rivals | rivals.T) & np.less.outer(added, added)
     checks &= ~evidence.exploded
     left = constants.gap_left * (clear * _related(evidence, STEPS_TOWARD_TRUTH)).max(0)
+    # Early and late effects that cancel are each biased by the share, and their sum by more.
+    early = _among(evidence, WINDOWS) & (clear @ whole > 0)
+    cancelled = (early * (np.abs(gains) + clear @ whole)).max() - abs(gains @ whole)
+    left = np.maximum(
+        left, constants.share * evidence.distance * cancelled * (whole | runs | pairs)
+    )
     probed = np.sqrt(np.maximum(evidence.probes**2 @ [1, -(limit**2)], 0))
     shown = np.max([(clear * checks).max(1), left, probed], axis=0)
     # Long runs check the models too, as far as their own bias cannot explain the gap.
