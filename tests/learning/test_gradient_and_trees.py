@@ -9,7 +9,7 @@ import fdvf_fast as ff
 from fdvf_fast._native import engine
 from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
-from fdvf_fast.learning.evidence import Evidence
+from fdvf_fast.learning.evidence import FoldedSample
 from fdvf_fast.loading import load
 from fdvf_fast.model import examples
 from fdvf_fast.policies.folds import Folds
@@ -33,7 +33,7 @@ def test_the_gradient_is_that_of_the_exact_value(ending):
         study = Study(dataset, StepCounts.of_dataset(dataset)[0], 0, DISCOUNT, 0)
         by_cell = table[dataset.vocabulary.cell_observation, dataset.vocabulary.cell_action]
         summed, by_row = (
-            Evidence([study], Folds(4), for_tables=sums).of(range(4))[0].by_cell(by_cell)
+            FoldedSample([study], Folds(4), for_tables=sums).of(range(4))[0].by_cell(by_cell)
             for sums in (True, False)
         )
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from fdvf_fast.arrays import Floats
-from fdvf_fast.learning.evidence import Evidence
+from fdvf_fast.learning.evidence import FoldedSample
 from fdvf_fast.learning.goal import Goal, mean_and_noise
 from fdvf_fast.logs.dataset import Target
 from fdvf_fast.policies.learned import LearnedPolicy
@@ -19,7 +19,7 @@ CLEAR = 15.0
 """More episodes would add little to a held-out gain of so many standard errors."""
 
 
-class Candidate(Protocol):
+class Proposal(Protocol):
     """A table or a tree, as a search holds it."""
 
     def target(self) -> Target: ...
@@ -28,13 +28,13 @@ class Candidate(Protocol):
 
 
 class PathLearner(Protocol):
-    def path(self, episodes: Any, floors: Floats) -> Sequence[Candidate]:
+    def path(self, episodes: Any, floors: Floats) -> Sequence[Proposal]:
         """Learns a fixed number of policies, ever further from the logging one.
 
         Each row of `floors` has least gains for the guard-rails, and gets policies of its own.
         """
 
-    def start(self) -> Candidate:
+    def start(self) -> Proposal:
         """Gives the policy of its kind that is nearest to the logging one."""
 
 
@@ -42,7 +42,7 @@ class PathLearner(Protocol):
 class Crossed:
     """The policies that were learned. Where there is none, the logging policy is kept."""
 
-    whole: Candidate | None
+    whole: Proposal | None
     by_fold: dict[int, Target]
     """Each was learned, and chosen, without its fold."""
     variation: Floats
@@ -50,7 +50,9 @@ class Crossed:
     is_clear: bool
 
 
-def crossed(learner: PathLearner, evidence: Evidence, goal: Goal, progress: Progress) -> Crossed:
+def crossed(
+    learner: PathLearner, evidence: FoldedSample, goal: Goal, progress: Progress
+) -> Crossed:
     """Learns a policy on all the folds, and one without each fold.
 
     Where to stop is chosen on paths that leave out one more fold, so it needs four folds or more.
@@ -59,7 +61,7 @@ def crossed(learner: PathLearner, evidence: Evidence, goal: Goal, progress: Prog
     outs = [out for size in range(3) for out in combinations(folds, size)]
     progress.start("Learning", len(outs))
 
-    def gains(judges: Sequence[int], candidates: Sequence[Candidate]) -> Floats:
+    def gains(judges: Sequence[int], candidates: Sequence[Proposal]) -> Floats:
         targets = [candidate.target() for candidate in candidates]
         worth = goal.worth([episodes.values(targets) for episodes in evidence.of(judges)])
         return worth[:, 1:] - worth[:, :1]
@@ -68,7 +70,7 @@ def crossed(learner: PathLearner, evidence: Evidence, goal: Goal, progress: Prog
         pilot = learner.path(evidence.of(folds), floors)[-1:]
         floors = goal.floors(np.array([gains([fold], pilot)[:, 0] for fold in folds]))
 
-    def explored(out: tuple[int, ...]) -> tuple[Sequence[Candidate], dict[int, Floats]]:
+    def explored(out: tuple[int, ...]) -> tuple[Sequence[Proposal], dict[int, Floats]]:
         path = learner.path(evidence.of([fold for fold in folds if fold not in out]), floors)
         found = {fold: gains([fold], path) for fold in out}
         progress.done += 1
@@ -79,7 +81,7 @@ def crossed(learner: PathLearner, evidence: Evidence, goal: Goal, progress: Prog
     def held_out(*out: int) -> Floats:
         return np.array([paths[frozenset({*out, fold})][1][fold] for fold in set(folds) - {*out}])
 
-    def chosen(*out: int) -> Candidate | None:
+    def chosen(*out: int) -> Proposal | None:
         place = goal.choose(held_out(*out))
         return None if place is None else paths[frozenset(out)][0][place]
 

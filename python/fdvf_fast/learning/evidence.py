@@ -127,7 +127,7 @@ class Sampled:
         return Gradient(value, slopes, visits, square)
 
 
-class Evidence:
+class FoldedSample:
     """A sample of the log in folds, with features for the study of each summed column."""
 
     def __init__(

@@ -13,7 +13,7 @@ from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
 from fdvf_fast.learning.crossing import Crossed, PathLearner, crossed
-from fdvf_fast.learning.evidence import Evidence
+from fdvf_fast.learning.evidence import FoldedSample
 from fdvf_fast.learning.goal import LIKELY, Goal
 from fdvf_fast.learning.tables import TableLearner
 from fdvf_fast.learning.trees import MOST_DEPTH, TreeLearner
@@ -104,7 +104,7 @@ def learn(
             # The columns that only explain the logged action are not the policy's to choose by.
             names = names or dataset.plan.declared_names
         for_tables = max_depth is None and not dataset.fields
-        evidence = Evidence(studies, parts, for_tables=for_tables)
+        evidence = FoldedSample(studies, parts, for_tables=for_tables)
         learner: PathLearner
         if for_tables:
             names = names or dataset.vocabulary.observations.columns
@@ -114,7 +114,7 @@ def learn(
             learner = TreeLearner(studies[0], evidence.sample, goal, names, depth)
         found = crossed(learner, evidence, goal, line)
         if evidence.can_grow and not found.is_clear:
-            evidence = Evidence(studies, parts, for_tables=True, whole=True)
+            evidence = FoldedSample(studies, parts, for_tables=True, whole=True)
             found = crossed(learner, evidence, goal, line)
         line.start("Estimating the gain")
         chances = partial(_cross_fitted, parts, found.by_fold)
