@@ -93,7 +93,7 @@ def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Targe
     come, there = (
         sums_by(_nearest(levels, a), size=len(levels)) for a in (new[changed], reference)
     )
-    arrivals = _Arrivals(model, levels, come / (there + 1), usual, others)
+    arrivals = _Arrivals(model, levels, come / (there + 1), usual.astype(float), others)
     as_logged, before, after = arrivals.values(rows, logged, reference, new)
     fold, weight = (np.append(part[free], part[changed]) for part in (rows.fold, share * len(new)))
     stacked = Examples(None, np.vstack([before[free], after[changed]]), fold)
@@ -128,7 +128,7 @@ def _levels(logged: Floats, given: Floats) -> Floats:
         return distinct
     shares = np.append(np.arange(0.5, DOSE_LEVELS) / DOSE_LEVELS, (0.005, 0.995))
     fixed = np.flatnonzero(np.isin(distinct, given) & (len(given) <= DOSE_LEVELS))
-    beside = distinct.take(fixed[:, None] + [-1, 0, 1], mode="clip")
+    beside = distinct[np.add.outer(fixed, [-1, 0, 1]).clip(0, len(distinct) - 1)]
     return np.union1d(np.quantile(logged, shares, method="lower"), beside)
 
 
@@ -140,7 +140,7 @@ def _actions(shard: Shard, model: RowModel, target: Target) -> tuple[Floats, Flo
         return shard.columns[DOSE], shard.columns[target.new_doses], free
     assert target.distribution is not None
     logged = actions.cell_action[shard.cell].astype(float)
-    new = target.distribution.expected(shard, np.arange(len(actions.by_action))[:, None] * 1.0)
+    new = target.distribution.expected(shard, np.c_[0.0 : len(actions.by_action)])
     return logged, np.where(free, new[:, 0], logged), free
 
 

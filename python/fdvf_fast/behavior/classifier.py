@@ -82,8 +82,8 @@ class Classifier:
     def of(examples: Examples, classes: Integers, weight: Floats) -> "Classifier":
         folds, penalties = (2, [1]) if len(classes) > AMPLE_ROWS else (FOLDS, [1, 10, 100])
         features, values, fold = examples
-        alone = {"max_leaf_nodes": 8, "min_samples_leaf": 20, "l2_regularization": 10}
-        alone |= {"max_iter": 30, "learning_rate": 0.45}
+        small: dict[str, Any] = {"max_leaf_nodes": 8, "min_samples_leaf": 20}
+        alone = small | {"l2_regularization": 10, "max_iter": 30, "learning_rate": 0.45}
         beside = alone | {"max_iter": 24, "learning_rate": 0.3}
 
         def fitted(held_out: int) -> list[Any]:

@@ -138,6 +138,7 @@ class History:
         found = history.describe(sample.view)
         seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
         history = replace(history, seen_map=seen_map)
+        # The past is summed up from the scores of what was seen, so it comes only now.
         found = history.describe(sample.view)
         promise = found.seen @ seen_map[:-1, :, 2].mean(1)
         matters = sample.steps > 1 and _past_matters(rows, found, promise)
@@ -166,15 +167,10 @@ class History:
         action, past = self.actions.logged(shard)[: len(step)], seen[:, :0]
         if self.seen_map is not None and view.scope.steps > 1:
             paid = ((reward - self.reward_scale[0]) / self.reward_scale[1]).clip(-5, 5)
-            shown = (
-                seen
-                if seen.shape[1] <= MOST_ACTIONS
-                else _scores(seen, self.seen_map, fold)[:, ::2]
-            )
+            is_narrow = seen.shape[1] <= MOST_ACTIONS
+            shown = seen if is_narrow else _scores(seen, self.seen_map, fold)[:, ::2]
             signals = np.column_stack([shown, action[:, :4], paid]).astype(np.float32)
-            rates = [
-                np.float32(1 - decay) or 1 / (step[:, None] + np.float32(1)) for decay in DECAYS
-            ]
+            rates = [1 - decay or 1 / (step[:, None] + 1) for decay in DECAYS]
             faded = (engine.faded(view, signals, decay, False) for decay in DECAYS)
             past = np.hstack(list(map(np.multiply, faded, rates)), dtype=np.float32)
         return Described(step, episode, fold, reward, action, values, seen, past)
@@ -229,12 +225,11 @@ def _past_matters(rows: SampleRows, found: Described, promise: Singles) -> bool:
     following[rows.sample.shard.earlier_rows()[later]] = np.vander(promise[later], 2)
     acted = found.action[:, :1] * promise[:, None]
     parts = found.seen, found.action, acted, found.reward, following, found.past
-    centred, width = (
-        rows.centred(np.column_stack(parts).astype(np.float32)),
-        found.past.shape[1] + 3,
-    )
+    centred = rows.centred(np.column_stack(parts).astype(np.float32))
     for outcome, end in enumerate(rows.sample.starts[[-1, -2, -2]]):
-        present, told = np.hsplit(centred[later.start : end].astype(float), [-width])
+        present, told = np.hsplit(
+            centred[later.start : end].astype(float), [-3 - found.past.shape[1]]
+        )
         left = told - present @ np.linalg.lstsq(present.T @ present, present.T @ told, 1e-9)[0]
         if left[:, outcome] @ left[:, outcome] > 1e-8 * told[:, outcome] @ told[:, outcome]:
             terms = left[:, 3:] * left[:, [outcome]]

@@ -105,8 +105,8 @@ class _Table:
         """Gives each step's rows, with their inputs."""
         shard, logged, actions = self.view.shard, self.rows.action, self.history.actions
         ratio = engine.rows(self.view, target.on(shard))[1]
-        action = actions.under(target, shard)
-        action = ratio[:, None] * logged if action is None else action[: len(logged)]
+        mean = actions.under(target, shard)
+        action = ratio[:, None] * logged if mean is None else mean[: len(logged)]
         forced = self.history.predictors.vocabulary.forced_cells[shard.cell[: len(logged)], None]
         tilt = (ratio - 1).astype(np.float32)[:, None]
         sums = [engine.faded(self.view, tilt, d, False) * self.stayed[:, None] for d in decays]
@@ -144,7 +144,7 @@ class _Regression:
         if self.neighbour is not None:
             prior, slopes = self.neighbour
             gram, products = gram + prior, products + prior @ slopes
-        rows, mass = np.count_nonzero(weight), max(gram[0, 0], 1e-300)
+        rows, mass = float(np.count_nonzero(weight)), max(gram[0, 0], 1e-300)
         # Each step has its own constant, which is never shrunk.
         centred = gram - np.outer(gram[0], gram[0] / mass)
         centred[0] = centred[:, 0] = 0
@@ -264,7 +264,7 @@ class Adjusted:
         (history, _), sample = yield from both(history_of(study, rows), study.sample(rows))
         staying = Staying(history, sample.inflation)
         staying = staying if rough else (yield from Staying.of(study, history, sample))
-        counts = 1.0 * (np.arange(sample.steps)[:, None] < np.array([*horizons, np.inf]))
+        counts = np.less.outer(np.arange(sample.steps), [*horizons, np.inf]).astype(float)
         table = _Table.of(history, staying, sample.view)
         # A sum over more steps than about the root of the episodes would bias the slopes.
         decays = np.minimum(_DECAYS, 1 - 0.5 / study.episodes**0.5)

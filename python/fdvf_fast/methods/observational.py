@@ -58,8 +58,10 @@ class Observational(Method):
         adjusted, aims = yield from both(Adjusted.of(study), tally.aims(study, study.targets))
         second = yield from second_gains(study)
         is_final = study.dataset.is_outcome(study.scope.metric)
+        # An outcome at the end may hang on any step, and not just on recent ones.
         first = 1 + adjusted.past_matters * (1 + is_final)
         beyond = max(study.whole.rows / SAMPLE_ROWS - 1, 0)
+        # This is the variance that the influences do not show, as a share of theirs.
         unseen = SAMPLE_BIAS**2 * beyond * _is_modelled(study)
         unseen += FITTED_ROWS / min(study.rows, study.episodes + SHARED_ROWS)
 
