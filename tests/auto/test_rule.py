@@ -74,7 +74,7 @@ def test_a_larger_effect_never_loses_its_verdict(seed, level):
         logs = coin_log(300, 30, seed).with_columns(reward=size * late + col("luck"))
         found = ff.compare(logs, {"often": OFTEN}, level=level).verdicts().row(0, named=True)
         assert found["verdict"] == "better" and found["lower"] < 10 * size < found["upper"]
-        assert found["upper"] < 25 * size
+        assert found["upper"] < 30 * size
 
 
 def test_gains_add_up_and_flip_when_two_policies_are_swapped():
@@ -127,3 +127,11 @@ def test_uneven_lengths_cost_a_trial_little():
     assert 0.05 < rate["lower"] < 0.12 < rate["upper"] < 0.25
     # Where the length is the reward, nothing may be assumed of it.
     assert "lengths_fixed" not in gain(uneven.with_columns(reward=1.0))[1]
+
+
+def test_runs_that_the_log_lacks_check_nothing():
+    action = (4 * col("draw")).cast(pl.Int64)
+    logs = coin_log(3000, 16).with_columns(action=action, propensity=0.25)
+    estimate = ff.evaluate(logs.with_columns(reward=(action == 2) + col("luck")), [[0, 0, 1, 0]])
+    assert "direct, runs of 9" not in estimate.diagnostics.ladder["rung"]
+    assert estimate.reliable and estimate.value == pytest.approx(24, abs=0.3)

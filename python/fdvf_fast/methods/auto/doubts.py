@@ -28,6 +28,7 @@ from fdvf_fast.methods.fit import Fit
 
 DOUBT_FROM = 2.7
 """A drift or a test of residuals raises a doubt from so many standard errors."""
+LONGEST_RUN, FEWEST_RUNS = 0.75, 100
 
 
 def candidate(fitted: Fitted, value: Fit, logging: Fit, joint: JointCovariance) -> Candidate:
@@ -109,6 +110,17 @@ class Signs:
             )
 
         return list(map(judged, found))
+
+    def has_runs(self, lane: int, steps: int | None) -> bool:
+        """Tells whether the log follows the target for so many steps often enough to be weighed.
+
+        Without such runs an estimate is far off, and seems precise. A run that spans most of an
+        episode is importance sampling, which has checks of its own.
+        """
+        if steps is None:
+            return True
+        effective = self.study.step_counts.effective.sum() / (1 + self.tilts[lane] ** 2) ** steps
+        return steps < LONGEST_RUN * self.study.steps and effective >= FEWEST_RUNS
 
     def _drifts(self, joint: JointCovariance, lane: int, direct: Gains) -> bool:
         """Tells whether the rewards drift, and by enough to hide an effect that lasts."""

@@ -33,8 +33,6 @@ from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.methods.observational import Observational, needs_adjusting
 
-LONGEST_RUN = 0.75
-
 
 @dataclass(frozen=True)
 class Auto(Method):
@@ -128,9 +126,7 @@ class _Fits:
                 yield found
 
     def _direct(self, joint: JointCovariance, lane: int, baseline: Fit) -> Iterator[Candidate]:
-        # A run that spans most of an episode is importance sampling, without the checks on that.
-        spanning = [run for run, steps in RUNS.items() if steps >= LONGEST_RUN * self.study.steps]
-        for estimator in (each for each in Estimator if each not in spanning):
+        for estimator in (each for each in Estimator if self.signs.has_runs(lane, RUNS.get(each))):
             is_plain = estimator is not Estimator.ENDINGS
             if estimator.is_direct and (gains := self.direct if is_plain else self.with_endings):
                 contrast = gains.contrasts(joint, lane)[list(estimator.value.terms)].sum(0)
