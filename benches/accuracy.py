@@ -21,6 +21,7 @@ import fdvf_fast as ff
 from fdvf_fast.arrays import Floats
 from fdvf_fast.model.examples import random_model, uniform_policy
 from fdvf_fast.model.pomdp import tables_of
+from fdvf_fast.model.tables import Tables, at
 from running import SHARED, gathered, show
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
@@ -52,6 +53,13 @@ class Case:
         return self.setting()[0].value(self.target, self.horizon)
 
 
+def mean_reward(tables: Tables, step: int) -> Floats:
+    """Gives the mean [S, O, A] of a model's whole reward."""
+    mean = np.repeat(tables.state_reward(step)[:, None, :], tables.observations, axis=1)
+    terms = tables.rewards.observation, tables.rewards.emission
+    return sum((at(term, step) for term in terms if term), mean)
+
+
 def improved_policy(model: ff.POMDP, exploration: float) -> Floats:
     """One step of policy improvement on the uniform policy, mixed with uniform actions."""
     tables = tables_of(model)
@@ -60,7 +68,7 @@ def improved_policy(model: ff.POMDP, exploration: float) -> Floats:
         visits.append(visits[-1] @ tables.transition(step).mean(0) * live)
     value, gain = np.zeros(tables.states), np.zeros((model.n_observations, model.n_actions))
     for step in reversed(range(HORIZON)):
-        q = tables.mean_reward(step) + (tables.transition(step) @ (value * live)).T[:, None]
+        q = mean_reward(tables, step) + (tables.transition(step) @ (value * live)).T[:, None]
         gain += np.einsum("s,so,soa->oa", visits[step], tables.emission(step), q)
         value = (tables.emission(step) * q.mean(2)).sum(1)
     greedy = np.eye(model.n_actions)[gain.argmax(1)]

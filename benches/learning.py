@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 import fdvf_fast as ff
-from accuracy import generated, public, reference
+from accuracy import generated, mean_reward, public, reference
 from fdvf_fast.arrays import Floats
 from fdvf_fast.model.examples import random_model, random_policy
 from fdvf_fast.model.pomdp import tables_of
@@ -76,7 +76,7 @@ def advantages(model: ff.POMDP, table: Floats) -> Floats:
         )
     value, slopes, seen = np.zeros(tables.states), np.zeros(table.shape), np.zeros(len(table))
     for step in reversed(range(STEPS)):
-        q = tables.mean_reward(step) + (tables.transition(step) @ (value * live)).T[:, None]
+        q = mean_reward(tables, step) + (tables.transition(step) @ (value * live)).T[:, None]
         slopes += np.einsum("s,so,soa->oa", visits[step], tables.emission(step), q)
         seen += visits[step] @ tables.emission(step)
         value = np.einsum("so,oa,soa->s", tables.emission(step), table, q)
@@ -251,7 +251,7 @@ def budget(group: str, name: str, seed: int) -> Rows:
     model = random_model(4, 6, 3, seed, hidden_reward=0.5, reward_noise=0.5)
     random, tables = np.random.default_rng(seed), tables_of(model)
     behavior = random_policy(model, seed, exploration=0.7)
-    cost = random.exponential(size=(6, 3)) + 5 * tables.mean_reward(0).mean(0)
+    cost = random.exponential(size=(6, 3)) + 5 * mean_reward(tables, 0).mean(0)
     spending = ff.POMDP(tables.initial, tables.transition(0), tables.emission(0), reward=cost)
     rows = model.simulate(behavior, 3000, 8, seed=seed)
     spend = cost[rows["observation"], rows["action"]] * random.exponential(size=rows.height)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fdvf_fast.store import workers
+from fdvf_fast.store.cluster import _held
 
 
 def process_pool(count=2):
@@ -68,4 +68,4 @@ def process(shard):
 
 
 def held_runs():
-    return len(workers._held)
+    return len(_held)

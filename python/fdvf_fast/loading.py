@@ -13,7 +13,6 @@ import polars as pl
 from fdvf_fast.behavior.changes import with_change_ratios
 from fdvf_fast.behavior.filling import from_counts, from_policy
 from fdvf_fast.behavior.inferred import with_inferred
-from fdvf_fast.errors import InputError
 from fdvf_fast.logs.coded_log import CodedLog, read_log
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.logs import ColumnLike, Logs, as_list, check_column, named_columns
@@ -24,9 +23,9 @@ from fdvf_fast.policies.bound import Binding, BoundPolicy
 from fdvf_fast.policies.form import OpenLog
 from fdvf_fast.policies.policy import Counts, EstimatedBehavior, Inferred, PolicyLike, form_of
 from fdvf_fast.policies.targets import as_target, is_logging_policy
-from fdvf_fast.sources.code_pages import texts_in
 from fdvf_fast.sources.columns import Column
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
+from fdvf_fast.sources.formats.decoding import texts_in
 from fdvf_fast.sources.headers import Expected
 from fdvf_fast.sources.opening import SourceLike, open_source
 from fdvf_fast.sources.source import Source
@@ -58,12 +57,8 @@ def load(
     to be learned on. `progress` is told the rows read so far. The shards are freed on exit.
     """
     logs = logs if isinstance(logs, Logs) else Logs(logs)
-    if not isinstance(targets, Mapping):
-        raise InputError("The targets must be a dict from names to policies.")
     forms = {name: form_of(policy) for name, policy in targets.items()}
-    logging = (
-        None if behavior is None or isinstance(behavior, EstimatedBehavior) else form_of(behavior)
-    )
+    logging = None if isinstance(behavior, EstimatedBehavior | None) else form_of(behavior)
     if infers := isinstance(behavior, Inferred):
         named = [column for column in behavior.columns if isinstance(column, str)]
         computed = [column for column in behavior.columns if not isinstance(column, str)]
@@ -83,24 +78,15 @@ def load(
             source.refuse_misread(texts_in(logs, forms, logging, metrics, by))
             summed = summed_columns(logs, metrics)
             plan = make_plan(logs, source, horizon=horizon, rewards=summed, by=by)
-            plan = replace(
-                plan,
-                propensity=plan.propensity
-                if behavior is None or (infers and _is_logged(logs, source))
-                else None,
-                infers=infers,
-                numbers={key: Column.of(column) for key, column in numbers.items()},
-                labels={key: Column.of(column) for key, column in labels.items()},
-                counted=expanded(behavior.columns, source)
-                if isinstance(behavior, Counts)
-                else None,
-            )
+            plan = replace(plan, numbers={key: Column.of(given) for key, given in numbers.items()})
+            plan = replace(plan, labels={key: Column.of(given) for key, given in labels.items()})
+            if behavior is not None and not (infers and _is_logged(logs, source)):
+                plan = replace(plan, propensity=None)
+            counted = expanded(behavior.columns, source) if isinstance(behavior, Counts) else None
+            plan = replace(plan, counted=counted, infers=infers)
 
             unread = OpenLog(plan, seed, cache(partial(whole_log, source, plan)))
-            bound = [
-                BoundPolicy.of(form, unread, name, f"Policy {name!r}")
-                for name, form in forms.items()
-            ]
+            bound = [BoundPolicy.of(forms[key], unread, key, f"Policy {key!r}") for key in forms]
             logger = None
             if logging is not None:
                 unread = replace(unread, as_behavior=True)
@@ -139,14 +125,11 @@ def _datasets(log: CodedLog, binding: Binding, metrics: Mapping[str, Metric]) ->
 
 def _is_logged(logs: Logs, source: Source) -> bool:
     """Tells whether the log has propensities. Only the default column may be absent."""
-    return not (isinstance(logs.propensity, str) and logs.propensity == "propensity") or source.has(
-        "propensity"
-    )
+    is_default = isinstance(logs.propensity, str) and logs.propensity == "propensity"
+    return not is_default or source.has("propensity")
 
 
 def _with_copies_marked(dataset: Dataset) -> Dataset:
     """Marks the targets that are copies of the logging policy."""
-    targets = (
-        replace(target, on_policy=is_logging_policy(target, dataset)) for target in dataset.targets
-    )
-    return replace(dataset, targets=tuple(targets))
+    marked = (replace(t, on_policy=is_logging_policy(t, dataset)) for t in dataset.targets)
+    return replace(dataset, targets=tuple(marked))

@@ -6,6 +6,7 @@ import polars as pl
 import fdvf_fast as ff
 from fdvf_fast.model.examples import uniform_policy
 from fdvf_fast.model.pomdp import tables_of
+from model_rewards import mean_reward
 
 
 def coin_log(episodes, steps, seed=0):
@@ -42,7 +43,7 @@ def improved_policy(model, exploration, steps=30):
         visits.append(visits[-1] @ moves.mean(0))
     value, gain = np.zeros(tables.states), 0
     for visit in reversed(visits):
-        q = tables.mean_reward(0) + (moves @ value).T[:, None]
+        q = mean_reward(tables, 0) + (moves @ value).T[:, None]
         gain += np.einsum("s,so,soa->oa", visit, tables.emission(0), q)
         value = (tables.emission(0) * q.mean(2)).sum(1)
     greedy = np.eye(model.n_actions)[gain.argmax(1)]

@@ -17,8 +17,8 @@ import executors
 import fdvf_fast as ff
 from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
-from fdvf_fast.store.local import LocalStore
 from fdvf_fast.store.space import ArraySpace
+from fdvf_fast.store.store import LocalStore
 from log_twin import TARGET, make_log, read, shards_of
 
 LOG = make_log(np.random.default_rng(0).integers(1, 9, 6000))

@@ -53,7 +53,7 @@ def test_the_table_equals_its_plain_twin(case, counts, kind, centre, rows_per_en
             candidates, centre=centre, median_of_means=3 if kind == "median" else None
         )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fdvf_fast.methods.minimax.loss_table.ROWS_PER_ENTRY", rows_per_entry)
+        patch.setattr("fdvf_fast.methods.minimax.finite.ROWS_PER_ENTRY", rows_per_entry)
         estimates = case.compare(method)
     functions = over_lags(log, values, True), over_lags(log, weights, False)
     groups = episode_hashes(log) % 3 if kind == "median" else None
@@ -72,7 +72,7 @@ def test_the_table_equals_its_plain_twin(case, counts, kind, centre, rows_per_en
 @pytest.mark.parametrize("method", [ff.Minimax, ff.WeightedMinimax])
 @pytest.mark.parametrize("batch_numbers", [1 << 23, 100])
 def test_coefficients_are_those_of_the_expressions(method, batch_numbers, monkeypatch):
-    monkeypatch.setattr("fdvf_fast.methods.minimax.loss_table.BATCH_NUMBERS", batch_numbers)
+    monkeypatch.setattr("fdvf_fast.methods.minimax.finite.BATCH_NUMBERS", batch_numbers)
     log, random = random_log(0, 300, 4, ending=0.2), np.random.default_rng(1)
     policy = random_policy(log, 2)
     features = ff.Features([pl.col("reward") + 100], ["observation", pl.col("reward") * 3])

@@ -141,7 +141,7 @@ def test_running_out_of_rounds_is_reported(monkeypatch):
 
 
 def test_running_out_of_conjugate_steps_is_reported(monkeypatch):
-    monkeypatch.setattr("fdvf_fast.methods.minimax.systems.MOST_CONJUGATE_STEPS", 2)
+    monkeypatch.setattr("fdvf_fast.methods.minimax.solve.MOST_CONJUGATE_STEPS", 2)
     log = random_log(1, 500, 4)
     (fit,) = Case(log, [random_policy(log, 2)]).compare(ff.Minimax(ff.Windows()))
     assert "not_converged" in [notice.code for notice in fit.warnings]

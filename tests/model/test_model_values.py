@@ -17,9 +17,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fdvf_fast as ff
-from fdvf_fast.model import simulate
+from fdvf_fast.model import pomdp
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
 from fdvf_fast.model.pomdp import tables_of
+from model_rewards import mean_reward
 
 HORIZON = 4
 
@@ -80,7 +81,7 @@ def test_value_matches_dense_propagation(case, discount):
     assert model.value(tables[-1], HORIZON, discount=discount) == pytest.approx(expected, abs=1e-12)
     live = ~tables[1]
     mean = np.einsum("ast,soat->soa", tables[2][2], reward[2])
-    assert_allclose(tables_of(model).mean_reward(2)[live], mean[live], atol=1e-12)
+    assert_allclose(mean_reward(tables_of(model), 2)[live], mean[live], atol=1e-12)
 
 
 @given(models())
@@ -108,7 +109,7 @@ def test_an_episode_depends_only_on_the_seed_and_its_number(monkeypatch):
     log = model.simulate(policy, episodes=20_000, horizon=30, seed=5)
     assert log.columns == ["episode", "step", "observation", "action", "reward", "propensity"]
     assert not log.head(50).equals(model.simulate(policy, 100, 30, seed=6).head(50))
-    monkeypatch.setattr(simulate, "BATCH_ROWS", 1000)
+    monkeypatch.setattr(pomdp, "BATCH_ROWS", 1000)
     fewer = pickle.loads(pickle.dumps(model)).simulate(policy, episodes=5000, horizon=30, seed=5)
     assert fewer.equals(log.filter(pl.col("episode") < 5000))
 

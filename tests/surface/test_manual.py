@@ -225,7 +225,7 @@ def test_every_keyword_and_member_is_described(owner, pages):
 MIB, GIB = 2**20, 2**30
 LIMITS = {
     "Policies in": "api.MOST_TARGETS",
-    "Segments": "logs.encode.segments.MOST_SEGMENTS",
+    "Segments": "logs.encode.episode_values.MOST_SEGMENTS",
     "Values in": "logs.encode.wide.MOST_VALUES",
     "Steps of": "logs.logs.LONGEST_MEMORY",
     "Folds": "policies.folds.MOST_FOLDS",
@@ -247,7 +247,7 @@ LIMITS = {
     "its tables": "model/file/mod.rs.MAX_ENTRIES",
     "policy's table": "model.policies.MAX_ENTRIES",
     "Horizon of": "model.checks.MAX_HORIZON",
-    "simulated log": "model.simulate.MAX_ROWS",
+    "simulated log": "model.pomdp.MAX_ROWS",
     "Theory": "theory.setting.MAX_HORIZON",
     "second moments": "theory.setting.MAX_NUMBERS",
     "Paths listed": "theory.sources.MAX_WORK",

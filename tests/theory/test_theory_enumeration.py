@@ -9,7 +9,7 @@ from theory_twin import Case, any_cases, columns_by_path, distributions, paths_o
 
 import fdvf_fast as ff
 from fdvf_fast.model.examples import random_model, random_policy, uniform_policy
-from fdvf_fast.theory import counts, matrices, sources
+from fdvf_fast.theory import matrices, sources
 
 
 def check_against_brute_force(case):
@@ -64,9 +64,9 @@ def test_matrices_hold_exactly_the_possible_paths(case):
         assert_allclose(outcomes.matrix.toarray().T, u[order], atol=1e-14)
         assert_allclose(outcomes.index["reward"], (v.sum(1) / u.sum(1))[order], atol=1e-12)
 
-        counted = counts.count_paths(problem._setting, True, case.horizon - step)
+        counted = sources.count_paths(problem._setting, True, case.horizon - step)
         assert round(counted.paths[-1]) == len(paths)
-        assert round(counts.count_paths(problem._setting, False, step).paths[-1]) == len(joints)
+        assert round(sources.count_paths(problem._setting, False, step).paths[-1]) == len(joints)
 
 
 def test_rewards_that_read_the_next_observation(tmp_path):

@@ -45,10 +45,8 @@ def assemble(
 
     def estimate(target: Target) -> Estimate:
         fit, study = found.values[target], study_of.get(target, studies[0])
-        stderr, state = (
-            fit.stderr(joint),
-            study.finished(State) if study.scope.metric == 0 else None,
-        )
+        stderr = fit.stderr(joint)
+        state = study.finished(State) if study.scope.metric == 0 else None
         alive = study.alive[: min(map(len, fit.steps.values()), default=study.steps)]
         steps = {"step": np.arange(len(alive)), "episodes": alive}
         allowance = float(np.hypot(fit.bias, fit.leeway.allowance(fit.value)))
@@ -77,10 +75,8 @@ def assemble(
 
     exact = Fit(0.0, np.zeros(len(joint.mean)), exact=True)
     gains = [found.gains.get(target, exact) for target in targets]
-    contrasts = np.array(
-        [exact.contrast if fit.contrast is None else fit.contrast for fit in gains]
-    )
-    covariance = joint.covariance_of(contrasts)
+    contrasts = [exact.contrast if fit.contrast is None else fit.contrast for fit in gains]
+    covariance = joint.covariance_of(np.array(contrasts))
     gaps, noise, stderrs, leeways = _between(gains, covariance, joint)
     freedom = np.array([np.inf if fit.exact else _freedom(joint, fit, True) for fit in gains])
     freedom = np.minimum(np.minimum.outer(freedom, freedom), max(joint.units - 1.0, 2.0))
@@ -88,15 +84,9 @@ def assemble(
 
     scale = np.array([found.values[target].noise(joint) for target in targets])
     for one, other in np.argwhere(np.triu(~(np.abs(gaps) > 1e-3 * scale), 1)).tolist():
-        same_cells = study_of.get(targets[one]) is study_of.get(targets[other])
-        if _alike(
-            targets[one],
-            targets[other],
-            same_cells,
-            gaps[one, other],
-            noise[one, other],
-            scale[one],
-        ):
+        first, second = targets[one], targets[other]
+        same_cells = study_of.get(first) is study_of.get(second)
+        if _alike(first, second, same_cells, gaps[one, other], noise[one, other], scale[one]):
             gaps[[one, other], [other, one]] = stderrs[[one, other], [other, one]] = 0
             leeways[[one, other], [other, one]] = 1, 0, 0
             # Where both leave the log, it cannot show that they act alike.
@@ -121,9 +111,8 @@ def _between(
 
     Two gains are taken to share their bias as far as they share their noise.
     """
-    values, bias, ratio, below, above = np.array(
-        [(fit.value, fit.bias, fit.ratio, *fit.slack) for fit in gains]
-    ).T
+    figures = [(fit.value, fit.bias, fit.ratio, *fit.slack) for fit in gains]
+    values, bias, ratio, below, above = np.array(figures).T
     variance = np.array([fit.noise(joint) for fit in gains]) ** 2
     apart = np.add.outer(variance, variance)
     noise = np.sqrt(np.maximum(apart - 2 * covariance, 0))
@@ -148,10 +137,9 @@ def _alike(
 
 
 def _freedom(joint: JointCovariance, fit: Fit, gaps: bool) -> float:
-    return max(
-        joint.units - 1.0 if fit.contrast is None else joint.freedom_of(fit.contrast, gaps=gaps),
-        2.0,
-    )
+    if fit.contrast is None:
+        return max(joint.units - 1.0, 2.0)
+    return max(joint.freedom_of(fit.contrast, gaps=gaps), 2.0)
 
 
 def _per(metric: Metric, step: str) -> str | None:

@@ -1,4 +1,4 @@
-"""A method's values and gains, with the findings that any method can earn."""
+"""A method's values and gains get the findings that any method can earn, and may form ratios."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +24,10 @@ sign of pure noise, this multiple of the standard error adds to it."""
 UNSEEN_EVENTS = 1.53
 """No standard error is less than so many rare events would move the estimate. An interval then
 reaches three of them, which is as many as go unseen in one log of twenty."""
-_EXPLODING = {
-    Kind.UNSTABLE,
-    Kind.GROWING,
-    Kind.CROWDED_STEPS,
-    Kind.MANY_STEPS,
-    Kind.CROWDED_POOL,
-}
+_CROWDED = {Kind.CROWDED_STEPS, Kind.MANY_STEPS, Kind.CROWDED_POOL}
+_EXPLODING = {Kind.UNSTABLE, Kind.GROWING, *_CROWDED}
+CLEAR_OF_ZERO = 4.0
+"""In standard errors: nearer 0, a denominator makes the ratio's error far from normal."""
 
 
 @dataclass(frozen=True)
@@ -75,15 +72,10 @@ class Context:
             if tables is not None and step is not None
         }
         tilts = [tally.tilt_square(study, aim) for aim in (yield from tally.aims(study, targets))]
-        return Context(
-            study,
-            rewards,
-            folded,
-            dict(zip(targets, of_log, strict=True)),
-            outliving,
-            dict(zip(targets, tilts, strict=True)),
-            (yield from review(study)),
-        )
+        findings = dict(zip(targets, of_log, strict=True))
+        tilt = dict(zip(targets, tilts, strict=True))
+        log = yield from review(study)
+        return Context(study, rewards, folded, findings, outliving, tilt, log)
 
 
 def checked(context: Context, draft: PendingFit, joint: JointCovariance) -> Checked:
@@ -103,9 +95,8 @@ def checked(context: Context, draft: PendingFit, joint: JointCovariance) -> Chec
         return _with_findings(context, joint, fit, target, is_gain=True)
 
     compared = targets if LOGGING_POLICY in values else []
-    return Checked(
-        values, {target: gain(lane, target) for lane, target in enumerate(compared)}, joint
-    )
+    gains = {target: gain(lane, target) for lane, target in enumerate(compared)}
+    return Checked(values, gains, joint)
 
 
 def refused(studies: Sequence[Study], error: InputError) -> Checked:
@@ -153,12 +144,8 @@ def _with_findings(
     if fit.contrast is not None:
         freedom = joint.freedom_of(fit.contrast, gaps=is_gain)
         findings += general.of_spread(fit.value, stderr, freedom, study.step_counts.units)
-    if (
-        target.sees_more
-        and not target.on_policy
-        and fit.needs_memoryless_target
-        and study.steps > 1
-    ):
+    sees_more = target.sees_more and not target.on_policy
+    if sees_more and fit.needs_memoryless_target and study.steps > 1:
         findings.append(Kind.TARGET_SEES_MORE())
     if not fit.pooled:
         findings += context.outliving.get(target, [])
@@ -169,3 +156,59 @@ def _with_findings(
     if least > stderr and Kind.NO_VARIATION not in kinds(findings):
         fit = replace(fit, bias=float(np.sqrt(least**2 - fit.noise(joint) ** 2)))
     return replace(fit, findings=findings)
+
+
+def ratio(above: Checked, below: Checked) -> Checked:
+    """Gives a metric that is a ratio of two expected sums, by the delta method."""
+    joint = above.joint
+
+    def quotient(top: Fit, bottom: Fit, rate: float, size: Fit) -> Fit:
+        """(top − rate·bottom) / size, with its error to first order in those two."""
+        # A denominator may well be the same in every episode.
+        findings = [*top.findings, *(f for f in bottom.findings if f.kind is not Kind.NO_VARIATION)]
+        if not abs(size.value) > CLEAR_OF_ZERO * size.stderr(joint) and size.contrast is not None:
+            findings.append(Kind.SMALL_DENOMINATOR())
+        unit = 1 / size.value if size.value else np.nan
+        contrast = None
+        if not (top.contrast is None or bottom.contrast is None or np.isnan(unit * rate)):
+            contrast = (top.contrast - rate * bottom.contrast) * unit
+        details = {name: reading for name, reading in top.details.items() if name != "ladder"}
+        leeway = (top - bottom * rate) * unit
+        # The two sums' biases cancel only as far as their gains do.
+        sums = top, bottom * rate
+        parts = np.nan_to_num([(fit.value - fit.origin) * (1 - 1 / fit.ratio) for fit in sums])
+        common = float(np.abs(parts).min() * abs(unit) / 2) * bool(parts.prod() > 0)
+        return replace(
+            top,
+            bounds=(-np.inf, np.inf),
+            value=leeway.value,
+            contrast=contrast,
+            findings=findings,
+            bias=leeway.bias,
+            ratio=leeway.ratio,
+            origin=leeway.origin,
+            slack=(leeway.slack[0] + common, leeway.slack[1] + common),
+            details=details,
+        )
+
+    def value(top: Fit, bottom: Fit) -> Fit:
+        rate = top.value / bottom.value if bottom.value else np.nan
+        fit = quotient(top, bottom, rate, bottom)
+        return replace(fit, value=rate, origin=fit.origin + rate)
+
+    values = {target: value(top, below.values[target]) for target, top in above.values.items()}
+
+    def gain(target: Target) -> Fit:
+        top, bottom, start = above.gains[target], below.gains[target], values[LOGGING_POLICY]
+        if top.exact and bottom.exact:
+            return top
+        size = below.values[LOGGING_POLICY] + bottom
+        fit = quotient(top, bottom, start.value, size)
+        if Kind.SMALL_DENOMINATOR in kinds(start.findings) - kinds(fit.findings):
+            fit = replace(fit, findings=[*fit.findings, Kind.SMALL_DENOMINATOR()])
+        if fit.contrast is None or start.contrast is None or size.contrast is None:
+            return replace(fit, contrast=None)
+        carried = (bottom.value * start.contrast + fit.value * size.contrast) / size.value
+        return replace(fit, contrast=fit.contrast - carried)
+
+    return Checked(values, {target: gain(target) for target in above.gains}, joint)

@@ -92,11 +92,8 @@ def along(
     group: Callable[[Sequence[Checked]], Group],
 ) -> tuple[Group, ...]:
     """Gives a group for each horizon, from what was `found` in the study of each curve."""
-    study, earlier, pairs = (
-        curves[0].study,
-        curves[0].earlier,
-        list(zip(curves, found, strict=True)),
-    )
+    study, earlier = curves[0].study, curves[0].earlier
+    pairs = list(zip(curves, found, strict=True))
     groups = [group([c.at(place, f) for c, f in pairs]) for place in range(len(earlier))]
     last = whole.first.horizon or (None if curves[0].runs_on else study.longest)
     return tuple(

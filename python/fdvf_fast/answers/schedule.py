@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
+from itertools import product
 from numbers import Integral, Real
 from operator import or_
 
@@ -11,9 +12,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fdvf_fast.answers.assemble import assemble
-from fdvf_fast.answers.checked import Checked, Context, checked, refused
+from fdvf_fast.answers.checked import Checked, Context, checked, ratio, refused
 from fdvf_fast.answers.horizons import Horizons, along
-from fdvf_fast.answers.ratios import ratio
 from fdvf_fast.confounding.readings import readings
 from fdvf_fast.engine.covariance import joint_covariance
 from fdvf_fast.engine.step_counts import StepCounts
@@ -26,6 +26,8 @@ from fdvf_fast.methods.audit import audited
 from fdvf_fast.methods.fit import Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.results.group import Group
+
+_blas = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,6 @@ def steady_arithmetic() -> Iterator[None]:
         yield
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 def answer(
     datasets: Sequence[Dataset],
     names: Sequence[str],
@@ -92,9 +89,8 @@ def answer(
 
     def drafted(part: int, name: str, label: str, method: Method) -> Task[Task[Group]]:
         keys = [name, *[denominator_key(name)] * (first.metrics[name].per is not None)]
-        asked = [
-            (seen, part, first.reward_names.index(k)) for k in keys for seen in range(len(datasets))
-        ]
+        metrics = map(first.reward_names.index, keys)
+        asked = [(seen, part, metric) for metric in metrics for seen in range(len(datasets))]
         within = [study(*question, first.horizon if beyond else None) for question in asked]
         studies = [study(*question, None) for question in asked] if method.pools_steps else within
         curved = within if settings.by_step and label == methods[0][0] else ()
@@ -102,24 +98,17 @@ def answer(
         try:
             if segment_counts[part].scale == 0:
                 raise InputError("Its sample weights are all 0.")
-            drafts, curves = yield from both(
-                together(_draft(each, method, settings.compared) for each in studies),
-                together(map(Horizons.of, curved)),
-            )
+            drafting = together(_draft(each, method, settings.compared) for each in studies)
+            drafts, curves = yield from both(drafting, together(map(Horizons.of, curved)))
         except InputError as error:
             if not part:
                 raise
             return ready(finish(refused(studies, error)))
         return _finished(drafts, curves, len(datasets), finish)
 
-    questions = (
-        drafted(part, name, *method)
-        for part in range(len(segment_counts))
-        for name in first.metrics
-        for method in methods
-    )
+    questions = product(range(len(segment_counts)), first.metrics, methods)
     # Every fit is planned before any is scored, so that all share the last pass.
-    scoring = run(together(questions))
+    scoring = run(together(drafted(part, name, *method) for part, name, method in questions))
     return run(together(scoring))
 
 

@@ -11,8 +11,7 @@ from fdvf_fast.behavior.bounds import deviation
 from fdvf_fast.logs.encode.build import COUNTED
 from fdvf_fast.logs.encode.vocabulary import ACTION, AVAILABLE
 from fdvf_fast.sources.labels import intern, intern_arrays
-from fdvf_fast.store.lookup import row_steps
-from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.shard import Shard, row_steps
 from fdvf_fast.store.store import Store
 
 SPARSE = 0.01

@@ -7,8 +7,8 @@ from fdvf_fast.engine.study import Study
 from fdvf_fast.errors import InputError
 from fdvf_fast.hidden_states.chain import Chain
 from fdvf_fast.hidden_states.tokens import Tokenizer
-from fdvf_fast.model.labels import cell_codes
 from fdvf_fast.model.pomdp import POMDP, tables_of
+from fdvf_fast.model.tables import cell_codes
 
 MOST_STATES = 1024
 

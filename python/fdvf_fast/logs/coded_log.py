@@ -14,15 +14,14 @@ from fdvf_fast.arrays import Codes, Integers, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding
 from fdvf_fast.logs.dataset import Dataset
-from fdvf_fast.logs.encode.build import CELL, SEGMENT, cell_key
+from fdvf_fast.logs.encode.build import CELL, cell_key
+from fdvf_fast.logs.encode.episode_values import SEGMENT, segment_names, split_by_segment
 from fdvf_fast.logs.encode.outcomes import RewardFacts
-from fdvf_fast.logs.encode.segments import segment_names, split_by_segment
 from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
 from fdvf_fast.logs.encode.wide import WIDE, Field
-from fdvf_fast.logs.ingest.calendar import cut_by_export
 from fdvf_fast.logs.ingest.episodes import find_episode, refuse_respelled
 from fdvf_fast.logs.ingest.reading import NUMBERS, SHARE, ingest
-from fdvf_fast.logs.ingest.steps import check_origins, date_format_of
+from fdvf_fast.logs.ingest.steps import check_origins, cut_by_export, date_format_of
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.logs.schema.scan import scan_log

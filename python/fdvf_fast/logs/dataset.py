@@ -15,8 +15,7 @@ from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.logs.encode.wide import Field
 from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.logs.schema.plan import Plan
-from fdvf_fast.store.lookup import at_rows
-from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.shard import Shard, at_rows
 from fdvf_fast.store.store import Store
 
 DOSE = "dose"

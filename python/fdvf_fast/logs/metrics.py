@@ -70,25 +70,17 @@ def named_metrics(logs: Logs, rewards: RewardsLike | None) -> dict[str, Metric]:
         rewards = {column.name if isinstance(column.source, str) else unnamed: measured(logs)}
     given = rewards.values() if isinstance(rewards, Mapping) else rewards
     items = list(given) if isinstance(rewards, Mapping | list | tuple) else [rewards]  # type: ignore[arg-type]
-    check_column(
-        "rewards",
-        [item.column if isinstance(item, Metric) else item for item in items],
-        several=True,
-    )
+    columns = [item.column if isinstance(item, Metric) else item for item in items]
+    check_column("rewards", columns, several=True)
     metrics = [item if isinstance(item, Metric) else Metric(item) for item in items]  # type: ignore[arg-type]
-    names = list(
-        map(str, rewards)
-        if isinstance(rewards, Mapping)
-        else (_name(metric.column) for metric in metrics)
-    )
+    keys = rewards if isinstance(rewards, Mapping) else [each.column for each in metrics]
+    names = [Column.of(key).name if isinstance(key, pl.Expr) else str(key) for key in keys]
     if len(set(names)) < len(names):
         raise InputError("rewards= names a metric twice. Use a dict to give each its own name.")
-    return {
-        name: replace(metric, outcome=_is_outcome(metric.column, logs))
-        if metric.outcome is None
-        else metric
-        for name, metric in zip(names, metrics, strict=True)
-    }
+    for place, metric in enumerate(metrics):
+        if metric.outcome is None:
+            metrics[place] = replace(metric, outcome=_is_outcome(metric.column, logs))
+    return dict(zip(names, metrics, strict=True))
 
 
 def _is_outcome(given: ColumnLike, logs: Logs) -> bool | None:
@@ -121,7 +113,3 @@ def summed_columns(logs: Logs, metrics: Mapping[str, Metric]) -> dict[str, Metri
             per = metric.per if isinstance(metric.per, str | pl.Expr) else pl.lit(float(metric.per))
             columns[denominator_key(name)] = Metric(per, outcome=bool(_is_outcome(per, logs)))
     return columns
-
-
-def _name(column: ColumnLike) -> str:
-    return column if isinstance(column, str) else Column.of(column).name

@@ -14,10 +14,9 @@ from fdvf_fast.model.tables import Tables, at
 from fdvf_fast.policies.form import ChoiceError, Form, LoggedLabels, OpenLog, sums_to_one
 from fdvf_fast.policies.policy import form_of
 from fdvf_fast.policies.tables.arrays import ArrayTable
-from fdvf_fast.policies.tables.frames import FrameTable
-from fdvf_fast.policies.tables.reading import ACTION, POSITION, PROBABILITY
+from fdvf_fast.policies.tables.frames import ACTION, POSITION, PROBABILITY, FrameTable
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained
-from fdvf_fast.sources.frames import PolarsSource
+from fdvf_fast.sources.opening import PolarsSource
 
 MAX_ENTRIES = 100_000_000
 

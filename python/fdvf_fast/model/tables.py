@@ -1,4 +1,4 @@
-"""The rest of the package sees a model only as these plain tables.
+"""The rest of the package sees a model only as these plain tables, and the labels of their codes.
 
 Each tuple holds a table per step, and its last table serves all later steps.
 """
@@ -6,17 +6,58 @@ Each tuple holds a table per step, and its last table serves all later steps.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_array
 
 from fdvf_fast import _native
-from fdvf_fast.arrays import Flags, Floats, Integers
-from fdvf_fast.model.labels import Codebook
+from fdvf_fast.arrays import Flags, Floats, Indices, Integers
+from fdvf_fast.errors import InputError
+from fdvf_fast.logs.encode.vocabulary import Vocabulary
+from fdvf_fast.policies.spelling import comparable
 
+CellCodes = tuple[Indices, Indices]
+"""Each of a log's cells has a code for the model's observation, and one for its action."""
 Sparse: TypeAlias = "csr_array[np.float64, tuple[int, int]]"
 Table = TypeVar("Table")
+
+
+class Codebook(NamedTuple):
+    """A model's observations or actions go by codes below `size`, or by the `names` in its file."""
+
+    size: int
+    names: tuple[str, ...] | None = None
+
+    def codes(self, labels: pl.Series, kind: str, owner: str) -> Indices:
+        size, names = self
+        if names and "" in names and labels.has_nulls():
+            # The blank before the first action is an empty cell in a file.
+            text = labels.cast(pl.String).fill_null("")
+            labels = labels.fill_null(names.index("")) if labels.dtype.is_numeric() else text
+        numbers = distinct = labels.unique(maintain_order=True)
+        if not distinct.dtype.is_integer():
+            numbers = comparable(distinct, pl.Series([0]))[0]
+        codes = numbers.cast(pl.Int64, strict=False)
+        if names and not distinct.dtype.is_numeric():
+            named = distinct.cast(pl.String).replace_strict(names, range(size), default=None)
+            codes = named.cast(pl.Int64).fill_null(codes)
+        for unknown in distinct.filter(~codes.is_between(0, size - 1).fill_null(False))[:1]:
+            raise InputError(
+                f"{owner} has the {kind} {unknown!r}, but the model's {kind}s are numbered from 0"
+                f" to {size - 1}" + (", or go by their names" if names else "")
+            )
+        return labels.replace_strict(distinct, codes).to_numpy().astype(np.uint32)
+
+
+def cell_codes(vocabulary: Vocabulary, observations: Codebook, actions: Codebook) -> CellCodes:
+    logged = vocabulary.observations
+    if logged.width != 1:
+        raise InputError(f"a model has one observation, but the log's are {logged.columns}")
+    seen = observations.codes(logged.to_series(), "observation", "the log")
+    taken = actions.codes(vocabulary.actions, "action", "the log")
+    return seen[vocabulary.cell_observation], taken[vocabulary.cell_action]
 
 
 @overload
@@ -115,14 +156,6 @@ class Tables:
         by_row = np.bincount(entry_rows(transition), transition.data * moves, transition.shape[0])
         mean = by_row.reshape(self.actions, self.states).T.astype(float)
         return mean + at(rewards.state, step) if rewards.state else mean
-
-    def mean_reward(self, step: int) -> Floats:
-        """Gives the mean [S, O, A] of the whole reward."""
-        mean = np.repeat(self.state_reward(step)[:, None, :], self.observations, axis=1)
-        for term in (self.rewards.observation, self.rewards.emission):
-            if term:
-                mean += at(term, step)
-        return mean
 
     @cached_property
     def native(self) -> "_native.model.Model":

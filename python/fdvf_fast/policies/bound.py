@@ -11,15 +11,7 @@ from fdvf_fast.logs.coded_log import CodedLog
 from fdvf_fast.logs.dataset import DOSE
 from fdvf_fast.logs.encode.build import cell_key
 from fdvf_fast.logs.encode.wide import is_countable
-from fdvf_fast.logs.schema import expressions
-from fdvf_fast.logs.schema.observation import (
-    as_wide,
-    countable_names,
-    first_rows,
-    is_plainly_label,
-    looks_countable,
-    observed_in,
-)
+from fdvf_fast.logs.schema import first_rows
 from fdvf_fast.logs.schema.plan import OBSERVED, Derived, Observation, Plan
 from fdvf_fast.logs.schema.scan import logged_actions, scan_log
 from fdvf_fast.policies.by_row import asked_by_row
@@ -156,49 +148,49 @@ class Binding:
         if all(column.row_wise for part, column in log.plan.columns() if part != "step"):
             return
         one_step = log.rows == log.alive[0]
-        expressions.refuse_misread_expressions(self._trial, log.plan, one_step)
+        first_rows.refuse_misread_expressions(self._trial, log.plan, one_step)
         for policy in self._policies:
             for column in policy.form.columns:
-                expressions.refuse_reading_ahead(self._trial, column, policy.title)
+                first_rows.refuse_reading_ahead(self._trial, column, policy.title)
 
     @cached_property
     def _head(self) -> pl.DataFrame:
-        return first_rows(self._frame, self._plan)
+        return first_rows.read(self._frame, self._plan)
 
     @cached_property
     def _seen(self) -> pl.DataFrame:
-        return observed_in(self._head, self._plan)
+        return first_rows.observed_in(self._head, self._plan)
 
     @cached_property
-    def _trial(self) -> expressions.Trial:
+    def _trial(self) -> first_rows.Trial:
         plan, seen = self._plan, self._seen
         aliases = [seen[name] for name in plan.added if name in seen]
         lags = [seen[name].alias(lag) for lag, (name, _) in plan.lags.items()]
-        return expressions.Trial(self._head.with_columns(*aliases, *lags), plan)
+        return first_rows.Trial(self._head.with_columns(*aliases, *lags), plan)
 
     def _tabled(self, looked_up: Set[str]) -> set[str]:
         names = set(looked_up) | (self.behavior.looks_up if self.behavior else set())
         if self._plan.counted == ():
-            names |= countable_names(self._seen, self._plan)
+            names |= first_rows.countable_names(self._seen, self._plan)
         return names
 
     def _observation(self, joining: frozenset[str], *looked_up: str) -> Observation:
         plan = self._plan
         names = (*plan.declared_names, *sorted(self._common | joining))
         label = Observation(names, names)
-        if is_plainly_label(self._frame, plan, names):
+        if first_rows.is_plainly_label(self._frame, plan, names):
             return label
         tabled = self._tabled(set(looked_up))
         if set(names) <= tabled or (
-            label not in self._found_wide and looks_countable(self._seen, names, tabled)
+            label not in self._found_wide and first_rows.looks_countable(self._seen, names, tabled)
         ):
             return label
-        return as_wide(self._seen, plan, names, tabled)
+        return first_rows.as_wide(self._seen, plan, names, tabled)
 
     def _is_label(
         self, seen: Observation, users: Sequence[BoundPolicy], cells: pl.DataFrame, log: CodedLog
     ) -> bool:
-        if is_plainly_label(self._frame, self._plan, seen.names):
+        if first_rows.is_plainly_label(self._frame, self._plan, seen.names):
             return True
         distinct, rows = cells.select(seen.names).unique(), int(log.alive.sum())
         looked_up = [user.looks_up for user in users] or [set()]

@@ -16,8 +16,8 @@ from fdvf_fast.logs.schema.plan import OBSERVED
 from fdvf_fast.policies.form import ChoiceError, Form, LoggedLabels
 from fdvf_fast.sources.columns import EPISODE
 from fdvf_fast.sources.faults import shown
-from fdvf_fast.store.lookup import at_rows, first_marked
-from fdvf_fast.store.shard import Shard
+from fdvf_fast.store.shard import Shard, at_rows
+from fdvf_fast.store.store import first_marked
 
 MAX_ENTRIES = 1 << 26
 """A table has at most this many steps × cells. Beyond that, a policy is asked row by row."""

@@ -111,10 +111,8 @@ def with_plain_numbers(
         spelling = Spelling(separator, plain, spellings[0].decimal_comma)
         frame = pl.concat([scans[index] for index in alike], how="vertical_relaxed")
         conversions[separator] = _conversions(frame, spelling, names, uses, owner)
-    return [
-        scan.with_columns(conversions[spelling.separator])
-        for scan, spelling in zip(scans, spellings, strict=True)
-    ]
+    pairs = zip(scans, spellings, strict=True)
+    return [scan.with_columns(conversions[spelling.separator]) for scan, spelling in pairs]
 
 
 def _conversions(

@@ -65,9 +65,8 @@ class Column:
     @property
     def code(self) -> str:
         """Writes it for a remedy. Polars prints no expression as code, so words stand in."""
-        return (
-            f"pl.col({self.reads[0]!r})" if self.reads and self.is_stored else "(your expression)"
-        )
+        name = self.reads[0] if self.reads and self.is_stored else None
+        return "(your expression)" if name is None else f"pl.col({name!r})"
 
     @property
     def expression(self) -> pl.Expr:
@@ -111,11 +110,8 @@ def _as_booleans(frame: pl.DataFrame, names: set[str]) -> list[pl.Series]:
     """Converts those of the named columns that are text, and say only yes and no, to booleans."""
     text = [frame[name].cast(pl.String) for name in names if is_text(frame[name].dtype)]
     words = [column.str.strip_chars().str.to_lowercase() for column in text]
-    return [
-        column.replace_strict(FLAG_WORDS, return_dtype=pl.Float64) == 1
-        for column in words
-        if column.is_in(list(FLAG_WORDS)).all()
-    ]
+    flags = (column for column in words if column.is_in(list(FLAG_WORDS)).all())
+    return [column.replace_strict(FLAG_WORDS, return_dtype=pl.Float64) == 1 for column in flags]
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -166,11 +162,8 @@ def at_sorted_rows(values: pl.Series, rows: NDArray[np.integer[Any]]) -> pl.Seri
         return values.gather(rows)
     starts = np.cumsum([0, *values.chunk_lengths()])
     groups = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    pieces = [
-        (chunk, group - start)
-        for chunk, group, start in zip(values.get_chunks(), groups, starts, strict=False)
-        if len(group)
-    ]
+    parts = zip(values.get_chunks(), groups, starts, strict=False)
+    pieces = [(chunk, group - start) for chunk, group, start in parts if len(group)]
     if values.dtype.is_integer() and is_narrow(values.dtype) and not values.has_nulls():
         taken = [chunk.to_numpy().take(group) for chunk, group in pieces]
         return pl.Series(values.name, np.concatenate(taken))

@@ -53,6 +53,5 @@ def listed(values: Iterable[object], limit: int = 12) -> str:
 
 def described(labels: pl.DataFrame, row: int) -> str:
     """Writes a row of labels for a message, as in `plan='free', usage=3`."""
-    return ", ".join(
-        f"{name}={shown(value)}" for name, value in labels.row(row, named=True).items()
-    )
+    cells = labels.row(row, named=True)
+    return ", ".join(f"{name}={shown(value)}" for name, value in cells.items())

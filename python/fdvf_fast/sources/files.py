@@ -8,14 +8,13 @@ import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.amounts import with_plain_numbers
-from fdvf_fast.sources.code_pages import refuse_misread
 from fdvf_fast.sources.columns import is_text
 from fdvf_fast.sources.faults import LibraryError, explained
+from fdvf_fast.sources.formats.decoding import refuse_misread
 from fdvf_fast.sources.formats.registry import open_tables
 from fdvf_fast.sources.formats.table import FileTable, Request, Role, Scan, Spelling, frame_of
 from fdvf_fast.sources.headers import find_column, literal, require_column, stored_column
-from fdvf_fast.sources.partitions import partition_values
-from fdvf_fast.sources.paths import File
+from fdvf_fast.sources.paths import File, partition_values
 from fdvf_fast.sources.source import FILE, Frame, Source, Uses, batches
 from fdvf_fast.sources.text import typed_columns
 
@@ -49,12 +48,8 @@ class FileSource(Source):
         self._tables = [_loaded(*pair, uses) for pair in zip(self._tables, columns, strict=True)]
         types = {name: self._common_type(name, columns, name in uses.labels) for name in names}
         firsts, scans = zip(*self._scans(columns, types, number_files), strict=True)
-        stored = [
-            name
-            for name in names
-            if any(isinstance(of_file[name], str) for of_file in columns)
-            and find_column(name, self._declared, self.owner) is None
-        ]
+        in_files = (name for name in names if any(isinstance(of[name], str) for of in columns))
+        stored = [n for n in in_files if find_column(n, self._declared, self.owner) is None]
         spellings = [self._spelling(index, columns[index]) for index in firsts]
         if spellings[0] is None:
             frame = pl.concat(scans, how="vertical_relaxed")
@@ -93,9 +88,7 @@ class FileSource(Source):
         """After a failure, reads each file alone to tell which it was."""
         for index, table in enumerate(self._tables):
             columns = self._columns(index, self._scanned).items()
-            stored = [
-                stored_column(column, name) for name, column in columns if isinstance(column, str)
-            ]
+            stored = [stored_column(held, name) for name, held in columns if isinstance(held, str)]
             for _ in batches(frame_of([table]).select(stored), str(table.file)):
                 pass
 
@@ -147,9 +140,7 @@ class FileSource(Source):
             table = self._tables[index]
             if number_files or not isinstance(table.rows, Scan):
                 return index
-            values = [
-                column.item() for column in columns[index].values() if not isinstance(column, str)
-            ]
+            values = [part.item() for part in columns[index].values() if not isinstance(part, str)]
             return table.schema, table.rows, table.spelling, values
 
         for _, run in groupby(range(self.file_count), likeness):
@@ -182,9 +173,7 @@ def _loaded(table: FileTable, columns: Mapping[str, str | pl.Series], uses: Uses
 
     if table.load is None:
         return table
-    rows = table.load(
-        {column: role(name) for name, column in columns.items() if isinstance(column, str)}
-    )
+    rows = table.load({held: role(name) for name, held in columns.items() if isinstance(held, str)})
     return replace(table, rows=rows, schema=pl.Schema({**table.schema, **rows.schema}))
 
 

@@ -54,6 +54,5 @@ class Registry:
 
 def _without_negative_zero(column: pl.Series) -> pl.Series:
     # Floats are coded by their bits.
-    return (
-        column.abs().zip_with(column.eq_missing(0), column) if column.dtype.is_float() else column
-    )
+    is_float = column.dtype.is_float()
+    return column.abs().zip_with(column.eq_missing(0), column) if is_float else column

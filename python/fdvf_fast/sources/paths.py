@@ -1,4 +1,4 @@
-"""Which files make a log: folders, globs, links and what writers leave beside the data."""
+"""Paths name a log's files, by folders, globs and links, and columns, by folders like key=value."""
 
 import os
 import re
@@ -6,9 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
 
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import explained
+from fdvf_fast.sources.headers import literal
+from fdvf_fast.sources.text import typed_values
 
 COMPRESSED = (".gz", ".zst", ".zstd", ".zlib")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -18,6 +23,7 @@ _TABLE_FORMATS = {
     "metadata/*.metadata.json*": ("an Iceberg", "pl.scan_iceberg"),
     ".hoodie": ("a Hudi", "a Hudi reader"),
 }
+_TIME = r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?$"
 
 
 @dataclass(frozen=True)
@@ -113,15 +119,12 @@ def _once_each(paths: Sequence[Path], root: Path) -> list[Path]:
     if len(set(map(_identity, paths))) == len(paths):
         return list(paths)
     real_root, targets = root.resolve(), {path: path.resolve() for path in paths}
-    direct = {
-        target: set(path.parts)
-        for path, target in targets.items()
-        if target == real_root / path.relative_to(root)
-    }
+    unlinked = {path for path in paths if targets[path] == real_root / path.relative_to(root)}
+    direct = {targets[path]: set(path.parts) for path in unlinked}
 
     def is_alias(path: Path) -> bool:
         target = targets[path]
-        if target not in direct or target == real_root / path.relative_to(root):
+        if target not in direct or path in unlinked:
             return False
         return all(folder in direct[target] for folder in path.parent.parts if "=" in folder)
 
@@ -152,3 +155,22 @@ def _refuse_table_formats(files: Sequence[File]) -> None:
                     f"{folder} is {kind} table, whose files also hold rows that were replaced or "
                     f"deleted. Open it with {reader}, and pass that frame or a file saved from it."
                 )
+
+
+def partition_values(files: Sequence[File]) -> list[dict[str, pl.Series]]:
+    """Gives each file's value of each key, in the type that all the key's values have."""
+    written = [
+        {literal(unquote(key)): unquote(value) for key, sign, value in pairs if key and sign}
+        for pairs in ((folder.partition("=") for folder in file.folders) for file in files)
+    ]
+    keys = dict.fromkeys(key for pairs in written for key in pairs)
+    columns = {key: _typed([pairs.get(key) for pairs in written]) for key in keys}
+    return [{key: columns[key].slice(at, 1) for key in pairs} for at, pairs in enumerate(written)]
+
+
+def _typed(values: Sequence[str | None]) -> pl.Series:
+    text = pl.Series("value", values, pl.String).replace("__HIVE_DEFAULT_PARTITION__", None)
+    times = text.str.to_date("%Y-%m-%d", strict=False)
+    if text.str.contains(_TIME).all():
+        times = text.str.replace("T", " ").str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
+    return times if times.null_count() == text.null_count() < len(text) else typed_values(text)

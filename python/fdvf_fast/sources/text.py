@@ -42,9 +42,8 @@ def parse_numbers(text: pl.Series, words: Mapping[str, float] = _ANSWERS) -> pl.
 
 def are_months(text: pl.Series) -> bool:
     """Tells whether these are months that numbers would misorder, such as 2024.9 and 2024.10."""
-    short, tenth, month_first = (
-        text.str.contains(p).any() for p in (r"\.\d$", r"\.10$", r"\d{4}$")
-    )
+    endings = r"\.\d$", r"\.10$", r"\d{4}$"
+    short, tenth, month_first = (text.str.contains(ending).any() for ending in endings)
     return bool((month_first or (short and tenth)) and text.str.contains(MONTH_AND_YEAR).all())
 
 

@@ -1,4 +1,4 @@
-"""A block of validated, coded episodes."""
+"""A shard is a block of checked, coded episodes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,6 @@ class Shard:
     cell: Codes
     """Each row's pair of observation and action is an index into the vocabulary's cells."""
     rewards: tuple[Floats, ...]
-    """Each metric has a reward for each row."""
     row_propensity: Floats | None
     """Each row has a propensity here, unless `cell_propensity` holds them."""
     episode_hash: NDArray[np.uint64]
@@ -37,10 +36,8 @@ class Shard:
     cell_propensity: Floats | None = None
     """If all rows of each cell share a propensity, it is kept here. That halves the shard."""
     weight: Floats | None = None
-    """Each episode has a sample weight here, if the log has them."""
     cluster_hash: NDArray[np.uint64] | None = None
     segment: int = 0
-    """All the shard's episodes are in this segment."""
 
     @property
     def steps(self) -> int:
@@ -171,9 +168,7 @@ class Shard:
             if all(part is None for part in parts):
                 return None
             pairs = zip(shards, parts, strict=True)
-            filled = [
-                np.zeros(shard.episodes, bool) if part is None else part for shard, part in pairs
-            ]
+            filled = [np.zeros(s.episodes, bool) if part is None else part for s, part in pairs]
             return np.concatenate(filled)[order]
 
         return Shard(
@@ -190,3 +185,14 @@ def ragged_indices(sizes: Integers) -> tuple[Integers, Integers]:
     """Lays runs of the given sizes end to end, and gives each entry's run and place in it."""
     run = np.repeat(np.arange(len(sizes)), sizes)
     return run, np.arange(len(run)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+
+
+def row_steps(shard: Shard) -> Integers:
+    return np.repeat(np.arange(shard.steps), np.diff(shard.starts))
+
+
+def at_rows(table: NDArray[Any], shard: Shard) -> NDArray[Any]:
+    """Gives the table's entry for each row. The table's last row serves all later steps."""
+    if len(table) == 1:
+        return np.asarray(table[0].take(shard.cell))
+    return table.take(np.minimum(row_steps(shard), len(table) - 1) * table.shape[1] + shard.cell)

@@ -1,12 +1,14 @@
-"""Passes: adding up a function of shards, wherever they are kept."""
+"""A store keeps shards, and a pass adds up a function of them. These stores are in one process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from fdvf_fast.store.shard import Shard
-from fdvf_fast.threads import ordered_map
+from fdvf_fast.arrays import Flags
+from fdvf_fast.store.shard import Shard, at_rows
+from fdvf_fast.store.space import ArraySpace
+from fdvf_fast.threads import Item, ordered_map, thread_count
 
 HELD_BLOCK_ROWS = 400_000
 
@@ -86,3 +88,72 @@ def _merged(total: Any, part: Any) -> Any:
         return tuple(_merged(*pair) for pair in zip(total, part, strict=True))
     total += part
     return total
+
+
+def unreported(rows: int) -> None:
+    """Stands for `LocalStore.report` where nobody follows the work."""
+
+
+class LocalStore(Store):
+    """It holds the whole log, or a worker's share of it, in this process."""
+
+    def __init__(self, space: ArraySpace, *, threaded: bool = True) -> None:
+        self.space, self._threaded = space, threaded
+        self.blocks: list[list[Shard]] = []
+        """Each block has a shard for each segment. Its arrays are slots of the space."""
+        self.report: Callable[[int], None] = unreported
+        """This is told the rows read, and 0 between shards. It may raise to stop the work."""
+
+    def on_threads(
+        self, task: Callable[[Item], Result], items: Iterable[Item], *, large: bool = False
+    ) -> Iterator[Result]:
+        """Maps a task over items on threads. `large` items are drawn only as they are needed."""
+        if not self._threaded:
+            return map(task, items)
+        return ordered_map(task, items, thread_count() if large else None)
+
+    def reduce(self, job: Job[Result]) -> Result:
+        return merged(self._visit(lambda _, shards: job(shards)))
+
+    def rewrite(self, function: Rewrite, *args: Any) -> None:
+        def rewritten(kept: Shard, shard: Shard) -> list[Shard]:
+            slots = dict(zip(map(id, shard.arrays()), kept.arrays(), strict=True))
+
+            def keep(array: Any) -> Any:
+                return slots.pop(id(array)) if id(array) in slots else self.space.keep(array)
+
+            made = function(shard, *args)
+            made = [part.with_arrays(keep) for part in (made if isinstance(made, list) else [made])]
+            for unused in slots.values():
+                self.space.free(unused)
+            return made
+
+        def rewrite(block: list[Shard], shards: list[Shard]) -> None:
+            block[:] = [part for parts in map(rewritten, block, shards) for part in parts]
+
+        merged(self._visit(rewrite))
+
+    def _visit(self, task: Callable[[list[Shard], list[Shard]], Result]) -> Iterator[Result]:
+        def visit(block: list[Shard]) -> Result:
+            self.report(0)
+            read = self.space.reader()
+            return task(block, [shard.with_arrays(read) for shard in block])
+
+        return (map if len(self.blocks) == 1 else self.on_threads)(visit, self.blocks)
+
+    def close(self) -> None:
+        self.blocks = []
+        self.space.close()
+
+
+def first_marked(store: Store, marks: Flags) -> tuple[int, int, int] | None:
+    """Finds the step, cell and episode hash of a row whose entry is true, if there is one."""
+    if not marks.any():
+        return None
+    return next(filter(None, store.map(_first_marked, marks)), None)
+
+
+def _first_marked(shard: Shard, marks: Flags) -> tuple[int, int, int] | None:
+    marked = at_rows(marks, shard)
+    row = int(marked.argmax())
+    return shard.place(row) if marked[row] else None

@@ -13,9 +13,8 @@ import numpy as np
 
 from fdvf_fast._native import theory
 from fdvf_fast.arrays import Floats
-from fdvf_fast.theory.moments import PathMoments
+from fdvf_fast.theory.moments import NearestSolution, PathMoments, Spectrum
 from fdvf_fast.theory.sources import Sampling, Source
-from fdvf_fast.theory.spectrum import NearestSolution, Spectrum
 
 # A sampled Σ_R has a noisy range, which a covered vector may miss by this many errors.
 _CHANCE_MISS = 4

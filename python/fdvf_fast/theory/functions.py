@@ -1,10 +1,13 @@
-"""A model defines functions of futures and of histories, which can be evaluated on any log."""
+"""A model defines functions of futures and of histories, which are evaluated on a log by step.
+
+A path that the model holds impossible has the zero vector.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,11 +15,74 @@ import polars as pl
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
 from fdvf_fast.loading import load
-from fdvf_fast.logs.logs import as_list
-from fdvf_fast.model.labels import CellCodes, cell_codes
+from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.logs.logs import Logs, as_list
+from fdvf_fast.model.tables import CellCodes, at, cell_codes
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory import sweeps
 from fdvf_fast.theory.setting import Setting
+
+
+class Futures(NamedTuple):
+    """These are the futures of the episodes that are alive at a step."""
+
+    step: int
+    posteriors: Floats  # p(f) [episodes, S]
+    log_totals: Floats  # log Z(f)
+    returns: Floats  # R⁺ as logged, with the setting's discount and shift
+    ratios: Floats  # the product of μ from this step on
+
+
+def paths_only(logs: Any, *, rewards: bool = False) -> Logs:
+    """The theory reads no propensities, and most of it no rewards, so a log need not have them."""
+    given = logs if isinstance(logs, Logs) else Logs(logs)
+    given = given if rewards else replace(given, reward=pl.lit(0.0), outcome=None)
+    return replace(given, propensity=1.0)
+
+
+def check_whole_futures(dataset: Dataset, setting: Setting | None) -> None:
+    if dataset.censored.any():
+        raise InputError(
+            f"{dataset.censored.sum():,} episodes are cut off before the horizon, so their futures"
+            f" are unknown: use a horizon of at most {np.flatnonzero(dataset.censored)[0] + 1}"
+        )
+    shortest = int((dataset.alive == dataset.episodes).sum())
+    if setting and shortest < setting.horizon and not setting.tables.terminal.any():
+        raise InputError(
+            f"the log has episodes of {shortest} steps, but the horizon is {setting.horizon}"
+            " and the model has no terminal state"
+        )
+
+
+def sweep_beliefs(setting: Setting, shard: Shard, codes: CellCodes) -> Iterator[Floats]:
+    """Yields the beliefs b(τ) [episodes alive, S] of each of the shard's steps."""
+    beliefs = np.tile(setting.tables.initial, (shard.episodes, 1))
+    for step in range(shard.steps):
+        if step:
+            cells = shard.cell[shard.rows(step - 1)][: shard.alive(step)]
+            beliefs, _ = setting.native.extend(False, step - 1, beliefs, None, cells, codes)
+        yield beliefs
+
+
+def sweep_futures(
+    setting: Setting, shard: Shard, codes: CellCodes, *, metric: int = 0, first_step: int = 0
+) -> Iterator[Futures]:
+    """Goes from the shard's last step back to its first, which is the model's `first_step`."""
+    posteriors = np.zeros((0, setting.tables.states))
+    log_totals, returns, ratios = np.zeros((3, shard.episodes))
+    ratios += 1
+    for place in reversed(range(shard.steps)):
+        step, rows, alive = first_step + place, shard.rows(place), shard.alive(place)
+        cells = shard.cell[rows]
+        posteriors, factors = setting.native.extend(True, step, posteriors, None, cells, codes)
+        step_ratios = at(setting.ratios, step)[codes][cells]
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            log_totals[:alive] += np.log(factors)
+            # A ratio of 0 wins over a product that has overflowed.
+            ratios[:alive] = np.where(step_ratios > 0, ratios[:alive] * step_ratios, 0)
+        returns[:alive] *= setting.discount
+        returns[:alive] += shard.rewards[metric][rows] + setting.shift
+        running = (values[:alive].copy() for values in (log_totals, returns, ratios))
+        yield Futures(step, posteriors, *running)
 
 
 class Construction(StrEnum):
@@ -40,14 +106,14 @@ class _PathFunction(ABC):
         A path that the model holds impossible has b = p = u = 0, and `possible` false.
         """
         setting, of_futures = self._setting, isinstance(self, FutureFunction)
-        logs = sweeps.paths_only(logs, rewards=of_futures)
+        logs = paths_only(logs, rewards=of_futures)
         if logs.available is not None:
             raise InputError("a model has a choice at every step, so available= does not apply")
         columns = [] if logs.episode is None else as_list(logs.episode)
         keys = {f"episode_{i}" if columns[1:] else "episode": c for i, c in enumerate(columns)}
         with load(logs, horizon=setting.horizon, labels=keys) as (dataset,):
             if of_futures:
-                sweeps.check_whole_futures(dataset, setting)
+                check_whole_futures(dataset, setting)
             codes = cell_codes(dataset.vocabulary, *setting.tables.codebooks)
             rows = pl.concat(dataset.store.map(self._rows, codes, list(keys)))
         if not keys:
@@ -76,7 +142,7 @@ class FutureFunction(_PathFunction):
     construction: Construction
 
     def _by_step(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
-        for futures in sweeps.sweep_futures(self._setting, shard, codes):
+        for futures in sweep_futures(self._setting, shard, codes):
             values = self._factors(futures)
             if self._per_reward:
                 values = futures.returns * np.where(futures.returns, values, 0)
@@ -86,7 +152,7 @@ class FutureFunction(_PathFunction):
     def _per_reward(self) -> bool:
         return self.construction in (Construction.IMPORTANCE, Construction.REWARD_WEIGHTED)
 
-    def _factors(self, futures: sweeps.Futures) -> Floats:
+    def _factors(self, futures: Futures) -> Floats:
         """Gives V, without its factor R⁺ if it has one."""
         if self.construction is Construction.IMPORTANCE:
             return futures.ratios
@@ -102,5 +168,5 @@ class HistoryFunction(_PathFunction):
     """The function b(τ)·θ is an effective history weight, or a Bellman residual given τ."""
 
     def _by_step(self, shard: Shard, codes: CellCodes) -> Iterator[tuple[int, Floats, Floats]]:
-        for step, beliefs in enumerate(sweeps.sweep_beliefs(self._setting, shard, codes)):
+        for step, beliefs in enumerate(sweep_beliefs(self._setting, shard, codes)):
             yield step, beliefs @ self.coefficients[step], beliefs

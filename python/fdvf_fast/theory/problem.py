@@ -10,16 +10,15 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.model.checks import checked_horizon, checked_seed, real_number, whole_number
 from fdvf_fast.model.policies import policy_table
 from fdvf_fast.model.pomdp import POMDP, tables_of
+from fdvf_fast.theory import matrices
 from fdvf_fast.theory.coefficients import Coverage
 from fdvf_fast.theory.figures import coverage_figures
 from fdvf_fast.theory.functions import Construction, FutureFunction, HistoryFunction
-from fdvf_fast.theory.logged_matrices import Matrices, restrict_matrices
-from fdvf_fast.theory.matrices import PathMatrix, batches, path_matrix, whole_matrix
-from fdvf_fast.theory.moments import PathMoments, SecondMoments
+from fdvf_fast.theory.matrices import Matrices, PathMatrix, batches, path_matrix, whole_matrix
+from fdvf_fast.theory.moments import NearestSolution, PathMoments, SecondMoments
 from fdvf_fast.theory.residuals import BellmanResiduals, ClassCoverage, ValueFunction, residuals_of
 from fdvf_fast.theory.setting import MAX_HORIZON, Setting, check_numbers
 from fdvf_fast.theory.sources import Enumeration, enumeration
-from fdvf_fast.theory.spectrum import NearestSolution
 
 METHODS = ("auto", "exact", "monte_carlo")
 SAMPLES = 20_000
@@ -106,7 +105,7 @@ class Problem:
 
     def logged_matrices(self, logs: Any, *, steps: Iterable[int] | None = None) -> Matrices:
         """Gives the columns of B and O for the histories and futures that a log holds."""
-        return restrict_matrices(self._setting, logs, steps)
+        return matrices.restrict_matrices(self._setting, logs, steps)
 
     def second_moments(self) -> SecondMoments:
         """Sums Σ_H, Σ_F and Σ_R without building B or O."""

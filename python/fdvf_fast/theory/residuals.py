@@ -14,13 +14,11 @@ from fdvf_fast.model.chain import StateChain
 from fdvf_fast.model.checks import finite_array
 from fdvf_fast.model.tables import at
 from fdvf_fast.store.shard import Shard
-from fdvf_fast.theory.functions import FutureFunction, HistoryFunction
+from fdvf_fast.theory.functions import FutureFunction, HistoryFunction, sweep_futures
 from fdvf_fast.theory.matrices import NONE, batches, columns_of, path_matrix
-from fdvf_fast.theory.moments import PathMoments
+from fdvf_fast.theory.moments import PathMoments, Spectrum
 from fdvf_fast.theory.setting import Setting
 from fdvf_fast.theory.sources import Enumeration, Gathered, enumeration
-from fdvf_fast.theory.spectrum import Spectrum
-from fdvf_fast.theory.sweeps import sweep_futures
 
 ValueFunction = FutureFunction | Callable[[int, pl.DataFrame], ArrayLike]
 
@@ -66,11 +64,8 @@ class ClassCoverage:
         history = np.array([member.history_norm for member in members])
         behavior = [member.behavior_norm for member in members]
         errors = [abs(member.error) for member in members]
-        return ClassCoverage(
-            iv=worst(behavior, history),
-            dr=worst([member.target_norm for member in members], behavior),
-            refined=float(worst(errors, np.linalg.norm(history, axis=1))),
-        )
+        iv, dr = worst(behavior, history), worst([each.target_norm for each in members], behavior)
+        return ClassCoverage(iv, dr, float(worst(errors, np.linalg.norm(history, axis=1))))
 
 
 def residuals_of(setting: Setting, functions: Sequence[ValueFunction]) -> list[BellmanResiduals]:

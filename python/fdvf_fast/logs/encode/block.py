@@ -72,10 +72,7 @@ class Block:
         parts = *plan.observation, plan.action, *plan.joined
         seen = {part.name: part.evaluate(self._frame, plan.header) for part in parts}
         labels = {plan.action.name, *(name for seen in plan.observations for name in seen.coded)}
-        seen = {
-            name: nan_as_null(values) if name in labels or plan.memory else values
-            for name, values in seen.items()
-        }
+        seen |= {name: nan_as_null(seen[name]) for name in seen if name in labels or plan.memory}
         positions = pl.Series(self._positions()) if plan.memory else pl.Series()
         for name, (remembered, lag) in plan.lags.items():
             earlier = pl.when(pl.lit(positions) >= lag).then(pl.lit(seen[remembered]).shift(lag))
@@ -191,8 +188,6 @@ def _remedy(value: object, column: Column, part: str) -> str:
     if part != "propensity" or not isinstance(value, int | float):
         return ""
     if value <= 0:
-        return (
-            f" For log-probabilities, pass propensity={column.code}.exp(); mark steps "
-            "with no choice by available=."
-        )
+        remedy = f"pass propensity={column.code}.exp(); mark steps with no choice by available="
+        return f" For log-probabilities, {remedy}."
     return " Percentages and weights must be turned into probabilities." if value > 1 else ""

@@ -10,13 +10,9 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Integers, Singles
 from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
+from fdvf_fast.logs.encode import episode_values
 from fdvf_fast.logs.encode.block import Block, Coded
-from fdvf_fast.logs.encode.episode_values import (
-    censored,
-    cluster_hashes,
-    of_episodes,
-    sample_weights,
-)
+from fdvf_fast.logs.encode.episode_values import SEGMENT, of_episodes, sample_weights
 from fdvf_fast.logs.encode.outcomes import RewardFacts, summed_column
 from fdvf_fast.logs.encode.vocabulary import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.encode.wide import WIDE, Field
@@ -28,7 +24,6 @@ from fdvf_fast.store.shard import Shard
 
 CELL = "__fdvf_cell"
 COUNTED = "__fdvf_counted"
-SEGMENT = "__fdvf_segment"
 
 
 def cell_key(observation: int) -> str:
@@ -73,13 +68,11 @@ def build(
     hashes = episode_hashes(episodes)
     origins, calendar = check_steps(frame, bounds, plan, regrouped=regrouped)
     rows = Block(frame, bounds, plan)
-    units = hashes if plan.cluster is None else cluster_hashes(rows, plan.cluster)
+    units = hashes if plan.cluster is None else episode_values.cluster_hashes(rows, plan.cluster)
     coded = _coded(rows)
     columns: dict[str, np.ndarray] = {key: rows.arranged(coded[key].codes) for key in coded}
-    columns |= {
-        key: rows.moved(*rows.numbers(column, "feature"), column, "feature")
-        for key, column in plan.numbers.items()
-    }
+    for key, column in plan.numbers.items():
+        columns[key] = rows.moved(*rows.numbers(column, "feature"), column, "feature")
     for derived in plan.derived:
         for key, made in derived.encode(rows, np.repeat(units, np.diff(rows.bounds))).items():
             if isinstance(made, Coded):
@@ -93,7 +86,7 @@ def build(
         segments = of_episodes(rows, rows.labels(plan.segment), plan.segment, "segment")
         coded[SEGMENT] = Coded.of([segments])
         columns[SEGMENT] = coded[SEGMENT].codes[order]
-    cut = censored(rows)
+    cut = episode_values.censored(rows)
     summed = {key: summed_column(rows, key, coded[CELL]) for key in plan.rewards}
     row_propensity, cell_propensity = _propensities(rows, coded[CELL])
     shard = Shard(

@@ -42,9 +42,8 @@ class Vocabulary:
         registry.add(actions)
         action = registry.add(cells.select(ACTION))
         forced = ~cells[AVAILABLE].to_numpy() if AVAILABLE in cells else np.zeros(len(action), bool)
-        observation, first_cells = intern_arrays(
-            intern(seen, seen.height)[0], np.where(forced, action.astype(np.int64), -1)
-        )
+        label, taken = intern(seen, seen.height)[0], np.where(forced, action.astype(np.int64), -1)
+        observation, first_cells = intern_arrays(label, taken)
         named = actions.to_series().alias(action_name)
         return Vocabulary(seen[first_cells], named, observation, action.copy(), forced[first_cells])
 

@@ -9,16 +9,8 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Hashes, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import Plan
-from fdvf_fast.sources.columns import (
-    EPISODE,
-    Column,
-    as_text,
-    integer_keys,
-    is_narrow,
-    is_text,
-    nan_as_null,
-    physical,
-)
+from fdvf_fast.sources import columns
+from fdvf_fast.sources.columns import EPISODE, Column, is_narrow, is_text, nan_as_null, physical
 from fdvf_fast.sources.faults import explained, listed, shown
 from fdvf_fast.sources.source import Frame, batches
 
@@ -43,7 +35,7 @@ def episode_hashes(labels: pl.Series, seed: int = 0) -> Hashes:
             hashes = _native.data.mix(hashes ^ episode_hashes(field, seed))
         return hashes
     if is_text(labels.dtype) or not is_narrow(physical(labels).dtype):
-        return _native.data.text_hashes(as_text(labels), seed)
+        return _native.data.text_hashes(columns.as_text(labels), seed)
     values = physical(labels).to_numpy()
     if values.dtype.kind == "f":
         values = values.astype(np.float64)
@@ -58,7 +50,7 @@ def label_changes(labels: pl.Series) -> Integers:
         return _native.data.text_changes(labels)
     if isinstance(labels.dtype, pl.Struct):
         return np.unique(np.concatenate([label_changes(part) for part in labels.struct.unnest()]))
-    return _native.data.changes(integer_keys(labels))
+    return _native.data.changes(columns.integer_keys(labels))
 
 
 def checked_batches(frame: Frame, plan: Plan, first_row: int = 0) -> Iterator[pl.DataFrame]:
@@ -159,11 +151,8 @@ def refuse_respelled(frame: Frame, plan: Plan, episodes: int) -> None:
     labels = labels.unnest(EPISODE) if len(plan.episode) > 1 else labels
     with explained("read the log"):
         first = labels.head(1).collect().cast({pl.Categorical: pl.String})
-    spelled = [
-        part.name
-        for part in first
-        if part.dtype == pl.String and part.str.contains(_SPELLED_NUMBER).all()
-    ]
+    text = (part for part in first if part.dtype == pl.String)
+    spelled = [part.name for part in text if part.str.contains(_SPELLED_NUMBER).all()]
     if not spelled:
         return
     plain = pl.col(spelled).cast(pl.String).str.replace(_SPELLED_NUMBER, "$1")

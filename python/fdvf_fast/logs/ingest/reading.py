@@ -17,18 +17,16 @@ import polars as pl
 
 from fdvf_fast.arrays import Hashes, Integers
 from fdvf_fast.errors import InputError
-from fdvf_fast.logs.encode.build import SEGMENT, ReadTotals, build
-from fdvf_fast.logs.encode.segments import refuse_many
+from fdvf_fast.logs.encode.build import ReadTotals, build
+from fdvf_fast.logs.encode.episode_values import SEGMENT, refuse_many
 from fdvf_fast.logs.ingest import episodes, regroup
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.sources.source import Frame, count_rows, runs
-from fdvf_fast.store.cluster import ClusterStore
-from fdvf_fast.store.local import LocalStore, unreported
+from fdvf_fast.store.cluster import ClusterStore, open_workers
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.space import ArraySpace, memory_budget
-from fdvf_fast.store.store import Store
-from fdvf_fast.store.workers import open_workers
+from fdvf_fast.store.store import LocalStore, Store, unreported
 
 Reading = Callable[[LocalStore], ReadTotals]
 Built = Generator[tuple[Shard, ReadTotals], None, None]
@@ -119,9 +117,8 @@ def _read_ordered(
     def built() -> Built:
         blocks = episodes.ordered_blocks(_reported(frame, plan, store, first_row), plan, first_row)
         watched = np.zeros(0, np.uint64)
-        for shard, totals in store.on_threads(
-            partial(_kept, store, plan, False), blocks, large=True
-        ):
+        keep = partial(_kept, store, plan, False)
+        for shard, totals in store.on_threads(keep, blocks, large=True):
             # Following one episode in a thousand shows early that a log is in date partitions.
             if plan.episode and _has_repeats(watched := _watch(watched, shard, store)):
                 raise episodes.ScatteredError
@@ -150,9 +147,8 @@ def _read_regrouped(
         with closing(ArraySpace(memory_budget() * fits)) as space:
             pack = partial(regroup.Run, space, held, count)
             packed = list(store.on_threads(pack, stream, large=True))
-            for shards in store.on_threads(
-                lambda index: of_bucket(regroup.bucket(packed, index, space)), range(len(held))
-            ):
+            gather = partial(regroup.bucket, packed, space=space)
+            for shards in store.on_threads(lambda at: of_bucket(gather(at)), range(len(held))):
                 yield from shards
 
     return _fill(store, plan, share, rows, built())

@@ -1,4 +1,4 @@
-"""The order of an episode's rows, and faults in it."""
+"""The step column orders an episode's rows, and shows which are repeated, missing or cut off."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
@@ -10,17 +10,22 @@ from fdvf_fast import _native
 from fdvf_fast.arrays import Indices, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding, Kind
-from fdvf_fast.logs.ingest.calendar import sampled_spans
 from fdvf_fast.logs.ingest.episodes import ScatteredError, episode_name
 from fdvf_fast.logs.ingest.times import DateFormat, find_date_format, parse_times, period_of
 from fdvf_fast.logs.schema.plan import Plan
-from fdvf_fast.sources.columns import EPISODE, Column, chunks, is_narrow, is_text, physical
+from fdvf_fast.sources import columns
+from fdvf_fast.sources.columns import EPISODE, Column, at_sorted_rows, is_text, physical
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.source import FILE, Frame
 from fdvf_fast.sources.text import parse_numbers
 
 STEP = "__fdvf_step"
 _SIGNED = pl.Int8 | pl.Int16 | pl.Int32 | pl.Int64
+SAMPLED_EPISODES = 1000
+"""So many episodes of each block are looked at."""
+LEAST_SHARE = 0.05
+EXCESS = 2.0
+"""Episodes end at every step, so the last one counts only if it has this many times its share."""
 
 
 class FirstStep(NamedTuple):
@@ -83,7 +88,7 @@ def step_keys(frame: pl.DataFrame, step: Column, plan: Plan) -> pl.Series:
         )
     if steps.dtype.is_integer() and not isinstance(steps.dtype, _SIGNED):
         steps = steps.cast(pl.Int64, strict=False)
-    if steps.has_nulls() or not is_narrow(physical(steps).dtype):
+    if steps.has_nulls() or not columns.is_narrow(physical(steps).dtype):
         raise InputError(f"The step, {step.title}, of type {given.dtype!s:.80}, cannot order rows.")
     return steps
 
@@ -147,7 +152,7 @@ def check_steps(
         steps = steps.cast(pl.Int64)
     counted = steps.dtype.is_integer()
     is_signed = isinstance(physical(steps).dtype, _SIGNED)
-    keys = chunks(physical(steps)) if is_signed else [sortable(steps)]
+    keys = columns.chunks(physical(steps)) if is_signed else [sortable(steps)]
     firsts, broken = _native.data.first_steps(keys, bounds, counted)
     if broken is not None:
         if not regrouped:
@@ -215,3 +220,31 @@ def check_origins(origins: Sequence[FirstStep], alive: Integers, plan: Plan) -> 
         )
     starts = f"{early} at {low}, {late} at {high}"
     return [Kind.UNEVEN_STARTS(starts=starts, ranked=_ranked(plan.step))] * (len(alive) > 1)
+
+
+def sampled_spans(steps: pl.Series, bounds: Integers) -> pl.DataFrame:
+    """Gives the first and last step of some episodes, their rows, and how many each stands for."""
+    stride = len(bounds) // SAMPLED_EPISODES | 1
+    starts, ends = bounds[:-1:stride], bounds[1::stride]
+    first, last = at_sorted_rows(steps, starts), at_sorted_rows(steps, ends - 1)
+    weight = (len(bounds) - 1) / len(starts)
+    return pl.DataFrame({"first": first, "last": last, "rows": ends - starts, "weight": weight})
+
+
+def cut_by_export(samples: Sequence[pl.DataFrame], plan: Plan) -> list[Finding]:
+    """Looks for episodes that started late, and stop together where the log does."""
+    if not samples or plan.truncated is not None or plan.step is None:
+        return []
+    spans = pl.concat(samples, how="vertical_relaxed")
+    first, last, rows, weight = (physical(part).cast(pl.Float64).to_numpy() for part in spans)
+    # Steps that count down to 0 end together by design.
+    if rows.max() == 1 or last.max() <= 0:
+        return []
+    pace = np.median((last - first)[rows > 1] / (rows[rows > 1] - 1))
+    steps_early = (last.max() - last) / pace
+    cut_short = (rows < min(plan.horizon or np.inf, rows.max())) & (first >= first.min() + pace)
+    at_end, just_before = cut_short & (steps_early < 1), (steps_early >= 1) & (steps_early < 2)
+    share, usual = (np.average(chosen, weights=weight) for chosen in (at_end, just_before))
+    if share < max(LEAST_SHARE, EXCESS * usual) or at_end.sum() < 3 + just_before.sum():
+        return []
+    return [Kind.EXPORT_DATE(share=share, last=shown(spans["last"][int(last.argmax())]))]

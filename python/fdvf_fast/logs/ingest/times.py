@@ -74,10 +74,8 @@ def find_date_format(frame: Frame, step: Column) -> DateFormat | None:
     rivals = [form for form in others if starts[form] >= earliest]
     for rival in rivals:
         if not dates[best].rank("dense").equals(dates[rival].rank("dense")):
-            one, another = (
-                f'step={step.code}.str.to_datetime("{_spelled(form, example)}")'
-                for form in (best, rival)
-            )
+            parse = f"step={step.code}.str.to_datetime"
+            one, another = (f'{parse}("{_spelled(form, example)}")' for form in (best, rival))
             raise InputError(
                 f"The step, {step.title}, has dates like {example!r}, which can be read in two "
                 f"ways that order the rows differently. Pass {one} or {another}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -159,28 +160,18 @@ class Plan:
             "": [*self.numbers.values(), *self.labels.values(), *(self.counted or ())],
         }
         inputs = (column for derived in self.derived for column in derived.inputs)
-        return [
-            (part, column)
-            for part, columns in parts.items()
-            for column in columns
-            if isinstance(column, Column)
-        ] + [("probability" if column.is_amount else "", column) for column in inputs]
+        pairs = ((part, column) for part, columns in parts.items() for column in columns)
+        named = [(part, column) for part, column in pairs if isinstance(column, Column)]
+        return named + [("probability" if column.is_amount else "", column) for column in inputs]
 
     @property
     def row_wise(self) -> bool:
         """Tells whether a row is right or wrong whatever the rest of its episode holds."""
         positions = {POSITION_COLUMN.name} | ({POSITION} & self.added)
-        return (
-            self.horizon is None
-            and self.truncated is None
-            and not self.memory
-            and not any(self.at_end.values())
-            and all(
-                column.row_wise and positions.isdisjoint(column.reads or ())
-                for part, column in self.columns()
-                if part != "episode"
-            )
-        )
+        if self.horizon or self.truncated or self.memory or any(self.at_end.values()):
+            return False
+        columns = (column for part, column in self.columns() if part != "episode")
+        return all(each.row_wise and positions.isdisjoint(each.reads or ()) for each in columns)
 
 
 def make_plan(
@@ -266,8 +257,5 @@ def _optional(column: ColumnLike | None) -> Column | None:
 
 def _lags(columns: Sequence[Column], memory: int) -> dict[str, tuple[str, int]]:
     """Gives each memory column the column that it remembers, and from how many steps ago."""
-    return {
-        f"{column.name}_lag{lag}": (column.name, lag)
-        for lag in range(1, memory + 1)
-        for column in columns
-    }
+    pairs = product(range(1, memory + 1), (column.name for column in columns))
+    return {f"{name}_lag{lag}": (name, lag) for lag, name in pairs}

@@ -62,9 +62,8 @@ def _with_episode(frame: Frame, plan: Plan) -> Frame:
         return frame.with_row_index(EPISODE)
     parts = [part.expression.alias(part.name) for part in plan.episode]
     with explained(f"evaluate {plan.episode[0].title} as the episode"):
-        frame = frame.with_columns(
-            (parts[0] if len(parts) == 1 else pl.struct(parts)).alias(EPISODE)
-        )
+        label = parts[0] if len(parts) == 1 else pl.struct(parts)
+        frame = frame.with_columns(label.alias(EPISODE))
         frame.collect_schema()
     return frame
 
@@ -174,11 +173,8 @@ def _refuse_nesting(frame: Frame, readers: Readers) -> None:
                     f"The reward, {column.title}, holds objects, and must be a number in each "
                     'row. If pandas saved the log as JSON, save it with orient="records".'
                 )
-            if (
-                part in ("step", "reward", "outcome", "propensity")
-                and column.is_stored
-                and name in lists
-            ):
+            is_number = part in ("step", "reward", "outcome", "propensity")
+            if is_number and column.is_stored and name in lists:
                 raise InputError(
                     f"The {part}, {column.title}, holds lists, and must be a number in each row. "
                     "If a row is a whole episode, give each step a row of its own: open the log "

@@ -30,13 +30,11 @@ def gain_from(
     distance: float,
 ) -> Fit:
     """Gives the gain that, added to `baseline`, is the target's value."""
-    usable = [each for each in candidates if each.fault in (None, Fault.EXPLODED)] or [
-        candidates[0]
-    ]
+    usable = [each for each in candidates if each.fault in (None, Fault.EXPLODED)]
+    usable = usable or [candidates[0]]
     weights, biases, ratio, selection, slack = rule.weigh(_evidence(study, joint, usable, distance))
-    gain, logging = (
-        _mean([getattr(each, part) for each in usable], weights) for part in ("gain", "logging")
-    )
+    gain = _mean([each.gain for each in usable], weights)
+    logging = _mean([each.logging for each in usable], weights)
     # A model's value of the logging policy lacks some of the logged mean's noise. Since the value
     # and the gain must differ by that mean, one of them has to carry it.
     surplus = logging - baseline
@@ -45,10 +43,8 @@ def gain_from(
         gain += surplus * moved
     values = [each.gain + each.logging * moved + baseline * (1 - moved) for each in candidates]
     weighed = {each.estimator: found for each, *found in zip(usable, weights, biases, strict=True)}
-    rows = [
-        _row(joint, *pair, *weighed.get(pair[0].estimator, (0, 0)))
-        for pair in zip(candidates, values, strict=True)
-    ]
+    pairs = zip(candidates, values, strict=True)
+    rows = [_row(joint, each, value, *weighed.get(each.estimator, (0, 0))) for each, value in pairs]
 
     ranked = [usable[place] for place in np.argsort(-weights, kind="stable")]
     fitted = next((each for each in ranked if not each.estimator.is_direct), candidates[0]).gain
@@ -133,7 +129,6 @@ def _details(
     if fitted.probe:
         details["probe_z"] = -normal_score(fitted.probe, fitted.value, 0.0, joint.units)
     leader = max(rows, key=lambda row: row["weight"])
-    choice = (
-        f"{leader['weight']:.0%} of the answer comes from {leader['rung']}. {leader['verdict']}"
-    )
-    return details | {"ladder": rows, "leading_rung": leader["rung"], "choice": choice}
+    weight, name = leader["weight"], leader["rung"]
+    choice = f"{weight:.0%} of the answer comes from {name}. {leader['verdict']}"
+    return details | {"ladder": rows, "leading_rung": name, "choice": choice}

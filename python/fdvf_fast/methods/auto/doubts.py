@@ -13,16 +13,8 @@ from fdvf_fast.engine.gains import Gains, GainTerm
 from fdvf_fast.engine.steps import Test, solve_tables
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
-from fdvf_fast.methods.auto.candidates import (
-    DOUBTS,
-    FAULTS,
-    SHORT_SIGHTED,
-    WINDOWS,
-    Candidate,
-    Doubt,
-    Estimator,
-    Fault,
-)
+from fdvf_fast.methods.auto import candidates
+from fdvf_fast.methods.auto.candidates import DOUBTS, FAULTS, Candidate, Doubt, Estimator, Fault
 from fdvf_fast.methods.auto.fitting import Fitted
 from fdvf_fast.methods.fit import Fit
 
@@ -42,14 +34,10 @@ def candidate(fitted: Fitted, value: Fit, logging: Fit, joint: JointCovariance) 
     found = [finding.kind for finding in gain.findings]
     predicted = abs(value.details.get("residual_test_z", 0)) > DOUBT_FROM
     doubt = fitted.doubt or (Doubt.RESIDUALS if predicted else None)
-    return Candidate(
-        fitted.estimator,
-        value.label or fitted.name or fitted.estimator.value.title,
-        gain,
-        logging,
-        next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt),
-        overflow(gain, joint) or next((FAULTS[kind] for kind in found if kind in FAULTS), None),
-    )
+    doubt = next((DOUBTS[kind] for kind in found if kind in DOUBTS), doubt)
+    fault = overflow(gain, joint) or next((FAULTS[kind] for kind in found if kind in FAULTS), None)
+    name = value.label or fitted.name or fitted.estimator.value.title
+    return Candidate(fitted.estimator, name, gain, logging, doubt, fault)
 
 
 def overflow(gain: Fit, joint: JointCovariance) -> Fault | None:
@@ -80,13 +68,10 @@ class Signs:
             reaches = (support.Reach.of(study, tables, lane) for lane in range(len(aims)))
             outliving = [bool(support.outliving(study, reach, step)) for reach in reaches]
         is_outcome = study.dataset.is_outcome(study.scope.metric)
-        return Signs(
-            study,
-            (yield from review(study)).logger_remembers,
-            is_outcome or bool(endings.final_outcome(study, rewards)),
-            [np.sqrt(tally.tilt_square(study, aim)) for aim in aims],
-            outliving,
-        )
+        remembers = (yield from review(study)).logger_remembers
+        comes_late = is_outcome or bool(endings.final_outcome(study, rewards))
+        tilts = [np.sqrt(tally.tilt_square(study, aim)) for aim in aims]
+        return Signs(study, remembers, comes_late, tilts, outliving)
 
     def held_against(
         self, found: Sequence[Candidate], joint: JointCovariance, lane: int, direct: Gains | None
@@ -99,15 +84,14 @@ class Signs:
         def judged(each: Candidate) -> Candidate:
             if self.logger_remembers and each.gain.needs_memoryless_logging:
                 each = replace(each, doubt=each.doubt or Doubt.LOGGER_REMEMBERS)
-            if builds_up and each.estimator in SHORT_SIGHTED:
+            if builds_up and each.estimator in candidates.SHORT_SIGHTED:
                 each = replace(each, doubt=each.doubt or Doubt.BUILDS_UP)
-            if regressed and each.estimator in WINDOWS:
+            if regressed and each.estimator in candidates.WINDOWS:
                 each = replace(each, doubt=each.doubt or Doubt.ROUGHER)
             if sees_more and each.gain.needs_memoryless_target:
                 return replace(each, fault=Fault.SEES_MORE)
-            return (
-                replace(each, fault=Fault.OUTLIVED) if outlives and not each.gain.pooled else each
-            )
+            is_outlived = outlives and not each.gain.pooled
+            return replace(each, fault=Fault.OUTLIVED) if is_outlived else each
 
         return list(map(judged, found))
 

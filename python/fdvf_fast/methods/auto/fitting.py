@@ -84,9 +84,8 @@ def ends(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
         reaches = (support.Reach.of(study, tables, lane) for lane in range(len(targets)))
         gaps = any(reach.unseen_decisions > 1e-9 for reach in reaches)
     methods = Tabular(), Importance("dr", normalised=True), Importance("pdis", normalised=True)
-    table, *weighted = yield from together(
-        method.draft(study, targets, logger=True) for method in methods[: 2 + gaps]
-    )
+    drafts = (method.draft(study, targets, logger=True) for method in methods[: 2 + gaps])
+    table, *weighted = yield from together(drafts)
 
     def is_plain(joint: JointCovariance, fits: Sequence[Fit]) -> bool:
         if not study.is_wide:
@@ -176,10 +175,8 @@ def _of_columns(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
 def _of_labels(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
     """Lag windows need no model, so they stand in where the beliefs have no stable check."""
     fitted, stable = (yield from unless_refused(_beliefs(study, targets))) or ([], [])
-    lags = (
-        None if len(stable) == len(targets) else (yield from unless_refused(_lags(study, targets)))
-    )
-    if lags is None:
+    are_stable = len(stable) == len(targets)
+    if are_stable or (lags := (yield from unless_refused(_lags(study, targets)))) is None:
         return fitted
     return [*fitted, replace(lags, needless_for=stable if targets[-1] in stable else ())]
 

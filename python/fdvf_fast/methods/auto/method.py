@@ -11,27 +11,26 @@ from functools import cache
 
 import numpy as np
 
+from fdvf_fast.arrays import Flags
 from fdvf_fast.checks import endings
 from fdvf_fast.checks.history import history_test
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.gains import Gains
-from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, both, early
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.auto import fitting
 from fdvf_fast.methods.auto.answer import gain_from
-from fdvf_fast.methods.auto.candidates import (
-    RUNS,
-    Candidate,
-    Estimator,
-)
+from fdvf_fast.methods.auto.candidates import RUNS, Candidate, Estimator
 from fdvf_fast.methods.auto.doubts import Signs, candidate, overflow
-from fdvf_fast.methods.auto.question import bounded, even_trial
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.importance import logged_mean
 from fdvf_fast.methods.observational import Observational, needs_adjusting
+
+STAYING_SHARE = 0.9
+"""A log is a trial if this share of its episodes last over half as long as the median one."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,8 @@ def _plan(asked: Study, compared: bool) -> Task[PendingFit]:
 
     def finish(joint: JointCovariance) -> list[Fit]:
         baseline, lanes = fits.baseline(joint), range(len(study.targets))
-        return [gain(joint, lane).added_to(baseline, joint) for lane in lanes] + [
-            baseline
-        ] * compared
+        values = [gain(joint, lane).added_to(baseline, joint) for lane in lanes]
+        return values + [baseline] * compared
 
     scopes = {influence: study.scope for each in fitted for influence in each.pending.influences}
     for gains, source in (direct, study), (with_endings, asked):
@@ -130,13 +128,61 @@ class _Fits:
             is_plain = estimator is not Estimator.ENDINGS
             if estimator.is_direct and (gains := self.direct if is_plain else self.with_endings):
                 contrast = gains.contrasts(joint, lane)[list(estimator.value.terms)].sum(0)
-                gain = Fit(
-                    joint.mean_of(contrast),
-                    contrast,
-                    needs_memoryless_logging=False,
-                    needs_memoryless_target=False,
-                )
+                gain = Fit(joint.mean_of(contrast), contrast)
+                gain = replace(gain, needs_memoryless_logging=False, needs_memoryless_target=False)
                 gain *= self.trial_scale if is_plain and self.trial_scale else 1
-                yield Candidate(
-                    estimator, estimator.value.title, gain, baseline, None, overflow(gain, joint)
-                )
+                fault = overflow(gain, joint)
+                yield Candidate(estimator, estimator.value.title, gain, baseline, fault=fault)
+
+
+def even_trial(study: Study) -> Task[tuple[Study, float] | None]:
+    """Gives a trial of uneven lengths as one of its median length, and its gains' factor.
+
+    A few endings cannot show how actions change an episode's length, and allowing for that would
+    swamp the gain. So shorter episodes count as cut off, unless their length or end is the reward.
+    """
+    alive, dataset = study.step_counts.alive, study.dataset
+    median = int(np.count_nonzero(2 * alive >= study.episodes))
+    uneven = alive[-1] < study.episodes and alive[median // 2] >= STAYING_SHARE * study.episodes
+    if not (uneven and fitting.is_small_and_long(study)) or study.step_counts.censored.any():
+        return None
+    sample = yield from study.sample(fitting.SAMPLE_ROWS)
+    last = _last_rows(sample)
+    squares = (sample.reward - np.median(sample.reward)) ** 2
+    is_denominator = dataset.reward_names[study.scope.metric] not in dataset.metrics
+    if not (is_denominator or squares[last].sum() < squares.sum() / 4):
+        return None
+    worth = study.discount ** np.arange(study.longest)
+    mass = study.step_counts.mass
+    return study.cut_off_before(median), float(worth @ mass / mass[0] / worth[:median].sum())
+
+
+def bounded(study: Study, pending: PendingFit) -> Task[PendingFit]:
+    """Keeps each value within what the logged rewards can add up to, as a risk within 0 and 1."""
+    rewards, sample = yield from both(tally.rewards(study), study.sample(fitting.SAMPLE_ROWS))
+    last, cut = _last_rows(sample), sample.shard.censored
+    ends = last if cut is None else last & ~cut[sample.places()[1]]
+    steps = np.inf if sample.reward[~ends].any() else 1.0
+    least, most = min(rewards.least.min(), 0), max(rewards.most.max(), 0)
+    # Where no reward was ever logged, its size is not known.
+    bounds = (least and least * steps, most and most * steps) if least < most else (-np.inf, np.inf)
+
+    values = cache(pending.finish)
+
+    def within(fit: Fit) -> Fit:
+        return replace(fit, value=float(np.clip(fit.value, *bounds)), bounds=bounds)
+
+    def finish(joint: JointCovariance) -> list[Fit]:
+        return [within(fit) for fit in values(joint)]
+
+    def gain(joint: JointCovariance, lane: int) -> Fit:
+        assert pending.gain is not None
+        fit, value = pending.gain(joint, lane), values(joint)[lane]
+        return replace(fit, value=fit.value + within(value).value - value.value)
+
+    return replace(pending, finish=finish, gain=gain)
+
+
+def _last_rows(sample: Sample) -> Flags:
+    step, episode = sample.places()
+    return episode >= np.append(sample.alive, 0)[step + 1]

@@ -16,11 +16,11 @@ from fdvf_fast.engine.tasks import Task, ready
 from fdvf_fast.errors import InputError
 from fdvf_fast.features.expressions import Features, Standardised
 from fdvf_fast.logs.dataset import Target
-from fdvf_fast.methods.minimax.classes import CoefficientClasses, FeatureMatrix
-from fdvf_fast.methods.minimax.model_classes import FiniteClasses, model_classes
+from fdvf_fast.methods.minimax import classes
+from fdvf_fast.methods.minimax.classes import CoefficientClasses, FeatureMatrix, FiniteClasses
 from fdvf_fast.model.checks import finite_array
-from fdvf_fast.model.labels import Codebook, cell_codes
 from fdvf_fast.model.pomdp import POMDP
+from fdvf_fast.model.tables import Codebook, cell_codes
 
 Arrays = Mapping[str, ArrayLike] | Sequence[ArrayLike] | Floats
 
@@ -45,7 +45,7 @@ class Candidates:
         for name, model in named.items():
             if not isinstance(model, POMDP):
                 raise InputError(f"Candidate {name!r} is a {type(model).__name__}, not a POMDP.")
-        return Candidates(tuple(named), tuple(named), partial(model_classes, named))
+        return Candidates(tuple(named), tuple(named), partial(classes.model_classes, named))
 
     @staticmethod
     def from_tables(values: Arrays, weights: Arrays) -> "Candidates":
@@ -68,8 +68,8 @@ class Candidates:
             raise InputError(f"from_coefficients takes Features(...), not {features!r}.")
         names, values = _stacked("values", values, 1, 1 + len(features.future))
         weight_names, weights = _stacked("weights", weights, 1, 1 + len(features.history))
-        classes = partial(_expression_classes, features, values, weights)
-        return Candidates(names, weight_names, classes, features.number_columns)
+        make = partial(_expression_classes, features, values, weights)
+        return Candidates(names, weight_names, make, features.number_columns)
 
     def __repr__(self) -> str:
         return f"Candidates({', '.join(self.names)})"
@@ -121,9 +121,8 @@ def _expressed(
     history: Standardised, future: Standardised, view: View
 ) -> list[tuple[FeatureMatrix, ...]]:
     shard = view.shard
-    past, ahead = (
-        engine.features(view, side.on(shard)) if side.names else [] for side in (history, future)
-    )
+    sides = history, future
+    past, ahead = (engine.features(view, side.on(shard)) if side.names else [] for side in sides)
 
     def matrix(step: int, columns: list[Any], read_at: int) -> FeatureMatrix:
         ones = FeatureMatrix.constant(shard.alive(step))

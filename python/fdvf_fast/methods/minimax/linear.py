@@ -13,10 +13,8 @@ from fdvf_fast.errors import InputError
 from fdvf_fast.features.limits import MAX_BYTES, MAX_FEATURES, SPARSE_BYTES_PER_ENTRY
 from fdvf_fast.findings import Kind
 from fdvf_fast.methods.fit import Fit
-from fdvf_fast.methods.minimax.equations import Equation, Matrix
-from fdvf_fast.methods.minimax.solve import Minimum, minimise
-from fdvf_fast.methods.minimax.sums import StepSums, is_tabular
-from fdvf_fast.methods.minimax.systems import DenseSystem, SparseSystem
+from fdvf_fast.methods.minimax.equations import Equation, Matrix, StepSums, is_tabular
+from fdvf_fast.methods.minimax.solve import DenseSystem, Minimum, SparseSystem, minimise
 
 # The weights may leave this much of the target's features unmatched, as a multiple of what
 # sampling noise leaves, and as a share of their second moment.

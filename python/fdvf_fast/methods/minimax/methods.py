@@ -17,8 +17,7 @@ from fdvf_fast.methods.fit import Method, PendingFit
 from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.finite import finite
 from fdvf_fast.methods.minimax.linear import LinearClass
-from fdvf_fast.methods.minimax.pooled import pooled
-from fdvf_fast.methods.minimax.stepwise import stepwise
+from fdvf_fast.methods.minimax.linear_fits import pooled, stepwise
 from fdvf_fast.model.checks import whole_number
 
 MOST_GROUPS = 1000

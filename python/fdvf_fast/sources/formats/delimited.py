@@ -84,13 +84,10 @@ def open_delimited(file: File, request: Request) -> FileTable | None:
     lines = _Lines(file, options)
     layout = _layout(file, lines, options, request)
     checker = _checked(file, lines, layout, None)
+    dialect: dict[str, Any]
     if checker.regular and not lines.changed:
-        path = file.path
-        dialect = {
-            "separator": layout.separator,
-            "quote_char": layout.quote,
-            "skip_lines": layout.title_lines,
-        }
+        path, dialect = file.path, {"separator": layout.separator, "quote_char": layout.quote}
+        dialect["skip_lines"] = layout.title_lines
     else:
         path, dialect = request.new_path(), {}
         with open(path, "wb") as copy:

@@ -11,15 +11,9 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import LibraryError
+from fdvf_fast.sources.formats import table
 from fdvf_fast.sources.formats.decoding import Text
-from fdvf_fast.sources.formats.table import (
-    FileTable,
-    Request,
-    Scan,
-    call_reader,
-    scanned,
-    take_option,
-)
+from fdvf_fast.sources.formats.table import FileTable, Request, Scan
 from fdvf_fast.sources.paths import File
 
 MAX_ARRAY_BYTES = 1 << 29
@@ -28,7 +22,7 @@ MAX_ARRAY_BYTES = 1 << 29
 
 def open_json(file: File, request: Request) -> FileTable | None:
     options = {"infer_schema_length": None, **request.options}
-    text = Text(file, take_option(options, "encoding", str))
+    text = Text(file, table.take_option(options, "encoding", str))
     start = next(filter(None, (piece.lstrip() for piece in text)), b"")
     if not start:
         return None
@@ -44,7 +38,7 @@ def open_json(file: File, request: Request) -> FileTable | None:
     # This reader cannot be told that a path is no pattern.
     pattern = glob.escape(str(path))
     try:
-        schema = scanned(file, pattern, Scan(pl.scan_ndjson, options)).schema
+        schema = table.scanned(file, pattern, Scan(pl.scan_ndjson, options)).schema
     except LibraryError:
         for number, line in enumerate(_lines(text), 1):
             if line.strip():
@@ -66,7 +60,7 @@ def _open_array(file: File, text: Text, options: dict[str, object]) -> FileTable
                 "with an object on each line, which has no limit."
             )
     try:
-        frame = call_reader(pl.read_json, whole.getvalue(), options, file)
+        frame = table.call_reader(pl.read_json, whole.getvalue(), options, file)
     except LibraryError:
         _check(whole.getvalue(), file, 1)
         raise

@@ -21,11 +21,8 @@ Reader = Callable[[File, Request], FileTable | None]
 
 
 def open_tables(files: Sequence[File], request: Request) -> list[FileTable]:
-    files = [
-        member
-        for file in files
-        for member in (unzip(file, request) if file.name.suffix.lower() == ".zip" else [file])
-    ]
+    unpacked = (unzip(f, request) if f.name.suffix.lower() == ".zip" else [f] for f in files)
+    files = [member for members in unpacked for member in members]
     readers = {_reader(file): file for file in files}
     if len(readers) > 1:
         raise InputError(

@@ -45,14 +45,9 @@ def open_statistical(file: File, request: Request) -> FileTable:
         for name, role in roles.items():
             if role == "action" and named is None and labels.get(name):
                 _refuse_crossed(name, labels[name], file)
-        return pl.DataFrame(
-            _typed(
-                column,
-                facts.readstat_variable_types[column.name],
-                labels.get(column.name, {}) if roles.get(column.name) in _LABELLED else {},
-            )
-            for column in stored(*roles or facts.column_names[:1])
-        )
+        used = {name: labels.get(name, {}) for name, role in roles.items() if role in _LABELLED}
+        types, columns = facts.readstat_variable_types, stored(*roles or facts.column_names[:1])
+        return pl.DataFrame(_typed(c, types[c.name], used.get(c.name, {})) for c in columns)
 
     empty = pl.DataFrame(schema=facts.column_names)
     return FileTable(file, empty.schema, empty, labelled=tuple(labels), load=load)

@@ -51,7 +51,6 @@ class FileTable:
     schema: pl.Schema
     rows: pl.DataFrame | Scan
     path: str = ""
-    """This is the path that the scan reads."""
     spelling: Spelling | None = None
     guess: str | None = None
     """This is the code page of the table's text, if that was guessed."""
@@ -72,8 +71,7 @@ def frame_of(tables: Sequence[FileTable]) -> pl.LazyFrame:
     rows, paths = tables[0].rows, [table.path for table in tables]
     if isinstance(rows, pl.DataFrame):
         return rows.lazy()
-    frame: pl.LazyFrame = call_reader(rows.reader, paths, rows.options, tables[0].file)
-    return frame
+    return call_reader(rows.reader, paths, rows.options, tables[0].file)
 
 
 def narrowed(column: pl.Series) -> pl.Series:

@@ -10,15 +10,9 @@ import polars as pl
 from fdvf_fast import _native
 from fdvf_fast.errors import InputError
 from fdvf_fast.sources.faults import POLARS_ERRORS, explained, listed
+from fdvf_fast.sources.formats import table
 from fdvf_fast.sources.formats.packing import opened_zip
-from fdvf_fast.sources.formats.table import (
-    FileTable,
-    Request,
-    Role,
-    Spelling,
-    narrowed,
-    take_options,
-)
+from fdvf_fast.sources.formats.table import FileTable, Request, Role, Spelling
 from fdvf_fast.sources.headers import COPY_MARK, TITLE_ROWS, check_title, literal
 from fdvf_fast.sources.paths import File
 
@@ -29,9 +23,8 @@ MAX_CELLS = 50_000_000
 
 
 def open_workbook(file: File, request: Request) -> FileTable | None:
-    sheet, title_rows, decimal_comma = take_options(
-        request.options, file, sheet_name=str, skip_lines=int, decimal_comma=bool
-    )
+    kinds = {"sheet_name": str, "skip_lines": int, "decimal_comma": bool}
+    sheet, title_rows, decimal_comma = table.take_options(request.options, file, **kinds)
     with opened_zip(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             _refuse_size(file, f"unpacks to more than the limit of {MAX_BYTES >> 30} GiB")
@@ -85,7 +78,7 @@ def _columns(
                 f"{first_row + kept[doubtful][0] + 1}, whose value may be meant once or for each. "
                 "Unmerge them, and write in each cell what belongs to it."
             )
-        columns.append(narrowed(frame[name].gather(sources)))
+        columns.append(table.narrowed(frame[name].gather(sources)))
     return pl.DataFrame(columns)
 
 
@@ -98,9 +91,8 @@ def _find_table(
     """
     tops, scores = {}, {}
     for name in sheets:
-        top = book.load_sheet(
-            name, header_row=None, skip_rows=0, n_rows=TITLE_ROWS, dtypes="string"
-        )
+        load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
+        top = load(n_rows=TITLE_ROWS, dtypes="string")
         if top.width:
             rows = pl.DataFrame(top).rows()
             header, score = request.expected.header_row(rows)
@@ -119,20 +111,12 @@ def _read(
     book: fastexcel.ExcelReader, sheet: str, header: int
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """Reads the rows below the header, and gives each column's place in the sheet."""
-    load = partial(
-        book.load_sheet,
-        sheet,
-        header_row=header,
-        schema_sample_rows=None,
-        duplicate_column_separator=COPY_MARK,
-    )
+    options: dict[str, Any] = {"schema_sample_rows": None, "duplicate_column_separator": COPY_MARK}
+    load = partial(book.load_sheet, sheet, header_row=header, **options)
     loaded = load()
     columns = [column.alias(literal(column.name)) for column in pl.DataFrame(loaded)]
-    parsed = {
-        place: column.cast(pl.Float64, strict=False)
-        for place, column in enumerate(columns)
-        if column.dtype == pl.String
-    }
+    text = {place: column for place, column in enumerate(columns) if column.dtype == pl.String}
+    parsed = {place: column.cast(pl.Float64, strict=False) for place, column in text.items()}
     mixed = [place for place, numbers in parsed.items() if numbers.count()]
     # In a column that also holds text, the library rounds numbers to nine decimals.
     exact = pl.DataFrame(load(dtypes=dict.fromkeys(mixed, "float"))).get_columns() if mixed else []
