@@ -8,8 +8,8 @@ DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --qui
 CARGO_TEST := cargo test --release --quiet --workspace --exclude fdvf-benches
 # Tests start many processes, each of which would otherwise compile every module again.
 KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE=
-REQUIREMENTS := import tomllib; own = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-	print(*own["dependencies"], *own["optional-dependencies"]["dev"], sep="\n")
+REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print(*project["dependencies"], *project["optional-dependencies"]["dev"], sep="\n")
 
 .PHONY: compile build test test-rust test-python test-oldest demo lint lint-rust lint-python \
 	wheel install-test

@@ -43,7 +43,9 @@ def oversampling(seed: int) -> Readings:
 
 def _policies(count: int, spread: float) -> dict[str, np.ndarray]:
     chances = 0.5 + np.random.default_rng(0).uniform(-spread, spread, (count, 5))
-    return {f"p{index}": np.column_stack([1 - own, own]) for index, own in enumerate(chances)}
+    return {
+        f"p{index}": np.column_stack([1 - chance, chance]) for index, chance in enumerate(chances)
+    }
 
 
 def useless(seed: int) -> Readings:
@@ -99,7 +101,7 @@ def trial(seed: int) -> Readings:
     lengths = np.arange(150, 251, 5)
     gain = np.mean(
         [
-            (own := replace(regime, steps=int(n))).value(own.target) - own.value(own.logger)
+            (cut := replace(regime, steps=int(n))).value(cut.target) - cut.value(cut.logger)
             for n in lengths
         ]
     )

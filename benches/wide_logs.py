@@ -40,8 +40,8 @@ class World:
             seen = self.see(random, state)
             logits = self.prefer(np.nan_to_num(seen))
             chances = [
-                (1 - even) * softmax(own, axis=1) + even / own.shape[1]
-                for own, even in zip(logits, (0.3, 0.05), strict=True)
+                (1 - even) * softmax(logit, axis=1) + even / logit.shape[1]
+                for logit, even in zip(logits, (0.3, 0.05), strict=True)
             ]
             action = (np.log(chances[policy]) + random.gumbel(size=chances[0].shape)).argmax(1)
             state, reward, goes_on = self.move(random, state, action)
@@ -53,7 +53,7 @@ class World:
                 "action": action,
                 "reward": reward,
                 "propensity": chances[0][np.arange(len(action)), action],
-                **{f"target_{j}": own for j, own in enumerate(chances[1].T)},
+                **{f"target_{j}": chance for j, chance in enumerate(chances[1].T)},
             }
             goes_on = np.broadcast_to(goes_on, len(episode))
             episode, state = episode[goes_on], state[goes_on]

@@ -23,7 +23,7 @@ The default reads the hidden state from the weeks before and after each decision
 
 
 def true_gain(action: str) -> float:
-    table = np.eye(len(ACTIONS))[[ACTIONS.index(own) for own in [action] * 3 + ["wait"]]]
+    table = np.eye(len(ACTIONS))[[ACTIONS.index(name) for name in [action] * 3 + ["wait"]]]
     return SUBSCRIPTION.value(table, WEEKS) - SUBSCRIPTION.value(AT_RANDOM, WEEKS)
 
 

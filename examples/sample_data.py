@@ -71,7 +71,7 @@ def shop(
                 "plan": plan,
                 "age": age,
                 "rating": np.where(random.random(customers) < 0.3, np.nan, rating),
-                **{f"x{place + 1}": own for place, own in enumerate(signals.T)},
+                **{f"x{place + 1}": signal for place, signal in enumerate(signals.T)},
             }
         )
         chances = np.tile([0.5, 0.25, 0.25], (customers, 1)) if choose is None else choose(rows)

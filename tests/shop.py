@@ -70,7 +70,7 @@ def true_value(chances=None, column="reward", **settings):
         chances = [chances == action for action in ACTIONS]
 
     def choose(seen):
-        given = (own.alias(action) for own, action in zip(chances, ACTIONS, strict=True))
+        given = (chance.alias(action) for chance, action in zip(chances, ACTIONS, strict=True))
         return seen.with_columns(given).select(ACTIONS).cast(pl.Float64).to_numpy()
 
     episodes = 20_000

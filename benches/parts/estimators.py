@@ -67,7 +67,7 @@ def ranking(runs: int = 10) -> pl.DataFrame:
 
     def blend(seed: int, share: float) -> ff.POMDP:
         pairs = zip(tables(0), tables(seed), strict=True)
-        return ff.POMDP(*((1 - share) * own + share * other for own, other in pairs))
+        return ff.POMDP(*((1 - share) * table + share * other for table, other in pairs))
 
     models = {f"blend {seed}": blend(seed, (1, 0.5, 0.2)[seed % 3]) for seed in range(1, 20)}
     model = models["true"] = blend(0, 0)

@@ -13,8 +13,7 @@ from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fdvf import FDVF
 from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.methods import Minimax, WeightedMinimax
-from fdvf_fast.model.pomdp import POMDP
-from fdvf_fast.model.reader import read_pomdp
+from fdvf_fast.model.pomdp import POMDP, read_pomdp
 from fdvf_fast.policies.policy import Counts, Inferred, Policy
 from fdvf_fast.results.comparison import Comparison
 from fdvf_fast.results.estimate import Estimate

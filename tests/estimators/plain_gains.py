@@ -13,7 +13,7 @@ def traces(log, seen, centre, scale, decays):
     ago = step[:, None] - step - 1
     weights = [(1 - decay) * decay ** np.maximum(ago, 0) for decay in decays]
     weights.append(1 / (step[:, None] + PRIOR_STEPS))
-    means = [np.tensordot(own * (ago >= 0), signals, 1) for own in weights]
+    means = [np.tensordot(weight * (ago >= 0), signals, 1) for weight in weights]
     head = np.zeros_like(signals)
     head[..., 0], head[..., 1] = 1, (step[:, None] + 1 < log.length) | log.censored
     return np.dstack([head, signals, *means]) * log.alive[..., None]
@@ -27,7 +27,7 @@ def worths(log, discount):
 def advantages(log, traces, discount, maps, smoother, decays, windows):
     """[step, episode, 4]."""
     parts = np.einsum("hei,hio->heo", traces, maps)
-    surprises, own, value, known = parts[..., :4], *np.moveaxis(parts[..., 4:7], 2, 0)
+    surprises, surprise, value, known = parts[..., :4], *np.moveaxis(parts[..., 4:7], 2, 0)
     worth, found = worths(log, discount), np.zeros((log.steps, log.episodes, 4))
 
     def smoothed(step):
@@ -37,13 +37,17 @@ def advantages(log, traces, discount, maps, smoother, decays, windows):
 
     for step in range(log.steps):
         later = worth[step:] / worth[step]
-        found[step, :, 0] = own[step] + (later[1] * smoothed(step + 1) if len(later) > 1 else 0)
+        found[step, :, 0] = surprise[step] + (
+            later[1] * smoothed(step + 1) if len(later) > 1 else 0
+        )
         for column, (length, rate) in enumerate(windows, 1):
             # The share of each later step that is still counted, and that which gives way there.
             counted = rate ** np.maximum(np.arange(len(later)) - length + 1, 0)
             leaving = -np.diff(counted, prepend=1)
-            found[step, :, column] = later * counted @ own[step:] + later * leaving @ value[step:]
-        found[step, :, 3] = later @ own[step:]
+            found[step, :, column] = (
+                later * counted @ surprise[step:] + later * leaving @ value[step:]
+            )
+        found[step, :, 3] = later @ surprise[step:]
     return (found - parts[..., 8:12]) * log.alive[..., None]
 
 

@@ -80,24 +80,24 @@ def test_the_terms_of_the_gain_match_their_twins(name, monkeypatch):
     case, maker, _, advantages = generated(name)
     log, alive = case.log, case.log.alive.sum(1)
     with studied(case) as study:
-        own = Gains.of(study, study.targets, maker, SCALE, run(tally.rewards(study)))
-        found = run(spread.joint_covariance(study, [own.influence]))
+        direct = Gains.of(study, study.targets, maker, SCALE, run(tally.rewards(study)))
+        found = run(spread.joint_covariance(study, [direct.influence]))
     worth = SCALE * plain.worths(log, case.discount) * alive / np.maximum(alive - 1, 0.5)
     for lane, policy in enumerate(case.policies):
         *terms, distance = plain.terms(log, policy, advantages, worth)
         np.testing.assert_allclose(
-            [(found.mean_of(mix), found.stderr(mix)) for mix in own.contrasts(found, lane)],
+            [(found.mean_of(mix), found.stderr(mix)) for mix in direct.contrasts(found, lane)],
             [summary(term.mean(), term) for term in terms],
             **SINGLE,
         )
-        assert own.distance(found, lane) == pytest.approx(distance.sum() / alive.sum() / 2)
+        assert direct.distance(found, lane) == pytest.approx(distance.sum() / alive.sum() / 2)
 
 
 def test_the_trend_is_the_slope_of_the_later_rewards():
     case, maker, _, _ = generated("endings and censoring")
     with studied(case) as study:
-        own = Gains.of(study, study.targets, maker, SCALE, run(tally.rewards(study)))
-        trend = own.trend(run(spread.joint_covariance(study, [own.influence])))
+        direct = Gains.of(study, study.targets, maker, SCALE, run(tally.rewards(study)))
+        trend = direct.trend(run(spread.joint_covariance(study, [direct.influence])))
     late = case.log.frame().filter(pl.col("step") >= case.log.steps // 3)
     assert trend.gap == pytest.approx(np.polyfit(late["step"], late["reward"], 1)[0])
     away = pl.col("step") - pl.col("step").mean()
@@ -118,10 +118,10 @@ def test_the_second_order_is_exact_where_rewards_follow_two_decisions():
     policy = Policy(chance[action], chance[None, None])
     with studied(Case(log, [policy], discount)) as study:
         maker, rewards = run(Advantages.of(study)), run(tally.rewards(study))
-        own = Gains.of(study, study.targets, maker, maker.traces.scale, rewards)
-        found = run(spread.joint_covariance(study, [own.influence]))
+        direct = Gains.of(study, study.targets, maker, maker.traces.scale, rewards)
+        found = run(spread.joint_covariance(study, [direct.influence]))
     first, second = map(
-        found.mean_of, own.contrasts(found, 0)[[GainTerm.WHOLE, GainTerm.SECOND_ORDER]]
+        found.mean_of, direct.contrasts(found, 0)[[GainTerm.WHOLE, GainTerm.SECOND_ORDER]]
     )
     gain = (discount ** np.arange(steps) @ reward) @ (ratios(log, policy).prod(0) - 1) / episodes
     assert abs(second) > 0.3 * abs(gain)

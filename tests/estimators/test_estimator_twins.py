@@ -97,12 +97,12 @@ def check_fdvf(case, twin, family, features, layouts, tolerance):
     for layout in layouts:
         with forced(layout):
             result = case.compare(ff.FDVF(family))
-        for estimate, own in zip(result, expected, strict=True):
+        for estimate, wanted in zip(result, expected, strict=True):
             if "failed" in codes(estimate):
-                assert np.abs(own).max() > np.abs(twin.log.reward).sum(0).max()
+                assert np.abs(wanted).max() > np.abs(twin.log.reward).sum(0).max()
             else:
                 found = estimate.value, estimate.stderr
-                np.testing.assert_allclose(found, own, err_msg=layout, **tolerance)
+                np.testing.assert_allclose(found, wanted, err_msg=layout, **tolerance)
             ranks = [canonical.shape[1] for canonical, _ in smoothers]
             assert estimate.diagnostics.steps["features"].to_list() == ranks
 

@@ -308,8 +308,8 @@ def test_an_amount_that_is_no_number_is_named(tmp_path, odd):
 
 def test_an_expression_gets_amounts_unless_it_parses_them(tmp_path):
     assert rewards_of(tmp_path, ["$1,5", ""], reward=col("reward").fill_null(0) * 2) == [0, 3]
-    own = col("reward").cast(pl.String).str.strip_chars("%").cast(pl.Float64) / 100
-    assert rewards_of(tmp_path, ["50%"], reward=own) == [0.5]
+    parsed = col("reward").cast(pl.String).str.strip_chars("%").cast(pl.Float64) / 100
+    assert rewards_of(tmp_path, ["50%"], reward=parsed) == [0.5]
 
 
 def test_a_comma_between_labels_is_no_decimal_mark(tmp_path):

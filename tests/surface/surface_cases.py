@@ -43,10 +43,10 @@ def comparison(*by_method, logged=None):
     """Each argument is one method's estimates. They are independent, and the log earns 1."""
     groups = []
     for estimates in by_method:
-        own = logged or estimate(
+        baseline = logged or estimate(
             "logging policy", 1.0, 0.01, (), "logged mean", estimates[0].reward
         )
-        estimates = (*estimates, own)
+        estimates = (*estimates, baseline)
         covariance = np.diag([each.stderr**2 for each in estimates])
         bias, freedom = np.zeros(len(estimates)), np.full(len(estimates), 899.0)
         fields = {"estimates": estimates, "covariance": covariance}

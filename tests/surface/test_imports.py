@@ -33,7 +33,7 @@ def imports_under(root):
 
 def circles(graph):
     """Enough of them that the graph without their first links has none."""
-    graph, found = {module: sorted(own) for module, own in graph.items()}, []
+    graph, found = {module: sorted(imported) for module, imported in graph.items()}, []
     while True:
         try:
             TopologicalSorter(graph).prepare()
@@ -48,10 +48,10 @@ def circles(graph):
 def by_folder(graph):
     """The package's own `__init__` imports everything, and is no layer."""
     folders = {}
-    for module, own in graph.items():
+    for module, imported in graph.items():
         if module != PACKAGE:
             home = module.split(".")[1]
-            others = {name.split(".")[1] for name in own - {PACKAGE}} - {home}
+            others = {name.split(".")[1] for name in imported - {PACKAGE}} - {home}
             folders.setdefault(home, set()).update(others)
     return folders
 

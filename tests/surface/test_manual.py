@@ -99,7 +99,7 @@ def test_the_readme_reaches_the_verdicts_of_its_picture(clone):
 def shop_gain(samples, choose):
     """By running the policy, with the same luck as the logging one."""
     customers = 20_000
-    new, old = (samples["shop"](customers, 9, own)["profit"].sum() for own in (choose, None))
+    new, old = (samples["shop"](customers, 9, rule)["profit"].sum() for rule in (choose, None))
     return (new - old) / customers
 
 
@@ -133,7 +133,7 @@ def test_the_trial_gets_its_true_gain(clone, samples, capsys):
 
 
 def keys_of(stored):
-    inner = (keys_of(own) for own in stored.values() if isinstance(own, dict))
+    inner = (keys_of(part) for part in stored.values() if isinstance(part, dict))
     return set(stored).union(*inner)
 
 
@@ -214,11 +214,13 @@ def test_every_method_name_and_flag_is_listed():
     ],
 )
 def test_every_keyword_and_member_is_described(owner, pages):
-    members = {name: own for name, own in inspect.getmembers(owner) if not name.startswith("_")}
+    members = {
+        name: member for name, member in inspect.getmembers(owner) if not name.startswith("_")
+    }
     names = set(members)
     for call in filter(callable, [owner, *members.values()]):
         parameters = inspect.signature(call).parameters.values()
-        names |= {own.name for own in parameters if own.default is not own.empty}
+        names |= {keyword.name for keyword in parameters if keyword.default is not keyword.empty}
     assert names - quoted_words(*(f"docs/{page}.md" for page in pages)) == set()
 
 
@@ -241,7 +243,7 @@ LIMITS = {
     "Cells of": "sources.formats.workbook.MAX_CELLS",
     "JSON array": "sources.formats.json.MAX_ARRAY_BYTES",
     "CSV row": "text/table.rs.MAX_RECORD_BYTES",
-    "`.pomdp` file": "model.reader.MAX_FILE_BYTES",
+    "`.pomdp` file": "model.pomdp.MAX_FILE_BYTES",
     "actions or observations": "model/file/mod.rs.MAX_LABELS",
     "× actions": "model/file/mod.rs.MAX_PAIRS",
     "its tables": "model/file/mod.rs.MAX_ENTRIES",

@@ -44,7 +44,7 @@ def test_the_error_between_near_twins_shrinks_with_their_distance():
 def test_joint_intervals_allow_for_the_policies_that_differ():
     def widening(policies):
         result = ff.compare(shop(), dict(enumerate(policies)), ["wpdis"])
-        one, joint = (result.differences(joint=own).row(0, named=True) for own in (False, True))
+        one, joint = (result.differences(joint=flag).row(0, named=True) for flag in (False, True))
         assert result.verdicts()["upper"][0] == joint["upper"]
         return (joint["upper"] - joint["lower"]) / (one["upper"] - one["lower"])
 
@@ -77,8 +77,8 @@ def test_a_small_trial_of_uneven_lengths_is_answered_at_once(stray):
     result = ff.compare(ff.Logs(rows, available="free"), {"more": MORE})
     found = result.verdicts().row(0, named=True)
     assert found["verdict"] == "better"
-    policies = (0.8 * own + 0.2 * np.array([1, 0]) for own in (MORE, LOGGER))
-    new, old = (true_value(own, rows.height // 37) for own in policies)
+    policies = (0.8 * table + 0.2 * np.array([1, 0]) for table in (MORE, LOGGER))
+    new, old = (true_value(table, rows.height // 37) for table in policies)
     assert found["lower"] < new - old < found["upper"]
 
 

@@ -76,11 +76,11 @@ def test_a_segment_gets_what_its_own_log_would(method):
     found = ff.compare(rows, TARGETS, [method], by="country").differences()
     assert found["segment"].unique(maintain_order=True).to_list() == [None, "de", "fr"]
     for name, part in (None, rows), ("fr", rows.filter(country="fr")):
-        own = figures(found.filter(pl.col("segment").eq_missing(name)))
+        within = figures(found.filter(pl.col("segment").eq_missing(name)))
         alone = figures(ff.compare(part, TARGETS, [method]).differences())
         # Under `auto`, segments share the features that were fitted to the whole log.
         slack = 0.5 * alone[:, 1].max() if method == "auto" and name else 1e-6
-        np.testing.assert_allclose(own, alone, atol=slack)
+        np.testing.assert_allclose(within, alone, atol=slack)
 
 
 def test_small_and_unnamed_segments_are_flagged_and_kept():
@@ -91,7 +91,7 @@ def test_small_and_unnamed_segments_are_flagged_and_kept():
     assert len(verdicts) == 4
     assert (verdicts[None], verdicts["one"], verdicts["few"]) == ("better", *["no verdict"] * 2)
     assert "small_sample" in codes(result.estimate("more", segment="few"))
-    assert sum(own.log.episodes for own in result if own.segment) == 600
+    assert sum(each.log.episodes for each in result if each.segment) == 600
 
 
 def test_a_segment_that_changes_is_refused():

@@ -32,7 +32,7 @@ def shop(episodes=600, steps=4, seed=0, users=60):
     random = np.random.default_rng(seed)
     user = random.integers(users, size=episodes)
     level, mood = random.normal(0, 0.5, users)[user], random.integers(2, size=episodes)
-    own = {
+    basics = {
         "episode": np.arange(episodes),
         "user": user,
         "w": random.integers(1, 4, episodes),
@@ -51,7 +51,7 @@ def shop(episodes=600, steps=4, seed=0, users=60):
             "refund": (random.random(episodes) < REFUND[mood, action]).astype(float),
             "orders": 1.0 + random.poisson(0.5 + action),
         }
-        rows.append(pl.DataFrame(own | columns))
+        rows.append(pl.DataFrame(basics | columns))
         mood = (random.random(episodes) < CHEER[mood, action]).astype(int)
     return pl.concat(rows).sort("episode", "step")
 

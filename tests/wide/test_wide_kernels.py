@@ -75,13 +75,13 @@ def test_fading_sums(state, decay):
 
 
 def test_the_predictive_state_is_a_map_of_fading_sums(state):
-    rows, sample, own = SampleRows(state.sample), state.sample, state.maker
+    rows, sample, fitted = SampleRows(state.sample), state.sample, state.maker
     past, future, known = (
         part._replace(map=scrambled(part.map, seed), kept=5, crossed=3)
-        for seed, part in enumerate([own.past, own.future, own.known])
+        for seed, part in enumerate([fitted.past, fitted.future, fitted.known])
     )
-    seen, action = rows.made(own.steps.seen), own.steps.actions[sample.cell]
-    reward = (sample.reward[:, None] - own.steps.centre) / own.steps.scale
+    seen, action = rows.made(fitted.steps.seen), fitted.steps.actions[sample.cell]
+    reward = (sample.reward[:, None] - fitted.steps.centre) / fitted.steps.scale
     steps = np.hstack([seen, action, action * reward])
     before, after = (
         sum(
@@ -91,7 +91,7 @@ def test_the_predictive_state_is_a_map_of_fading_sums(state):
         for part, ahead in ((past, False), (future, True))
     )
     states = before, after, np.hstack([before, seen]) @ known.map
-    maker = replace(own, past=past, future=future, known=known)
+    maker = replace(fitted, past=past, future=future, known=known)
     found = engine.features(sample.view, maker.on(sample.shard))
     for made, *twin in zip(found, states, (past, future, known), strict=True):
         np.testing.assert_allclose(made, expanded(*twin), **SINGLE)

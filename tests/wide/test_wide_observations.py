@@ -58,7 +58,7 @@ def test_clusters_weights_and_segments_on_workers(tmp_path):
         rows.write_parquet(tmp_path / f"{part}.parquet")
     logs = described(tmp_path, cluster=episode // 3, sample_weight=1 + episode % 2)
     alone = ff.compare(logs, {"rule": TARGET}, by=episode % 3)
-    assert all(covers(own, shop.true_value(RULE), 0.7) for own in alone)
+    assert all(covers(each, shop.true_value(RULE), 0.7) for each in alone)
     with process_pool() as pool:
         shared = ff.compare(logs, {"rule": TARGET}, by=episode % 3, executor=pool)
     for ours, theirs in zip(alone, shared, strict=True):

@@ -1,1 +1,1 @@
-"""From a dataset and methods to results: scheduling, shared checks, and wording."""
+"""This package runs the methods on a dataset, checks their fits, and assembles the results."""

@@ -63,14 +63,14 @@ def count_actions(store: Store, labels: pl.DataFrame, alive: Integers) -> Freque
 
     def within(period: Integers) -> tuple[Frequencies, Floats]:
         """With the share of each pair of step and code."""
-        own, position = np.unique(period[step] * labels.height + code, return_inverse=True)
+        pairs, position = np.unique(period[step] * labels.height + code, return_inverse=True)
         totals, (when, which) = (
             np.bincount(position, counts).astype(float),
-            np.divmod(own, labels.height),
+            np.divmod(pairs, labels.height),
         )
         group = intern_arrays(when, stratum[which])[0]
         share = np.where(free[which], totals / np.bincount(group, totals)[group], 1.0)
-        return Frequencies(stratum, period, own, totals, share), share[position]
+        return Frequencies(stratum, period, pairs, totals, share), share[position]
 
     def alike(found: Frequencies, share: Floats) -> bool:
         """Whether no step has more or less of an action than its period's shares give."""

@@ -64,7 +64,7 @@ def _regions(field: Field, values: Singles, coding: Coding, place: int) -> dict[
 
 def _thinnest(regions: dict[str, Flags], powers: Singles) -> tuple[float | None, str | None]:
     """The least effective share of a region's rows. `powers` are 1, μ and μ²."""
-    large = {name: own for name, own in regions.items() if np.count_nonzero(own) >= LEAST_ROWS}
+    large = {name: rows for name, rows in regions.items() if np.count_nonzero(rows) >= LEAST_ROWS}
     if not large:
         return None, None
     rows, mass, squares = (powers @ np.array(list(large.values()), np.float32).T).astype(float)

@@ -44,12 +44,12 @@ def _test(sample: Sample, returns: Returns) -> float:
         later, earlier = later[whole], earlier[whole]
     if not len(later):
         return 0.0
-    own = _groups(step[later], cell[later])
-    surprise = happened[later] - _group_mean(own, happened[later])
+    group = _groups(step[later], cell[later])
+    surprise = happened[later] - _group_mean(group, happened[later])
     surprise[np.abs(surprise) < 1e-6] = 0
-    variance = _group_mean(own, surprise**2)
+    variance = _group_mean(group, surprise**2)
     last_cell = cell[earlier].astype(np.int64)
-    last_reward = reward[earlier] - _group_mean(own, reward[earlier])
+    last_reward = reward[earlier] - _group_mean(group, reward[earlier])
     last_reward[np.abs(last_reward) < 1e-6] = 0
     by_reward = surprise * last_reward, variance * last_reward**2
     return max(

@@ -18,8 +18,7 @@ from fdvf_fast.logs.metrics import Metric
 from fdvf_fast.methods.fit import Method
 from fdvf_fast.methods.registry import METHODS, resolve
 from fdvf_fast.model.examples import uniform_policy
-from fdvf_fast.model.pomdp import POMDP
-from fdvf_fast.model.reader import read_pomdp
+from fdvf_fast.model.pomdp import POMDP, read_pomdp
 from fdvf_fast.policies.policy import Counts, Inferred, Policy, PolicyLike
 from fdvf_fast.sources.headers import literal
 from fdvf_fast.sources.text import typed_values

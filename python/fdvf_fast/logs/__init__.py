@@ -1,1 +1,1 @@
-"""From logs and policies to validated, coded shards."""
+"""This package reads a log, checks it, and codes it as shards."""

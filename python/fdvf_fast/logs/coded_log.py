@@ -14,9 +14,9 @@ from fdvf_fast.arrays import Codes, Integers, code_type
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Finding
 from fdvf_fast.logs.dataset import Dataset
+from fdvf_fast.logs.encode import episode_values
 from fdvf_fast.logs.encode.build import CELL, cell_key
-from fdvf_fast.logs.encode.episode_values import SEGMENT, segment_names, split_by_segment
-from fdvf_fast.logs.encode.outcomes import RewardFacts
+from fdvf_fast.logs.encode.episode_values import SEGMENT, RewardFacts, segment_names
 from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
 from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.logs.ingest.episodes import find_episode, refuse_respelled
@@ -62,7 +62,7 @@ class CodedLog:
         plan, segments = self.plan, tuple[str, ...]()
         if plan.segment is not None:
             segments = segment_names(self.labels[SEGMENT].to_series(), plan.segment)
-            self.store.rewrite(split_by_segment)
+            self.store.rewrite(episode_values.split_by_segment)
         if len(plan.observations) > 1:
             self.store.rewrite(_with_all_observations)
 

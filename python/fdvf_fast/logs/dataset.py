@@ -10,7 +10,7 @@ import polars as pl
 
 from fdvf_fast.arrays import Floats, Integers
 from fdvf_fast.findings import Finding
-from fdvf_fast.logs.encode.outcomes import RewardFacts
+from fdvf_fast.logs.encode.episode_values import RewardFacts
 from fdvf_fast.logs.encode.vocabulary import Vocabulary
 from fdvf_fast.logs.encode.wide import Field
 from fdvf_fast.logs.metrics import Metric

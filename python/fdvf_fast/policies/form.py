@@ -1,6 +1,7 @@
 """The one interface behind every form of policy: the columns that it reads, and its choices.
 
 To add a form, subclass `Form` with `columns` and `choose`, and pass an instance to `Policy`.
+Give its `breadth` too, or of a row's choices only the logged action's probability may be kept.
 """
 
 from abc import ABC, abstractmethod

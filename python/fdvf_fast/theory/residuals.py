@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from fdvf_fast.arrays import Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.model.chain import StateChain
 from fdvf_fast.model.checks import finite_array
+from fdvf_fast.model.policies import StateChain
 from fdvf_fast.model.tables import at
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.theory.functions import FutureFunction, HistoryFunction, sweep_futures

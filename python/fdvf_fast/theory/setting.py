@@ -10,7 +10,7 @@ import numpy as np
 from fdvf_fast import _native
 from fdvf_fast.arrays import Flags, Floats
 from fdvf_fast.errors import InputError
-from fdvf_fast.model.chain import StateChain
+from fdvf_fast.model.policies import StateChain
 from fdvf_fast.model.tables import Tables, at
 
 MAX_HORIZON = 10_000

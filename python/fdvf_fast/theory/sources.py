@@ -15,7 +15,7 @@ import numpy as np
 from fdvf_fast._native import theory
 from fdvf_fast.arrays import Flags, Floats, Integers, sums_by
 from fdvf_fast.errors import InputError
-from fdvf_fast.model.chain import StateChain
+from fdvf_fast.model.policies import StateChain
 from fdvf_fast.model.tables import at
 from fdvf_fast.theory.setting import MAX_NUMBERS, Setting
 from fdvf_fast.threads import ordered_map

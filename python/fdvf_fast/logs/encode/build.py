@@ -12,8 +12,7 @@ from fdvf_fast.arrays import Floats, Integers, Singles
 from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY
 from fdvf_fast.logs.encode import episode_values
 from fdvf_fast.logs.encode.block import Block, Coded
-from fdvf_fast.logs.encode.episode_values import SEGMENT, of_episodes, sample_weights
-from fdvf_fast.logs.encode.outcomes import RewardFacts, summed_column
+from fdvf_fast.logs.encode.episode_values import SEGMENT, RewardFacts, of_episodes, sample_weights
 from fdvf_fast.logs.encode.vocabulary import ACTION, ANY, AVAILABLE
 from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.logs.ingest.episodes import episode_hashes
@@ -87,7 +86,7 @@ def build(
         coded[SEGMENT] = Coded.of([segments])
         columns[SEGMENT] = coded[SEGMENT].codes[order]
     cut = episode_values.censored(rows)
-    summed = {key: summed_column(rows, key, coded[CELL]) for key in plan.rewards}
+    summed = {key: episode_values.summed_column(rows, key, coded[CELL]) for key in plan.rewards}
     row_propensity, cell_propensity = _propensities(rows, coded[CELL])
     shard = Shard(
         starts=rows.arrangement.starts(),

@@ -115,58 +115,58 @@ class StepSums:
     first: Floats  # if pooled, Ê[φ(f₁)] on the features
     totals: Totals
 
+    @staticmethod
+    def dense(found: Moments, step: int) -> "StepSums":
+        """Reads one step's means from the engine. Pooled ones leave out the constant that ends φ."""
+        design = found.design
+        gram, weighted, first, steps = engine.read_sums(design, found.aims, found.source, step)
+        width, rows = design.future.width - (found.pool is not None), float(gram[0, 0])
+        past = slice(1, 1 + design.history.width)
+        ahead = slice(past.stop, past.stop + width)
+        gram, weighted = gram / rows, weighted[:, past] / rows
+        history, future = (Basis.of(gram[0, side], gram[side, side]) for side in (past, ahead))
+        return StepSums(
+            history,
+            future,
+            history.between(gram[past, ahead], future),
+            [history.whitener @ by_target[:, :4] for by_target in weighted],
+            list(weighted[..., 4 : 4 + width]),
+            np.array(first[ahead]) / (first[0] or 1),
+            Totals(rows, first[0], steps / rows),
+        )
+
+    @staticmethod
+    def sparse(
+        study: Study, design: Design, targets: Sequence[Target], pool: Pool | None
+    ) -> "Task[list[StepSums]]":
+        """Gives the means of tabular features for each step, or one set for all steps pooled."""
+        past, ahead = (family.bounds for family in design.families if isinstance(family, Numbered))
+        sums = yield from study.sum(_add_windows, design, (past, ahead), targets, pool)
+        cross, first, steps, *by_target = sums
+        ahead = np.append(ahead, ahead[-1])
+
+        def at(step: int) -> StepSums:
+            before, now = slice(*past[step : step + 2]), slice(*ahead[step : step + 2])
+            after = now if pool else slice(*ahead[step + 1 : step + 3])
+            rows = float(cross[before].sum())
+            pairs = cross[before, now] / rows
+            history, future = Basis.of(pairs.sum(1), None), Basis.of(pairs.sum(0), None)
+            return StepSums(
+                history,
+                future,
+                history.between(pairs, future),
+                [history.whitener @ (scalars[before] / rows) for scalars, _ in by_target],
+                [following[before, after] / rows for _, following in by_target],
+                first[now] / first.sum(),
+                Totals(rows, float(first.sum()), steps / rows),
+            )
+
+        return [at(step) for step in range(len(past) - 1)]
+
 
 def is_tabular(design: Design) -> bool:
     """Tells whether a row has one feature on each side, so that the Gram matrices are diagonal."""
     return bool(design.families) and all(isinstance(family, Numbered) for family in design.families)
-
-
-def dense_sums(found: Moments, step: int) -> StepSums:
-    """Reads one step's means from the engine. Pooled ones leave out the constant that ends φ."""
-    design = found.design
-    gram, weighted, first, steps = engine.read_sums(design, found.aims, found.source, step)
-    width, rows = design.future.width - (found.pool is not None), float(gram[0, 0])
-    past = slice(1, 1 + design.history.width)
-    ahead = slice(past.stop, past.stop + width)
-    gram, weighted = gram / rows, weighted[:, past] / rows
-    history, future = (Basis.of(gram[0, side], gram[side, side]) for side in (past, ahead))
-    return StepSums(
-        history,
-        future,
-        history.between(gram[past, ahead], future),
-        [history.whitener @ by_target[:, :4] for by_target in weighted],
-        list(weighted[..., 4 : 4 + width]),
-        np.array(first[ahead]) / (first[0] or 1),
-        Totals(rows, first[0], steps / rows),
-    )
-
-
-def sparse_sums(
-    study: Study, design: Design, targets: Sequence[Target], pool: Pool | None
-) -> Task[list[StepSums]]:
-    """Gives the means of tabular features for each step, or one set for all steps pooled."""
-    past, ahead = (family.bounds for family in design.families if isinstance(family, Numbered))
-    sums = yield from study.sum(_add_windows, design, (past, ahead), targets, pool)
-    cross, first, steps, *by_target = sums
-    ahead = np.append(ahead, ahead[-1])
-
-    def at(step: int) -> StepSums:
-        before, now = slice(*past[step : step + 2]), slice(*ahead[step : step + 2])
-        after = now if pool else slice(*ahead[step + 1 : step + 3])
-        rows = float(cross[before].sum())
-        pairs = cross[before, now] / rows
-        history, future = Basis.of(pairs.sum(1), None), Basis.of(pairs.sum(0), None)
-        return StepSums(
-            history,
-            future,
-            history.between(pairs, future),
-            [history.whitener @ (scalars[before] / rows) for scalars, _ in by_target],
-            [following[before, after] / rows for _, following in by_target],
-            first[now] / first.sum(),
-            Totals(rows, float(first.sum()), steps / rows),
-        )
-
-    return [at(step) for step in range(len(past) - 1)]
 
 
 def _add_windows(

@@ -16,8 +16,7 @@ from fdvf_fast.features.lags import Lags
 from fdvf_fast.methods.fit import Method, PendingFit
 from fdvf_fast.methods.minimax.candidates import Candidates
 from fdvf_fast.methods.minimax.finite import finite
-from fdvf_fast.methods.minimax.linear import LinearClass
-from fdvf_fast.methods.minimax.linear_fits import pooled, stepwise
+from fdvf_fast.methods.minimax.linear import LinearClass, pooled, stepwise
 from fdvf_fast.model.checks import whole_number
 
 MOST_GROUPS = 1000
