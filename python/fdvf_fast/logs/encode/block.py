@@ -146,7 +146,7 @@ class Block:
         if self.count == len(self.lengths):
             return values
         if values.ndim == 2 and values.dtype == np.float32:
-            out = np.empty(values.shape, np.float32)
+            out: NDArray[Any] = np.empty(values.shape, np.float32)
             self.arrangement.singles([np.ascontiguousarray(values)], out.ravel())
             return out
         if values.ndim == 2:

@@ -117,7 +117,7 @@ class StepSums:
 
     @staticmethod
     def dense(found: Moments, step: int) -> "StepSums":
-        """Reads one step's means from the engine. Pooled ones leave out the constant that ends φ."""
+        """Reads a step's means from the engine. Pooled ones leave out the constant that ends φ."""
         design = found.design
         gram, weighted, first, steps = engine.read_sums(design, found.aims, found.source, step)
         width, rows = design.future.width - (found.pool is not None), float(gram[0, 0])
