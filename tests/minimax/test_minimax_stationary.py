@@ -146,7 +146,9 @@ def test_directions_that_make_the_backup_grow_are_dropped(seed):
     assert check(Case(log, [policy]), ff.Lags(1, 1), 100) > 0
 
 
-def test_the_observation_alone_gives_fitted_q_evaluation():
+def test_the_observation_alone_gives_fitted_q_evaluation(monkeypatch):
+    # Each row of the ladder then shows its own value, and not the logged mean plus its gain.
+    monkeypatch.setattr("fdvf_fast.methods.auto.answer.CLEAR_GAIN", (-2, -1))
     logs = MODEL.simulate(UNIFORM, 30, 400)
     rows = logs.with_columns(next=pl.col("observation").shift(-1).over("episode")).drop_nulls()
     cell = np.eye(8)[2 * rows["observation"] + rows["action"]]
