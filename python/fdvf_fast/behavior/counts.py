@@ -55,19 +55,16 @@ def count_actions(store: Store, labels: pl.DataFrame, alive: Integers) -> Freque
     # Weights set the shares, and plain counts say how far chance can move them.
     plain, mass = sums
     counts = np.maximum(mass * plain.sum() / max(mass.sum(), 1e-300), 1e-12)
-    stratum, action = (
-        intern(part, labels.height)[0] for part in (labels.drop(ACTION), labels.select(ACTION))
-    )
+    stratum = intern(labels.drop(ACTION), labels.height)[0]
+    action = intern(labels.select(ACTION), labels.height)[0]
     step, code = np.divmod(keys, labels.height)
     free = labels[AVAILABLE].to_numpy() if AVAILABLE in labels else np.ones(labels.height, bool)
 
     def within(period: Integers) -> tuple[Frequencies, Floats]:
         """With the share of each pair of step and code."""
         pairs, position = np.unique(period[step] * labels.height + code, return_inverse=True)
-        totals, (when, which) = (
-            np.bincount(position, counts).astype(float),
-            np.divmod(pairs, labels.height),
-        )
+        totals = np.bincount(position, counts).astype(float)
+        when, which = np.divmod(pairs, labels.height)
         group = intern_arrays(when, stratum[which])[0]
         share = np.where(free[which], totals / np.bincount(group, totals)[group], 1.0)
         return Frequencies(stratum, period, pairs, totals, share), share[position]
@@ -77,20 +74,16 @@ def count_actions(store: Store, labels: pl.DataFrame, alive: Integers) -> Freque
         place = intern_arrays(step, stratum[code])[0]
         rows = np.bincount(place, counts)[place]
         when, which = np.divmod(found.keys, labels.height)
-        runs = intern_arrays(np.append(found.period[step], when), stratum[np.append(code, which)])[
-            0
-        ]
+        periods = np.append(found.period[step], when)
+        runs = intern_arrays(periods, stratum[np.append(code, which)])[0]
         chances = csr_array((found.share * free[which], (runs[len(step) :], action[which])))
         trials = csr_array((counts, (step, runs[: len(step)])), (len(alive), chances.shape[0]))
         expected = (trials @ chances).toarray().ravel()
-        taken = np.bincount(
-            step * chances.shape[1] + action[code], counts * free[code], len(expected)
-        )
+        places = step * chances.shape[1] + action[code]
+        taken = np.bincount(places, counts * free[code], len(expected))
         variance = expected - (trials @ chances.multiply(chances)).toarray().ravel()
-        evidence = np.append(
-            deviation(counts - rows * share, rows * share * (1 - share)),
-            deviation(taken - expected, variance),
-        )
+        in_cells = deviation(counts - rows * share, rows * share * (1 - share))
+        evidence = np.append(in_cells, deviation(taken - expected, variance))
         return bool(evidence.max() < np.log(100 * len(evidence)))
 
     steps = np.arange(len(alive))

@@ -80,11 +80,8 @@ def has_fixed_end(study: Study) -> bool:
 
 
 def _end_together(study: Study) -> bool:
-    alive, ended, before = (
-        study.step_counts.alive,
-        study.step_counts.ended,
-        slice(-1 - CLOSING_STEPS, -1),
-    )
+    alive, ended = study.step_counts.alive, study.step_counts.ended
+    before = slice(-1 - CLOSING_STEPS, -1)
     expected = alive[-1] * ended[before].sum() / max(alive[before].sum(), 1)
     return bool(ended[-1] > 2 * expected + 4 * np.sqrt(expected) + 3)
 
@@ -97,10 +94,8 @@ def final_outcome(study: Study, rewards: Rewards) -> list[Finding]:
     means, deviations = rewards.mean, rewards.deviation
     recent = slice(-2 * closing, -closing)
     gaps = means - means[recent].mean()
-    noise = np.sqrt(
-        (deviations**2 + np.mean(deviations[recent] ** 2))
-        / study.step_counts.effective[: study.steps]
-    )
+    variances = deviations**2 + np.mean(deviations[recent] ** 2)
+    noise = np.sqrt(variances / study.step_counts.effective[: study.steps])
     shifted = np.abs(gaps) > CLOSING_GAP * noise + 1e-9 * np.abs(means)
     squares = deviations**2 + gaps**2
     spread = squares > CLOSING_SQUARES * squares[:-closing].max() + 1e-18 * means**2

@@ -48,9 +48,8 @@ def untried_regions(search: RegionSearch, spans: Floats) -> list[Region]:
     """Finds the regions in which an action is never taken, or far too seldom."""
     decisions, regions = search.decisions, list[Region]()
     evidence = spans[:, :, Departure.SHORTFALL, 0].max(0)
-    promising = [
-        action for action in np.argsort(-evidence).tolist() if evidence[action] > PROMISING
-    ]
+    ranked = np.argsort(-evidence).tolist()
+    promising = [action for action in ranked if evidence[action] > PROMISING]
     common = commonest_actions(decisions) * (len(decisions.predictors.observed) > 1)
     for action in dict.fromkeys([*promising, *common][:MOST_SEARCHES]):
         remaining, first = search, spans
@@ -181,11 +180,8 @@ class Overlap:
             )
             return [Kind.NO_OVERLAP(evidence=evidence, **facts)] * bool(lost > 0.01)
         if facts["spelling"] and self._tried.rarest_action >= 5:
-            foreign = sum(
-                study.store.map(
-                    _foreign_mass, target, vocabulary.forced_cells, len(vocabulary.actions)
-                )
-            )
+            forced, actions = vocabulary.forced_cells, len(vocabulary.actions)
+            foreign = sum(study.store.map(_foreign_mass, target, forced, actions))
             evidence = f"{foreign / study.rows:.3g} of its probability is on actions in no row"
             if foreign > (MANY if self._tried.leaves_room else NEGLIGIBLE * study.rows):
                 kind = Kind.THIN_OVERLAP if self._tried.leaves_room else Kind.NO_OVERLAP
@@ -268,9 +264,8 @@ def _surplus(study: Study, aim: RatioSums) -> tuple[Floats, Floats]:
     """Gives Σ(μ − 1) at each step, with its variance."""
     total, squares, step_counts = aim.mass.sum(1), aim.squares.sum(1), study.step_counts
     # Measured from 1, a step where every μ is 0 has a variance too.
-    spread = (
-        np.maximum(squares - 2 * total + study.mass, 0) * step_counts.squares[0] / study.mass[0]
-    )
+    tilt = np.maximum(squares - 2 * total + study.mass, 0)
+    spread = tilt * step_counts.squares[0] / study.mass[0]
     return total - study.mass, spread
 
 

@@ -109,9 +109,8 @@ class RegionSearch:
             if not evidence > 1.1 * strongest:
                 break
             values, strongest = self.values[place], evidence
-            rows = rows & (
-                np.isnan(values) if np.isnan(low) else (low <= values) & (values <= high)
-            )
+            within = np.isnan(values) if np.isnan(low) else (low <= values) & (values <= high)
+            rows = rows & within
             conditions += (self.columns[place].words(low, high),)
             found = self._confirmed(departure, action, rows, conditions, evidence) or found
         return found

@@ -54,9 +54,8 @@ def misfit_ratios(
     for a good fit, and 0 where there is too little to test."""
     readings, (identified, history, _) = lane.readings(joint), lane.solution.extras["ranks"].T
     spare = history - identified
-    statistic = (lane.solution.sample or study).step_counts.effective[
-        : study.steps
-    ] * lane.solution.extras["misfit"][:, 0, lane.index]
+    episodes = (lane.solution.sample or study).step_counts.effective[: study.steps]
+    statistic = episodes * lane.solution.extras["misfit"][:, 0, lane.index]
     noise = spare * readings.residual_squares / study.alive
     # Residuals that are only rounding test nothing.
     rounding = 1e-12 * spare @ np.maximum(readings.most_value**2, readings.least_value**2)

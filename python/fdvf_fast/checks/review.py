@@ -73,25 +73,22 @@ def _review(study: Study) -> Task[LogChecks]:
         of_propensities += [Kind.REWARD_OBSERVED(name=name) for name in seen]
     memory = None
     if decisions.mass.any():
-        search = RegionSearch.of(
-            decisions, decisions.action, 1 / decisions.propensity, decisions.mass
-        )
+        inverse = 1 / decisions.propensity
+        search = RegionSearch.of(decisions, decisions.action, inverse, decisions.mass)
         spans = search.spans()
         fault = propensities.mismatch(search, spans, estimated=dataset.estimated is not None)
         untried = [] if fault else untried_regions(search, spans)
         if not (fault or dataset.estimated) and len(decisions.predictors.observed) > 1:
-            barred = np.any(
-                [decisions.propensity >= 1, *(region.rows for region in untried)], axis=0
-            )
+            certain = decisions.propensity >= 1
+            barred = np.any([certain, *(region.rows for region in untried)], axis=0)
             fault = propensities.leaked_reward(search, barred)
         # With many columns, the cells do not hold what the logging policy saw.
         if not (fault or dataset.fields or dataset.estimated):
             memory = propensities.remembered(decisions)
         of_propensities += [fault, memory]
     found = [finding for finding in of_propensities if finding]
-    return LogChecks(
-        decisions, untried, of_log, found, dropout_region(decisions), memory is not None
-    )
+    dropout = dropout_region(decisions)
+    return LogChecks(decisions, untried, of_log, found, dropout, memory is not None)
 
 
 def _judged(study: Study, target: Target) -> Task[tuple[list[Finding], bool]]:

@@ -23,9 +23,8 @@ def stability(study: Study, weight_square: Floats, features: Integers) -> list[F
         findings.append(Kind.UNSTABLE(moment=moment))
     crowded = study.alive < EPISODES_PER_FEATURE * features
     if study.alive[crowded].sum() > 0.05 * study.rows:
-        findings.append(
-            Kind.CROWDED_STEPS(steps=np.count_nonzero(crowded), least=EPISODES_PER_FEATURE)
-        )
+        count = np.count_nonzero(crowded)
+        findings.append(Kind.CROWDED_STEPS(steps=count, least=EPISODES_PER_FEATURE))
     return findings
 
 

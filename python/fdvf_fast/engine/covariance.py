@@ -115,9 +115,8 @@ def joint_covariance(
     sizes = np.array([len(part.centre) for part in influences], np.int64)
     places = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
     pairs = list(zip(influences, places, strict=True))
-    against = np.concatenate(
-        [place if part.against is None else place[part.against] for part, place in pairs]
-    )
+    bases = [place if part.against is None else place[part.against] for part, place in pairs]
+    against = np.concatenate(bases)
     tests = [part.tests for part in influences]
     centre = np.concatenate([*(part.centre for part in influences), np.zeros(sum(tests))])
     centre = np.where(np.isfinite(centre), centre, 0.0)

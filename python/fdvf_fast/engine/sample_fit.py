@@ -45,9 +45,8 @@ def solutions_for(
         return together(solve_steps(found, selection) for selection in selections)
 
     features = design.future.width
-    ratio_square = max(
-        tally.ratio_square(study, aim) for aim in (yield from tally.aims(study, targets))
-    )
+    ratios = yield from tally.aims(study, targets)
+    ratio_square = max(tally.ratio_square(study, aim) for aim in ratios)
     usual = EPISODES_PER_ROOT * np.sqrt(features * ratio_square * study.steps / study.rows)
     share = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
     while share < LARGEST_SHARE:

@@ -61,11 +61,8 @@ class WeightSums:
 
 
 def weight_sums(study: Study, targets: Sequence[Target], terms: Terms) -> Task[WeightSums]:
-    if (
-        list(targets) == [LOGGING_POLICY]
-        and terms == "rewards"
-        and not study.step_counts.censored.any()
-    ):
+    is_logged_mean = list(targets) == [LOGGING_POLICY] and terms == "rewards"
+    if is_logged_mean and not study.step_counts.censored.any():
         return _unweighted(study)
     key = "weights", *targets, terms if isinstance(terms, str) else "residuals"
     return study.shared(key, partial(study.sum, _sums, targets, terms))

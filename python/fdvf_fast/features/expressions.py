@@ -85,9 +85,8 @@ class Features(FeatureFamily):
         ones, families = Side.constant(cells), (future, history)[: 1 + bool(self.history)]
         past = Side.of("dense", 1, len(self.history), -1) if self.history else Side()
         ahead = Side.of("dense", 0, len(self.future))
-        design = Design(
-            ones + past, ones + ahead, np.zeros(study.steps), cells, families, reach=reach
-        )
+        uncentred = np.zeros(study.steps)
+        design = Design(ones + past, ones + ahead, uncentred, cells, families, reach=reach)
         return design.with_starts() if pooled else design
 
     def _least_reach(self) -> int:

@@ -86,9 +86,8 @@ class Windows(FeatureFamily):
                 "Pooling steps needs a future of fixed length: give Windows a number for future."
             )
         self._refuse_oversized(study, pooled)
-        families = yield from together(
-            self._numbered(study, ahead, pooled) for ahead in (False, True)
-        )
+        sides = (self._numbered(study, ahead, pooled) for ahead in (False, True))
+        families = yield from together(sides)
         history, future = (Side.of("indicator", k, part.width) for k, part in enumerate(families))
         centre, cells = np.zeros(study.steps), study.vocabulary.cells
         return Design(history, future, centre, cells, tuple(families), reach=int(self.future or 1))
@@ -97,9 +96,8 @@ class Windows(FeatureFamily):
         length = self.future if ahead else self.history
         whole = length is None or length > study.steps
         length = study.steps if length is None or whole else int(length)
-        window = _Window(
-            ahead, length, bool(self.rewards), study.vocabulary.cell_observation, whole
-        )
+        observed = study.vocabulary.cell_observation
+        window = _Window(ahead, length, bool(self.rewards), observed, whole)
         seen = yield from study.sum(_seen, window, pooled)
         bounds = seen.step.searchsorted(np.arange((1 if pooled else study.steps) + 1))
         return Numbered(window, seen.hashes, bounds)

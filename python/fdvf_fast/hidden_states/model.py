@@ -58,12 +58,9 @@ class LearnedModel:
     @cached_property
     def chain(self) -> Chain:
         evidence = self.outcome * self.emission[self.tokenizer.alphabet.observation][:, None]
-        return Chain.of(
-            self.initial,
-            evidence.reshape(-1, self.states),
-            self.tokenizer.move_of_token,
-            self.transition.reshape(-1, self.states, self.states),
-        )
+        moves = self.transition.reshape(-1, self.states, self.states)
+        by_token = evidence.reshape(-1, self.states)
+        return Chain.of(self.initial, by_token, self.tokenizer.move_of_token, moves)
 
     def trained(self, rows: TokenRows, seed: int) -> tuple["LearnedModel", Floats]:
         """Runs Adam and then EM on random batches. Also gives the rows that each state holds."""

@@ -37,10 +37,8 @@ class Barred:
         neighbours that lack it by chance, so an entry must miss it more often than chance would.
         """
         is_certain = self.shard.propensity(self.rows) >= 1 - 1e-12
-        pairs, certain = (
-            np.bincount(entry + 1, weight, len(logged_share) + 1)[1:]
-            for weight in (None, is_certain)
-        )
+        pairs = np.bincount(entry + 1, None, len(logged_share) + 1)[1:]
+        certain = np.bincount(entry + 1, is_certain, len(logged_share) + 1)[1:]
         return (certain > 0) | (pairs * logged_share > MISSED_BY_CHANCE)
 
 

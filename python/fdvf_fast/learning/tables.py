@@ -115,9 +115,8 @@ class TableLearner:
             return stepped
 
         for step in range(STOPS[-1] + 1):
-            values, by_cell, visits, squares = zip(
-                *(part.by_cell(self.by_cell(table)) for part in episodes), strict=True
-            )
+            scored = (part.by_cell(self.by_cell(table)) for part in episodes)
+            values, by_cell, visits, squares = zip(*scored, strict=True)
             if step and not max(squares) <= self._most_square:
                 reach /= 2
             else:

@@ -154,9 +154,8 @@ class TreeLearner:
         chances, scores = shard.propensity().copy(), np.zeros((len(goal.names), len(free)))
         prices, path = np.zeros(floors.shape[1]), []
         for turn in range(ROUNDS):
-            values, slopes, *_ = zip(
-                *(part.by_row(chances, PESSIMISM) for part in episodes), strict=True
-            )
+            scored = (part.by_row(chances, PESSIMISM) for part in episodes)
+            values, slopes, *_ = zip(*scored, strict=True)
             if not turn:
                 logged = goal.worth(values)
             fresh = goal.slopes(values, np.array(slopes)[:, free])
@@ -195,9 +194,8 @@ class TreeLearner:
             leaves = self._leaves(shard, free, [n and (self._columns[n[0]], n[1]) for n in found])
             # The search may have paid for a few such rows, so those cost more in the next one.
             leaf = leaves.logged.leaf_of(self._barred.shard, self._barred.rows)
-            paid = leaves.sums(scores) + sums_by(
-                leaf * actions + barred, costs, leaves.allowed.size
-            )
+            charged = sums_by(leaf * actions + barred, costs, leaves.allowed.size)
+            paid = leaves.sums(scores) + charged
             is_taken = paid.reshape(-1, actions).argmax(1)[leaf] == barred
             if not (ignored := is_taken & ~leaves.allowed[leaf, barred]).any():
                 break

@@ -49,13 +49,9 @@ class FittedModel(Method):
         visits, paid = model.chain.visits(*rows, sample.reward)
         overall = ratio_or(paid.sum(1), visits.sum(1), float(sample.reward.mean()))
         reward = ratio_or(paid, visits, overall[:, None]).reshape(model.outcome.shape)
-        details = {
-            "states": model.states,
-            "converged": converged,
-            "held_out_log_likelihood": {
-                part.model.states: float(part.held_out.mean()) for part in tried
-            },
-        }
+        held_out = {part.model.states: float(part.held_out.mean()) for part in tried}
+        details: dict[str, object] = {"states": model.states, "converged": converged}
+        details["held_out_log_likelihood"] = held_out
         findings = [Kind.NO_STANDARD_ERROR(), *[Kind.EM_STOPPED(cycles=cycles)] * (not converged)]
         values = [_value(study, model, reward, target) for target in study.targets]
         return PendingFit(

@@ -67,9 +67,8 @@ class Importance(Method):
 
         def fit(joint: JointCovariance, lane: int) -> Fit:
             contrast = joint.contrast(influence, lane)
-            found = _weighted_fit(
-                study, sums, lane, float(value[lane]), contrast, self.form == "is"
-            )
+            is_whole = self.form == "is"
+            found = _weighted_fit(study, sums, lane, float(value[lane]), contrast, is_whole)
             findings = [Kind.WEIGHTS_OVERFLOW(label=self.label)] * bool(overflows[lane])
             if tables is not None:
                 # The residuals come from the rows behind the table, so they correct no empty cell.

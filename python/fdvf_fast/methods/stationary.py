@@ -9,17 +9,11 @@ import numpy as np
 from fdvf_fast.checks import residuals, support
 from fdvf_fast.checks.endings import endless_error, final_outcome, some_end
 from fdvf_fast.checks.stability import pooled_stability
-from fdvf_fast.engine import tally
+from fdvf_fast.engine import pooling, tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.design import FeatureFamily
 from fdvf_fast.engine.moments import moments
-from fdvf_fast.engine.pooling import (
-    PooledLane,
-    pooled_design,
-    pooled_lanes,
-    solve_pooled,
-    totals_of,
-)
+from fdvf_fast.engine.pooling import PooledLane, pooled_design, pooled_lanes, solve_pooled
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.errors import InputError
@@ -50,7 +44,7 @@ def stationary(
     if endless and not some_end(study):
         raise endless_error()
     found = yield from moments(study, design, targets, pool=pool)
-    totals, solved = totals_of(found), solve_pooled(found, horizon)
+    totals, solved = pooling.totals_of(found), solve_pooled(found, horizon)
     if horizon is None and any(
         not np.isfinite(fit.value) or (endless and abs(solver["radius"] - 1) < 1e-9)
         for fit, solver in solved
@@ -62,13 +56,11 @@ def stationary(
 
     def fit(index: int, joint: JointCovariance) -> Fit:
         (functions, solver), lane = solved[index], lanes[index]
-        findings = pooled_stability(
-            totals, solver["features"], solver["second_moment"], solver["steps"], solver["growing"]
-        )
+        figures = solver["features"], solver["second_moment"], solver["steps"], solver["growing"]
+        findings = pooled_stability(totals, *figures)
         if not solver["growing"] and (dropped := solver["identified"] - solver["rank"]):
-            findings.append(
-                Kind.DIRECTIONS_DROPPED(dropped=dropped, identified=solver["identified"])
-            )
+            identified = solver["identified"]
+            findings.append(Kind.DIRECTIONS_DROPPED(dropped=dropped, identified=identified))
         unseen = solver["unseen_share"] * abs(solver["steps"])
         guess = unseen * rewards.pooled().deviation[0]
         findings += support.empty_cells(unseen, guess, joint.stderr(lane.contrast(joint)))

@@ -55,23 +55,19 @@ class Tabular(Method):
         tables = yield from solve_tables(study, targets, not self.by_observation)
         history = yield from history_test(study)
         (lanes,) = lanes_of(study, [tables], logger=logger)
-        return PendingFit(
-            [lanes[0].influence],
-            lambda joint: [_fit(study, lane, history, joint) for lane in lanes],
-        )
+        shared = [lanes[0].influence]
+        return PendingFit(shared, lambda joint: [_fit(study, one, history, joint) for one in lanes])
 
 
 def _fit(study: Study, lane: TargetSolution, history: float, joint: JointCovariance) -> Fit:
     reach, contrast = support.Reach.of(study, lane.solution, lane.index), lane.contrast(joint)
     state = remembering_score(lane, joint)
     # The logging policy's own value needs no state.
-    hidden = abs(state) > TEST_LIMIT or (
-        tilt_square(study, lane.aim) > 0 and history > HISTORY_TEST_LIMIT
-    )
+    remembers = tilt_square(study, lane.aim) > 0 and history > HISTORY_TEST_LIMIT
+    hidden = abs(state) > TEST_LIMIT or remembers
     findings = [Kind.HIDDEN_STATE(score=max(abs(state), history))] * bool(hidden)
-    findings += support.empty_cells(
-        reach.unseen_decisions, reach.guess, joint.stderr(contrast), UNSEEN_LIMIT
-    )
+    stderr = joint.stderr(contrast)
+    findings += support.empty_cells(reach.unseen_decisions, reach.guess, stderr, UNSEEN_LIMIT)
     inflation = float(np.max(lane.weight_square * study.reach)) * ratio_square(study, lane.aim)
     details = {
         "state_test_z": state,

@@ -118,11 +118,8 @@ class Binding:
         for target in self.targets:
             target.by_row = target.changes or not self._fits_table(target, target.observation)
         labels = LoggedLabels(self._actions)
-        derived = (
-            asked_by_row(policy.form.for_labels(labels), policy.title, policy.key)
-            for policy in self._policies
-            if policy.by_row
-        )
+        by_row = (policy for policy in self._policies if policy.by_row)
+        derived = (asked_by_row(p.form.for_labels(labels), p.title, p.key) for p in by_row)
         return replace(self._plan, observations=tuple(observations), derived=tuple(derived))
 
     def suits(self, log: CodedLog) -> bool:
@@ -204,12 +201,8 @@ class Binding:
         known |= {OBSERVED + name for name in observation.coded}
         if not policy.form.reads_logged_action:
             known -= {plan.action.name}
-        return (
-            policy not in self._untabulated
-            and policy.row_wise
-            and policy.form.origin is not Origin.CROSS_FITTED
-            and policy.form.reads <= known
-        )
+        is_plain = policy.row_wise and policy.form.origin is not Origin.CROSS_FITTED
+        return is_plain and policy not in self._untabulated and policy.form.reads <= known
 
     def _find_outcomes(self, policy: BoundPolicy) -> None:
         plan, action = self._plan, self._plan.action

@@ -39,10 +39,8 @@ class RowDistribution(Distribution):
     def expected(self, shard: Shard, values: Floats) -> Floats:
         named, chances = shard.columns[named_key(self.key)], shard.columns[_chances_key(self.key)]
         by_name = values[self.action_codes]
-        return sum(
-            (by_name[named[:, place]] * chances[:, place, None] for place in range(named.shape[1])),
-            np.zeros((len(named), values.shape[1])),
-        )
+        terms = (by_name[named[:, at]] * chances[:, at, None] for at in range(named.shape[1]))
+        return sum(terms, np.zeros((len(named), values.shape[1])))
 
 
 def asked_by_row(form: Form, title: str, key: str) -> Derived:

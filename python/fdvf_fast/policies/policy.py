@@ -56,10 +56,8 @@ class Policy(Stored):
             raise InputError(f"{table!r:.80} is a model or a function: pass Policy.from_model(it).")
         if _holds_policy(table):
             raise InputError("What learn returns holds its policy: pass fit.policy.")
-        if (
-            sum(form is not None for form in (table, action, probabilities, logged_probability))
-            != 1
-        ):
+        given = table, action, probabilities, logged_probability
+        if sum(form is not None for form in given) != 1:
             raise InputError(
                 "A policy takes exactly one of a table, action=, probabilities= and "
                 "logged_probability=."

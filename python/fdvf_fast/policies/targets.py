@@ -35,22 +35,17 @@ def as_target(policy: BoundPolicy, log: CodedLog, dataset: Dataset) -> Target:
             actions = named.to_series()
             codes = np.full(len(actions), len(dataset.vocabulary.actions), np.uint32)
             given = actions.is_not_null()
-            codes[given.to_numpy()] = action_codes(
-                dataset.vocabulary.actions, actions.filter(given)
-            )
+            logged = dataset.vocabulary.actions
+            codes[given.to_numpy()] = action_codes(logged, actions.filter(given))
             distribution = RowDistribution(actions, policy.key, codes)
         sees_more = bool(outside) and _sees_more(policy, dataset)
         target = Target(policy.name, None, policy.key, distribution, sees_more=sees_more)
         findings += outside
     else:
         target = tabulated(policy.form, policy.name, policy.title, log, dataset)
-    return replace(
-        target,
-        findings=tuple(findings),
-        cross_fitted=origin is Origin.CROSS_FITTED,
-        changes=policy.changes,
-        fitted=origin in _TAKEN_ON_TRUST,
-    )
+    crossed, fitted = origin is Origin.CROSS_FITTED, origin in _TAKEN_ON_TRUST
+    target = replace(target, findings=tuple(findings), changes=policy.changes)
+    return replace(target, cross_fitted=crossed, fitted=fitted)
 
 
 def is_logging_policy(target: Target, dataset: Dataset) -> bool:
@@ -91,9 +86,8 @@ def _equals_propensity(shard: Shard, target: Target) -> bool:
     first = slice(min(_FIRST_ROWS, shard.episodes))
     table, column = target.on(shard)
     chance = np.asarray(table)[0, shard.cell[first]] if column is None else column[first]
-    return _equal(chance, shard.propensity(first)) and _equal(
-        target.chance(shard), shard.propensity()
-    )
+    starts_alike = _equal(chance, shard.propensity(first))
+    return starts_alike and _equal(target.chance(shard), shard.propensity())
 
 
 def _equal(chance: Floats, propensity: Floats) -> bool:

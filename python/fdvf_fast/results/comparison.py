@@ -131,9 +131,8 @@ class Comparison(Summarised, Stored):
             (d.estimate.segment, d.estimate.policy, d.estimate.reward, *unlogged.row(d, strength))
             for d in self._decisions(baseline, True)
         ]
-        return self._frame(
-            rows, "policy reward robustness lower upper benchmark benchmark_strength"
-        )
+        names = "policy reward robustness lower upper benchmark benchmark_strength"
+        return self._frame(rows, names)
 
     def rank(self, reward: str | None = None) -> pl.DataFrame:
         """Orders the policies by a metric, by default the first. Those without a verdict are last.

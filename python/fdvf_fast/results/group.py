@@ -58,9 +58,8 @@ class Group(Stored):
         if notices is None:
             last = len(self.estimates) - 1
             notices = tuple(dict.fromkeys(self.notices[index, last] + self.notices[base, last]))
-        return Difference(
-            self.estimates[index], self.estimates[base], gap, stderr, interval, notices
-        )
+        pair = self.estimates[index], self.estimates[base]
+        return Difference(*pair, gap, stderr, interval, notices)
 
     def could_be_best(self, index: int) -> bool:
         """Hsu's comparisons with the best: no other target is shown to beat it."""
@@ -68,10 +67,8 @@ class Group(Stored):
 
         def beaten(level: float) -> bool:
             rivals = (self.difference(other, index, max(level, 0.0)) for other in others)
-            return any(
-                gap.usable and min(self.sign * end for end in gap.interval) > gap.rounding
-                for gap in rivals
-            )
+            usable = (gap for gap in rivals if gap.usable)
+            return any(min(self.sign * end for end in g.interval) > g.rounding for g in usable)
 
         # The exact level is slow to find, and lies between these two.
         if not beaten(1 - 2 * tail):
@@ -115,6 +112,5 @@ class Group(Stored):
         others, whole = self._others(base), self.covariance
         with np.errstate(invalid="ignore", over="ignore"):
             shared = whole[others, base]
-            return np.asarray(
-                whole[np.ix_(others, others)] - shared - shared[:, None] + whole[base, base]
-            )
+            among = whole[np.ix_(others, others)]
+            return np.asarray(among - shared - shared[:, None] + whole[base, base])

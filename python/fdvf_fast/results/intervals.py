@@ -54,9 +54,8 @@ def joint_level(covariance: Floats, level: float, *, one_sided: bool = False) ->
     tail = (1 - level) / sides
     if len(varying) > 1:
         size = np.sqrt(covariance.diagonal()[varying])
-        values, vectors = np.linalg.eigh(
-            covariance[np.ix_(varying, varying)] / size / size[:, None]
-        )
+        correlation = covariance[np.ix_(varying, varying)] / size / size[:, None]
+        values, vectors = np.linalg.eigh(correlation)
         root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
         draws = np.random.default_rng(0).standard_normal((len(size), _DRAWS), np.float32)
         errors = root.astype(np.float32) @ draws

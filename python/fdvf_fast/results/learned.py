@@ -139,12 +139,7 @@ class Learned(Summarised, Stored):
 
 
 def _rule_table(rules: Sequence[Rule]) -> Table:
-    return Table(
-        [
-            PrintedColumn("if", [rule for rule, _, _ in rules]),
-            PrintedColumn("take", [text.choice(chances) for _, chances, _ in rules]),
-            PrintedColumn(
-                "share of decisions", [f"{share:.1%}" for *_, share in rules], numeric=True
-            ),
-        ]
-    )
+    asked = PrintedColumn("if", [rule for rule, _, _ in rules])
+    taken = PrintedColumn("take", [text.choice(chances) for _, chances, _ in rules])
+    shares = [f"{share:.1%}" for *_, share in rules]
+    return Table([asked, taken, PrintedColumn("share of decisions", shares, numeric=True)])

@@ -45,11 +45,8 @@ class LogSummary(Stored):
             kinds.setdefault(kind, []).append(name)
         if len(self.columns) <= 1 and set(kinds) <= {"label"}:
             return []
-        parts = [
-            f"{_some(names)} as "
-            f"{kind.replace('array', 'arrays') if 'array' in kind else kind + 's'}"
-            for kind, names in kinds.items()
-        ]
+        plurals = (k.replace("array", "arrays") if "array" in k else k + "s" for k in kinds)
+        parts = [f"{_some(names)} as {k}" for k, names in zip(plurals, kinds.values(), strict=True)]
         joined = f" Policies choose by {_some(self.joined)}, which joined it." * bool(self.joined)
         return [f"Observation: {'; '.join(parts)}.{joined}"]
 

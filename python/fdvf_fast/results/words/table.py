@@ -31,9 +31,8 @@ class Table:
                 return {None: "-", True: "yes", False: "no"}[value]
             return {float: form, int: "{:,}"}.get(type(value), "{}").format(value)
 
-        return Table(
-            [PrintedColumn(c.name, list(map(cell, c)), c.dtype.is_numeric()) for c in frame]
-        )
+        columns = [PrintedColumn(c.name, list(map(cell, c)), c.dtype.is_numeric()) for c in frame]
+        return Table(columns)
 
     @property
     def height(self) -> int:

@@ -72,19 +72,15 @@ def of_comparison(overview: Overview, *, whole: bool = False) -> Summary:
         title += f", on {overview.rewards[0]}" * (len(overview.rewards) > 1 and not whole)
         tables.append(section(title, curve_table(gaps), rows, ".by_step()"))
     tables.append(section("Values", value_table(estimates, overall), estimates, ".to_polars()"))
-    warnings = [
-        f"{warning(notice, scope)} {likewise}".rstrip()
-        for notice, scope, likewise in overview.concerns()
-    ]
+    concerns = overview.concerns()
+    warnings = [f"{warning(notice, scope)} {more}".rstrip() for notice, scope, more in concerns]
     return Summary([opening(overview), *tables, facts(estimates), warnings])
 
 
 def choice(chances: Mapping[Any, float]) -> str:
     """Lists the actions that a rule takes, the likeliest first."""
-    taken = sorted(
-        ((chance, shown(action)) for action, chance in chances.items() if chance > 0),
-        key=lambda pair: -pair[0],
-    )
+    possible = ((chance, shown(action)) for action, chance in chances.items() if chance > 0)
+    taken = sorted(possible, key=lambda pair: -pair[0])
     if len(taken) == 1:
         return taken[0][1]
     rest = f", and {len(taken) - MOST_ACTIONS} more" * (len(taken) > MOST_ACTIONS)
