@@ -11,7 +11,7 @@ from fdvf_fast.behavior.classifier import Classifier, Examples
 from fdvf_fast.behavior.history import Described, History
 from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Sample, Scope, Study, View
-from fdvf_fast.engine.tasks import run
+from fdvf_fast.engine.tasks import Task, run
 from fdvf_fast.errors import InputError
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import UNKNOWN_PROPENSITY, Dataset
@@ -111,3 +111,13 @@ def _filled(
     if key is None:
         return shard.with_row_propensity(propensity)
     return replace(shard, columns={**shard.columns, key: propensity})
+
+
+def history_of(study: Study, rows: int = SAMPLE_ROWS) -> Task[tuple[History, Sample]]:
+    """Fits the summary of the past once for each metric, on a sample of all segments."""
+
+    def fitted() -> Task[tuple[History, Sample]]:
+        sample = yield from study.whole.sample(rows)
+        return History.of(sample), sample
+
+    return study.whole.shared((History, rows), fitted)

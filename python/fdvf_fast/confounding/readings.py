@@ -15,13 +15,12 @@ from scipy.spatial.distance import cdist
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Singles, ratio_or, sums_by
 from fdvf_fast.behavior.history import Described, History
-from fdvf_fast.behavior.inferred import SAMPLE_ROWS
+from fdvf_fast.behavior.inferred import SAMPLE_ROWS, history_of
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.logs.metrics import denominator_key
-from fdvf_fast.methods.adjusted import history_of
 from fdvf_fast.results.unlogged import LARGE_RATIO, strength_of
 
 MOST_PERIODS, MOST_BALANCED = 6, 8

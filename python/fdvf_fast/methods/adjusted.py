@@ -20,10 +20,10 @@ import numpy as np
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Flags, Floats, Singles
 from fdvf_fast.behavior.history import Described, History
-from fdvf_fast.behavior.inferred import SAMPLE_ROWS
+from fdvf_fast.behavior.inferred import SAMPLE_ROWS, history_of
 from fdvf_fast.behavior.staying import Staying
 from fdvf_fast.engine.covariance import Columns, Influence, JointCovariance
-from fdvf_fast.engine.study import Sample, Study, View
+from fdvf_fast.engine.study import Study, View
 from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.methods.fit import Fit
@@ -54,16 +54,6 @@ VARIANTS = (
 )
 """Each assumes less than the one before it."""
 _DECAYS = [variant.decay for variant in VARIANTS if variant.decay]
-
-
-def history_of(study: Study, rows: int = SAMPLE_ROWS) -> Task[tuple[History, Sample]]:
-    """Fits the summary of the past once for each metric, on a sample of all segments."""
-
-    def fitted() -> Task[tuple[History, Sample]]:
-        sample = yield from study.whole.sample(rows)
-        return History.of(sample), sample
-
-    return study.whole.shared((History, rows), fitted)
 
 
 class _Inputs(NamedTuple):

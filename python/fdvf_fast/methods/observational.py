@@ -10,13 +10,13 @@ import numpy as np
 
 from fdvf_fast.behavior.inferred import SAMPLE_ROWS
 from fdvf_fast.checks.review import review
-from fdvf_fast.confounding.second import second_gains
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.methods.adjusted import SHARED_ROWS, VARIANTS, Adjusted
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
+from fdvf_fast.methods.second_explanation import second_gains
 
 AGREEING, DISAGREEING = 1.5, 3.0
 """Between these gaps, in standard errors, the weight passes to the variant that assumes less."""

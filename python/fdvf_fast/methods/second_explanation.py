@@ -15,13 +15,13 @@ from scipy.special import chdtri
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Flags, Floats, Singles
 from fdvf_fast.behavior.history import Described, History
+from fdvf_fast.behavior.inferred import history_of
 from fdvf_fast.confounding.channels import SILENT, Channels, action_classes
 from fdvf_fast.confounding.model import Likelihood
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
 from fdvf_fast.findings import Kind
-from fdvf_fast.methods.adjusted import history_of
 from fdvf_fast.methods.fit import Fit
 
 SAMPLE_ROWS, LEVELS = 100_000, (3, 4, 5)

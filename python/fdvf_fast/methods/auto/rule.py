@@ -101,10 +101,12 @@ def weigh(evidence: Evidence, constants: Constants = CONSTANTS) -> Weighing:
         weights *= weights >= LEAST_WEIGHT
         return weights / weights.sum()
 
-    weights = weighed(abs(weighed(0) @ gains))
+    weights = weighed(abs(float(weighed(0) @ gains)))
     size = max(abs(float(weights @ gains)), 1e-150)
     blind = weighed(size, np.where(evidence.doubted, bias, 0))
-    mixed, quietest = (float(max(each @ covariance @ each, 0.0)) ** 0.5 for each in (weights, blind))
+    mixed, quietest = (
+        max(float(each @ covariance @ each), 0.0) ** 0.5 for each in (weights, blind)
+    )
     selection = np.sqrt((mixed + constants.selection * max(mixed - quietest, 0)) ** 2 - mixed**2)
     reach = size + 2 * mixed
     plain = noise @ _among(evidence, [Estimator.WHOLE])
