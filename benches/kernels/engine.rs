@@ -180,7 +180,7 @@ fn design<'a>(history: Vec<Term<'a>>, future: Vec<Term<'a>>) -> Design<'a> {
 fn tallies(group: &mut Group, world: &World) {
     let (episodes, mut sums) = (world.episodes(), vec![[0.0; 4]; STEPS * CELLS]);
     group.bench_function("tally/rewards", |bencher| {
-        bencher.iter(|| reward_moments(&episodes, black_box(&mut [[0.0; 3]; STEPS])))
+        bencher.iter(|| reward_moments(&episodes, black_box(&mut [[0.0; 5]; STEPS])))
     });
     for (name, following) in [("cells", 0), ("cells and moves", OBSERVATIONS)] {
         let mut moves = vec![0.0; STEPS * CELLS * following];

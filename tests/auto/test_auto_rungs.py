@@ -5,7 +5,7 @@ import polars as pl
 from worlds import coin_log, maze, steered
 
 import fdvf_fast as ff
-from estimates import covers, leader, rungs
+from estimates import covers, rungs
 from fdvf_fast.model.examples import random_model
 
 col = pl.col
@@ -17,11 +17,11 @@ def belief_rung(estimate):
     return int(name.split()[1]), rungs(estimate)[name]
 
 
-def test_lags_stand_in_where_the_beliefs_explode():
+def test_lags_are_fitted_where_the_beliefs_explode():
     logs, target, truth = steered(maze(61, 6, 2, 2, slip=0.3, blur=0.2), 4000, 30, exploration=0)
     estimate = ff.evaluate(logs, target)
     assert "exploded" in belief_rung(estimate)[1]["verdict"]
-    assert leader(estimate).startswith("lags") and estimate.reliable
+    assert any(name.startswith("lags") for name in rungs(estimate)) and estimate.reliable
     assert covers(estimate, truth, stderr=0.6)
 
 

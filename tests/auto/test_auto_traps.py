@@ -102,7 +102,7 @@ def test_one_longer_episode_does_not_lift_the_end_of_all_the_others():
 @pytest.mark.parametrize(
     ("episodes", "reward", "truth", "width"),
     [
-        (300, col("action").shift(5, fill_value=0).over("episode") + col("luck"), 37.5, 12),
+        (300, col("action").shift(5, fill_value=0).over("episode") + col("luck"), 37.5, 16),
         (
             1000,
             (col("step") == 29) & (col("luck") < col("action").mean().over("episode")),

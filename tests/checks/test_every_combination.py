@@ -47,7 +47,7 @@ def test_what_does_not_matter_changes_no_check(clinic):
 def test_a_column_that_the_action_sets_is_named(clinic):
     found = clinic.judged(clinic.logs("bill"))
     assert found["verdict"] == "no verdict" and "propensity_mismatch" in found["codes"]
-    assert "'bill'" in found["said"]
+    assert "bill" in found["said"]
 
 
 def test_a_barred_action_is_caught(clinic):

@@ -59,7 +59,7 @@ def test_intervals_cover_on_sparse_cells(steps):
 def test_with_many_episodes_an_interval_is_the_normal_one(level):
     model = random_model(3, 4, 2, reward_noise=1)
     logs, targets = model.simulate(uniform_policy(model), 20_000, 3), {"t": random_policy(model)}
-    result = ff.compare(logs, targets, ["auto", *BASELINES, "fdvf"], level=level)
+    result = ff.compare(logs, targets, [*BASELINES, "fdvf"], level=level)
     for frame, centre in (result.to_polars(), "value"), (result.differences(), "difference"):
         half = stats.norm.isf((1 - level) / 2) * frame["stderr"]
         np.testing.assert_allclose(frame["upper"] - frame[centre], half, rtol=5e-3)

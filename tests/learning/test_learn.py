@@ -144,7 +144,7 @@ def test_the_command_learns_what_python_does(tmp_path, capsys):
     fit = ff.learn(described(log, "plan"), max_depth=1)
     assert found["gain"]["value"] == fit.gain.value
     assert (tmp_path / "p.sql").read_text("utf-8") == fit.to_sql() + "\n"
-    assert "CASE WHEN" in (tmp_path / "r.html").read_text("utf-8")
+    assert "  WHEN " in (tmp_path / "r.html").read_text("utf-8")
     assert "<svg" in (tmp_path / "t.svg").read_text("utf-8")
     assert "<b>team" not in (tmp_path / "r.html").read_text("utf-8")
     assert main(["evaluate", *flags, "--target", saved, "--method", "wpdis"]) == 0

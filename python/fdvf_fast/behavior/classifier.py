@@ -83,8 +83,12 @@ class Classifier:
         folds, penalties = (2, [1]) if len(classes) > AMPLE_ROWS else (FOLDS, [1, 10, 100])
         features, values, fold = examples
         small: dict[str, Any] = {"max_leaf_nodes": 8, "min_samples_leaf": 20}
-        alone = small | {"l2_regularization": 10, "max_iter": 30, "learning_rate": 0.45}
-        beside = alone | {"max_iter": 24, "learning_rate": 0.3}
+        alone: dict[str, Any] = small | {
+            "l2_regularization": 10,
+            "max_iter": 30,
+            "learning_rate": 0.45,
+        }
+        beside: dict[str, Any] = alone | {"max_iter": 24, "learning_rate": 0.3}
 
         def fitted(held_out: int) -> list[Any]:
             rows = fold % folds != held_out

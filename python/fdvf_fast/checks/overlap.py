@@ -124,8 +124,20 @@ class Overlap:
             yield _Gap((distribution.expected(shard, each) * barred).sum(1)[: len(chance)])
         for region in self.regions:
             taken = distribution.expected(shard, each[:, [region.action]])[:, 0]
+            if not self._shares_gap(region, taken, chance):
+                continue
             where = f" on {decisions.vocabulary.taken(region.action)}{region.where}"
             yield _Gap(taken * region.rows * (1 - region.mean), where, is_certain=False)
+
+    def _shares_gap(self, region: Region, taken: Floats, chance: Floats) -> bool:
+        """Tells whether the target's own weights fall short in a region. Where the action is barred
+        in only some of its rows, the target may keep to the others."""
+        decisions = self.decisions
+        ratios = chance / decisions.propensity * (decisions.action == region.action)
+        mass = region.rows * decisions.mass / decisions.mass[decisions.mass > 0].mean()
+        largest = max(1.0, ratios.max() * (region.mean > 0))
+        lacking = mass @ (taken - ratios)
+        return bool(lacking > 2.5 * np.sqrt(largest * mass @ taken))
 
     def _counts(self, gap: _Gap, aim: RatioSums) -> bool:
         """Tells whether a gap is large enough to matter, and the whole log does not refute it."""

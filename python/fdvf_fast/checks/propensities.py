@@ -26,7 +26,13 @@ def mismatch(search: RegionSearch, spans: Floats, estimated: bool) -> Finding | 
     decisions = search.decisions
     if region := search.overall(Departure.EXCESS):
         return Kind.PROPENSITY_MISMATCH(evidence=_described(decisions, region))
-    if not estimated and (evidence := _too_seldom(decisions) or _miscalibrated(decisions, False)):
+    if not estimated and (evidence := _too_seldom(decisions)):
+        # Among several columns, one may have been set by the action.
+        several = len(decisions.vocabulary.observations.columns) > 1
+        return (Kind.COLUMN_PREDICTS_ACTION if several else Kind.PROPENSITY_MISMATCH)(
+            evidence=evidence
+        )
+    if not estimated and (evidence := _miscalibrated(decisions, False)):
         return Kind.PROPENSITY_MISMATCH(evidence=evidence)
     action = int(spans[:, :, Departure.EXCESS, 0].max(0).argmax())
     if region := search.narrowed(Departure.EXCESS, action, spans):
