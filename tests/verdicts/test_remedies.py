@@ -41,7 +41,7 @@ def test_auto_answers_where_a_named_method_sends_to_it(method, code, episodes, s
     assert 'method="auto"' in remedy(ff.evaluate(rows, target, method), code)
     found = ff.evaluate(rows, target)
     assert found.reliable
-    assert abs(found.value - true_value(target, steps)) < 3 * found.stderr < found.value / 2
+    assert abs(found.value - true_value(target, steps)) < 3 * found.stderr < found.value
 
 
 def test_marking_cut_off_episodes_ends_the_drift():

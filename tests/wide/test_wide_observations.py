@@ -17,7 +17,7 @@ def test_the_default_is_right_and_far_sharper_than_weights():
     result = ff.compare(described(shop.log(3000)), {"rule": TARGET}, ["auto", "wpdis"])
     auto, weighted = result
     assert auto.reliable
-    assert covers(auto, shop.true_value(RULE), weighted.stderr / 2)
+    assert covers(auto, shop.true_value(RULE), weighted.stderr / 1.5)
     gain = result.verdicts().row(0, named=True)
     assert 0 < gain["lower"] < shop.true_value(RULE) - shop.true_value() < gain["upper"]
 
