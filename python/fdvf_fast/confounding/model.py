@@ -9,7 +9,7 @@ as wide as its standard error, so that an explanation pays for every input that 
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
+import scipy
 from scipy.special import softmax
 
 from fdvf_fast._native import confounding as kernel
@@ -136,7 +136,7 @@ class Likelihood:
             evidence, gradient = self(at(point))
             return -evidence, -np.concatenate(scaled(gradient), axis=None)
 
-        def stop_if_settled(intermediate_result: OptimizeResult) -> None:
+        def stop_if_settled(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
             losses.append(intermediate_result.fun)
             if len(losses) > 5 and losses[-6] - losses[-1] < max(
                 _SETTLED, (goal + losses[-1]) / 10
@@ -146,7 +146,7 @@ class Likelihood:
         losses: list[float] = []
         options: Any = {"maxfun": _MOST_UPDATES, "maxcor": 30, "ftol": 0}
         settings: Any = {"method": "L-BFGS-B", "callback": stop_if_settled, "options": options}
-        found = minimize(loss, np.zeros(cuts[-1]), jac=True, **settings)
+        found = scipy.optimize.minimize(loss, np.zeros(cuts[-1]), jac=True, **settings)
         # Whatever this model leaves out is 0, so that a larger one can start where it ends.
         return list(map(np.multiply, at(found.x), map(np.sign, curvatures))), -found.fun
 

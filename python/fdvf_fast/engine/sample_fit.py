@@ -48,14 +48,14 @@ def solutions_for(
     ratios = yield from tally.aims(study, targets)
     ratio_square = max(tally.ratio_square(study, aim) for aim in ratios)
     usual = EPISODES_PER_ROOT * np.sqrt(features * ratio_square * study.steps / study.rows)
-    share = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
+    share = first = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
     while share < LARGEST_SHARE:
         sample = yield from study.share_of_episodes(share, EPISODES_PER_FEATURE * features)
         found = yield from moments(sample, design, targets, roughly=roughly)
         solutions = yield from solved(found)
         square = np.max([solution.weight_square.T * study.reach for solution in solutions])
         needed = usual * np.sqrt(square / USUAL_WEIGHT_SQUARE)
-        if (yield from _hides_a_direction(found, selections[0], solutions[0])):
+        if share == first and (yield from _hides_a_direction(found, selections[0], solutions[0])):
             needed = np.maximum(needed, 3 * share)
         if needed <= 1.5 * share:
             return [solution.of_sample(sample) for solution in solutions]

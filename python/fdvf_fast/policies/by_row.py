@@ -106,4 +106,5 @@ def _padded(choices: Choices, breadth: int) -> tuple[np.ndarray, Floats]:
         filled = (np.arange(breadth) < sizes[:, None]).ravel()
         named, chances = np.zeros(len(filled), np.int32), np.zeros(len(filled))
         named[filled], chances[filled] = matrix.indices, matrix.data
-    return named.reshape(-1, breadth)[choices.row], chances.reshape(-1, breadth)[choices.row]
+    row = choices.row
+    return named.reshape(-1, breadth).take(row, 0), chances.reshape(-1, breadth).take(row, 0)
