@@ -48,11 +48,6 @@ class Horizons:
             adjusted = replace(adjusted, influence=replace(adjusted.influence, kernel=kernel))
         return Horizons(study, earlier, adjusted)
 
-    @property
-    def runs_on(self) -> bool:
-        """Tells whether the whole horizon lies past the log, where the curve cannot be tied."""
-        return bool(self.study.step_counts.censored[-1] and self.study.steps == self.study.longest)
-
     def at(self, place: int, found: Checked) -> Checked:
         """Gives the values and gains at one of the earlier horizons."""
         value = partial(self.adjusted.value, found.joint, variant=0)
@@ -68,7 +63,9 @@ class Horizons:
 
     def _tied(self, joint: JointCovariance, part: Fit, end: Fit, whole: Fit) -> Fit:
         shared, variance = joint.covariance_of(np.array([part.contrast, end.contrast]))[1]
-        share = float(np.clip(shared / variance, 0, 1)) if variance > 0 and not self.runs_on else 0
+        # A whole horizon that lies past the log is no end to tie the curve to.
+        can_tie = variance > 0 and not self.study.runs_past_log
+        share = float(np.clip(shared / variance, 0, 1)) if can_tie else 0
         gap = whole - end
         unexplained = np.fmax(gap.value**2 - gap.noise(joint) ** 2, 0) + max(gap.slack) ** 2 / 4
         bias = np.sqrt(share * (1 - share) * unexplained)
@@ -95,7 +92,7 @@ def along(
     study, earlier = curves[0].study, curves[0].earlier
     pairs = list(zip(curves, found, strict=True))
     groups = [group([c.at(place, f) for c, f in pairs]) for place in range(len(earlier))]
-    last = whole.first.horizon or (None if curves[0].runs_on else study.longest)
+    last = whole.first.horizon or (None if study.runs_past_log else study.longest)
     return tuple(
         replace(at, estimates=tuple(replace(e, horizon=horizon) for e in at.estimates))
         for at, horizon in zip([*groups, whole], [*earlier, last], strict=True)

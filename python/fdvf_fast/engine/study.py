@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from fdvf_fast.arrays import Floats, Integers, ratio_or
+from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or
 from fdvf_fast.engine.step_counts import LEAST_WEIGHT, StepCounts
 from fdvf_fast.engine.tasks import PassRequest, Promise, Task, run
 from fdvf_fast.errors import InputError
@@ -121,6 +121,11 @@ class Study:
         """The share of the episodes that reach each step."""
         return self.mass / self.mass[0]
 
+    @property
+    def runs_past_log(self) -> bool:
+        """Tells whether the horizon lies past the log, whose longest episodes were cut off."""
+        return bool(self.step_counts.censored[-1] and self.steps == self.longest)
+
     def cut_off_before(self, steps: int) -> "Study":
         """Gives the study of so many steps, in which shorter episodes count as cut off."""
         counts = self.step_counts.first_steps(steps)
@@ -227,6 +232,11 @@ class Sample(Study):
     @property
     def reward(self) -> Floats:
         return self.shard.rewards[self.scope.metric][: self.starts[-1]]
+
+    def goes_on(self) -> Flags:
+        """Tells for each row whether its episode has a next one."""
+        step, episode = self.places()
+        return episode < np.append(self.alive, 0)[step + 1]
 
     def places(self) -> tuple[Integers, Integers]:
         """Each row's step and episode."""

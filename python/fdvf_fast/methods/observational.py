@@ -5,6 +5,7 @@ one that assumes less as far as the two disagree, or if that one is hardly noisi
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def needs_adjusting(study: Study) -> Task[bool]:
     if _is_modelled(study):
         return True
     # Only pooling can see past the log's last step.
-    if study.step_counts.censored[-1] and study.steps == study.longest:
+    if study.runs_past_log:
         return False
     return bool(study.dataset.estimated or (yield from review(study)).dropout)
 
@@ -65,6 +66,7 @@ class Observational(Method):
         unseen = SAMPLE_BIAS**2 * beyond * _is_modelled(study)
         unseen += FITTED_ROWS / min(study.rows, study.episodes + SHARED_ROWS)
 
+        @cache
         def gain(joint: JointCovariance, lane: int) -> Fit:
             growth = (study.steps - 1) * np.log(max(tally.ratio_square(study, aims[lane]), 1))
             room = np.log(max(study.step_counts.effective[0] / FEWEST_EFFECTIVE, 1))

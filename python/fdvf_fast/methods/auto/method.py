@@ -11,13 +11,12 @@ from functools import cache
 
 import numpy as np
 
-from fdvf_fast.arrays import Flags
 from fdvf_fast.checks import endings
 from fdvf_fast.checks.history import history_test
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.gains import Gains
-from fdvf_fast.engine.study import Sample, Study
+from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both, early
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import LOGGING_POLICY
@@ -54,7 +53,7 @@ def _plan(asked: Study, compared: bool) -> Task[PendingFit]:
     table = yield from tally.logging_table(study)
     targets = [*study.targets, replace(LOGGING_POLICY, table=table)]
     logged = direct = with_endings = None
-    if study.step_counts.censored[-1] and study.steps == study.longest:
+    if study.runs_past_log:
         # Only pooling can see past the log's last step, and nothing can check it there.
         fitted = yield from fitting.pooled(study, targets, endings.pooled_horizon(study))
     elif study.steps == 1:
@@ -147,7 +146,7 @@ def even_trial(study: Study) -> Task[tuple[Study, float] | None]:
     if not (uneven and fitting.is_small_and_long(study)) or study.step_counts.censored.any():
         return None
     sample = yield from study.sample(fitting.SAMPLE_ROWS)
-    last = _last_rows(sample)
+    last = ~sample.goes_on()
     squares = (sample.reward - np.median(sample.reward)) ** 2
     is_denominator = dataset.reward_names[study.scope.metric] not in dataset.metrics
     if not (is_denominator or squares[last].sum() < squares.sum() / 4):
@@ -160,7 +159,7 @@ def even_trial(study: Study) -> Task[tuple[Study, float] | None]:
 def bounded(study: Study, pending: PendingFit) -> Task[PendingFit]:
     """Keeps each value within what the logged rewards can add up to, as a risk within 0 and 1."""
     rewards, sample = yield from both(tally.rewards(study), study.sample(fitting.SAMPLE_ROWS))
-    last, cut = _last_rows(sample), sample.shard.censored
+    last, cut = ~sample.goes_on(), sample.shard.censored
     ends = last if cut is None else last & ~cut[sample.places()[1]]
     steps = np.inf if sample.reward[~ends].any() else 1.0
     least, most = min(rewards.least.min(), 0), max(rewards.most.max(), 0)
@@ -181,8 +180,3 @@ def bounded(study: Study, pending: PendingFit) -> Task[PendingFit]:
         return replace(fit, value=fit.value + within(value).value - value.value)
 
     return replace(pending, finish=finish, gain=gain)
-
-
-def _last_rows(sample: Sample) -> Flags:
-    step, episode = sample.places()
-    return episode >= np.append(sample.alive, 0)[step + 1]
