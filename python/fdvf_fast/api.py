@@ -115,8 +115,8 @@ def _run(
     reading = {"horizon": read, "numbers": numbers, "seed": settings.seed, **reading}
     with (
         progress_line(progress) as line,
-        load(logs, targets, progress=line.read, **reading) as loaded,
         steady_arithmetic(),
+        load(logs, targets, progress=line.read, **reading) as loaded,
     ):
         line.start(f"Estimating by {', '.join(labels)}")
         datasets = [replace(d, horizon=horizon, store=line.counting(d.store)) for d in loaded]

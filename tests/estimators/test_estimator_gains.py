@@ -49,7 +49,7 @@ def generated(name):
     case = Case(log, policies, discount)
     scores, maps, smoother = (
         random.normal(0, 0.3, shape).astype(np.float32)
-        for shape in [(log.shape[0], 4), (steps, 24, 16), (steps, len(DECAYS), 4)]
+        for shape in [(log.shape[0], 4), (steps, 24, 12), (steps, len(DECAYS), 4)]
     )
     centre = random.normal(size=steps)
     with studied(case) as study:

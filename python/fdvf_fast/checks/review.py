@@ -14,9 +14,9 @@ from fdvf_fast.checks.overlap import MOST_COMPARED_ACTIONS, Overlap, ratios_off_
 from fdvf_fast.checks.regions import Region, RegionSearch
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, both, ready
+from fdvf_fast.engine.tasks import Task, aside, both, ready
 from fdvf_fast.findings import Finding, Kind
-from fdvf_fast.logs.dataset import Target
+from fdvf_fast.logs.dataset import Dataset, Target
 
 SAMPLE_ROWS = 1 << 16
 
@@ -64,7 +64,11 @@ def target_findings(study: Study, target: Target) -> Task[list[Finding]]:
 
 
 def _review(study: Study) -> Task[LogChecks]:
-    dataset, decisions = study.dataset, Decisions((yield from study.sample(SAMPLE_ROWS)))
+    sample = yield from study.sample(SAMPLE_ROWS)
+    return (yield from aside(lambda: _checked(study.dataset, Decisions(sample))))
+
+
+def _checked(dataset: Dataset, decisions: Decisions) -> LogChecks:
     of_log, of_propensities, untried = list(dataset.findings), [dataset.estimated], []
     if dataset.dosed or (dataset.plan.infers and dataset.estimated):
         # No test can show this where the propensities are inferred from the observation itself.

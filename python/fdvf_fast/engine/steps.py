@@ -76,11 +76,10 @@ class Solution:
         return Solution(design, targets, aims, value, functions, squares, found)
 
     def of_sample(self, sample: Study) -> "Solution":
-        """Marks it as fitted to a sample. Most rows that it scores are then no part of their
-        cell's mean, so that mean is given a mass from which no row can be left out."""
+        """Marks it as fitted to a sample, so that no row is left out of its cell's mean."""
         controls = self.functions.controls.copy()
-        controls[:, 0::4] *= 2.0**60
-        controls[:, 1::4] *= 2.0**60
+        controls[:, 0::4] /= np.maximum(controls[:, 1::4], 1)
+        controls[:, 1::4] = 1
         return replace(self, functions=replace(self.functions, controls=controls), sample=sample)
 
 

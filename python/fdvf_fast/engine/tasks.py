@@ -4,10 +4,12 @@
 2. `together` advances several tasks, and yields all their requests as one list.
 3. `run` answers such a list in one pass over the store, and resumes the task.
 4. A `Promise` lets several tasks wait for one, which `Study.shared` keeps by name.
-5. An `InputError` reaches whoever waits for the task that raised it.
+5. `aside` asks for work that needs no pass. All that is asked at once shares the threads.
+6. An `InputError` reaches whoever waits for the task that raised it.
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, cast
@@ -15,6 +17,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 from fdvf_fast.errors import InputError
 from fdvf_fast.store.shard import Shard
 from fdvf_fast.store.store import Job, Store
+from fdvf_fast.threads import ordered_map
 
 Result = TypeVar("Result")
 Other = TypeVar("Other")
@@ -22,7 +25,7 @@ Other = TypeVar("Other")
 
 @dataclass(eq=False)
 class PassRequest:
-    store: Store
+    store: Store | None
     job: Job[Any]
     done: bool = False
     result: Any = field(default=None, repr=False)
@@ -85,6 +88,23 @@ def early(*tasks: Task[Any]) -> Task[None]:
     yield from together(tasks)
 
 
+def aside(work: Callable[[], Result]) -> Task[Result]:
+    """Does some work beside that of other tasks. It must not wait for a shared task."""
+    context = copy_context()
+    request = PassRequest(None, lambda _: context.run(_or_refusal, work))
+    yield [request]
+    if isinstance(request.result, InputError):
+        raise request.result
+    return cast(Result, request.result)
+
+
+def _or_refusal(work: Callable[[], Result]) -> Result | InputError:
+    try:
+        return work()
+    except InputError as error:
+        return error
+
+
 def unless_refused(task: Task[Result]) -> Task[Result | None]:
     try:
         return (yield from task)
@@ -101,7 +121,9 @@ def run(task: Task[Result]) -> Result:
             return cast(Result, end.value)
         for store in dict.fromkeys(request.store for request in waiting):
             asked = [request for request in waiting if request.store is store]
-            results = store.reduce(partial(_run_jobs, [request.job for request in asked]))
+            jobs = [request.job for request in asked]
+            alone = ordered_map(lambda job: job(()), jobs)
+            results = list(alone) if store is None else store.reduce(partial(_run_jobs, jobs))
             for request, result in zip(asked, results, strict=True):
                 request.result, request.done = result, True
 

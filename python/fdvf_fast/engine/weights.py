@@ -28,10 +28,8 @@ class QTables(NamedTuple):
     @staticmethod
     def of(study: Study, tables: Solution) -> "QTables":
         functions = tables.functions
-        controls = functions.controls.copy()
-        controls[:, 2::4] = 0
         values = functions.values.take(study.vocabulary.cell_observation, axis=1)
-        return QTables(values, tables.extras["q"], controls, functions.imputed)
+        return QTables(values, tables.extras["q"], functions.controls, functions.imputed)
 
 
 Terms: TypeAlias = Literal["rewards", "returns"] | QTables

@@ -37,7 +37,7 @@ PRIOR_ROWS = 10
 # Where things are in a row of traces, and in its map's outputs: see the kernels.
 _STAYS, _REWARD = 1, 7
 _SEEN, _SIGNALS, _STATE, _MEANS = np.r_[4:7], np.r_[4:8], np.r_[8:20], np.r_[20:24]
-_SURPRISES, _GAIN, _VALUE, _KNOWN, _BASELINES, _OUTPUTS = slice(4), 4, 5, 6, slice(8, 12), 16
+_SURPRISES, _GAIN, _VALUE, _KNOWN, _BASELINES, _OUTPUTS = slice(4), 4, 5, 6, slice(8, 12), 12
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from fdvf_fast.engine import tally
 from fdvf_fast.engine.design import Design, FeatureKernel, Side, fading_reach
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import MOST_WIDE_ROWS, Sample, Study
-from fdvf_fast.engine.tasks import Task, both
+from fdvf_fast.engine.tasks import Task, aside, both
 from fdvf_fast.hidden_states.canonical import canonical
 from fdvf_fast.hidden_states.columns import DIRECTIONS, Directions, Reduction, reduced
 from fdvf_fast.store.shard import Shard
@@ -90,7 +90,11 @@ def fitted_state(study: Study) -> Task[State]:
 
 def _fitted(study: Study) -> Task[State]:
     sample, rewards = yield from both(study.sample(MOST_WIDE_ROWS), tally.rewards(study))
-    rows, pooled = SampleRows(sample), rewards.pooled()
+    return (yield from aside(lambda: _state(study, sample, rewards.pooled())))
+
+
+def _state(study: Study, sample: Sample, pooled: tally.Rewards) -> State:
+    rows = SampleRows(sample)
     centre, scale = float(pooled.mean[0]), float(pooled.deviation[0]) or 1.0
     actions = _action_numbers(study, rows)
     action = actions[sample.cell]

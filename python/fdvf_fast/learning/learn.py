@@ -81,6 +81,7 @@ def learn(
     parts = Folds(outer * -(-INNER_FOLDS // outer), settings.seed)
     with (
         progress_line(progress) as line,
+        steady_arithmetic(),
         load(
             logs,
             horizon=horizon,
@@ -92,7 +93,6 @@ def learn(
             executor=executor,
             seed=settings.seed,
         ) as (dataset,),
-        steady_arithmetic(),
     ):
         line.start("Describing the hidden state")
         step_counts, goal = StepCounts.of_dataset(dataset)[0], Goal.of(dataset)

@@ -79,7 +79,7 @@ def _encoded(form: Form, title: str, key: str, rows: Block, units: Hashes) -> di
     named = np.zeros((rows.count, form.breadth), code_type(len(actions)))
     chances = np.zeros(named.shape, np.float32)
     if choices is not None:
-        named[asked], chances[asked] = _padded(choices, form.breadth)
+        named[asked], chances[asked] = choices.by_row(form.breadth)
     coded = Coded(named, np.zeros(0, np.uint32), actions.to_frame())
     return {key: probability, named_key(key): coded, _chances_key(key): chances}
 
@@ -95,16 +95,3 @@ def _doses(title: str, rows: Block, choices: Choices, asked: Any) -> Floats:
     doses = rows.action.cast(pl.Float64).fill_null(0).to_numpy().copy()
     doses[asked] = choices.actions.cast(pl.Float64).to_numpy()[matrix.indices[choices.row]]
     return doses
-
-
-def _padded(choices: Choices, breadth: int) -> tuple[np.ndarray, Floats]:
-    """Lists each row's actions and their probabilities, as two arrays [rows, breadth]."""
-    matrix = choices.matrix
-    sizes = np.diff(matrix.indptr)
-    named, chances = matrix.indices, matrix.data
-    if np.any(sizes != breadth):
-        filled = (np.arange(breadth) < sizes[:, None]).ravel()
-        named, chances = np.zeros(len(filled), np.int32), np.zeros(len(filled))
-        named[filled], chances[filled] = matrix.indices, matrix.data
-    row = choices.row
-    return named.reshape(-1, breadth).take(row, 0), chances.reshape(-1, breadth).take(row, 0)

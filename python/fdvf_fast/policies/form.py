@@ -8,26 +8,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
+from fdvf_fast import _native
 from fdvf_fast.arrays import Floats, Hashes, Integers
 from fdvf_fast.errors import InputError
 from fdvf_fast.logs.schema.plan import Plan
 from fdvf_fast.policies.spelling import action_codes
 from fdvf_fast.sources.columns import Column, nan_as_null
 from fdvf_fast.sources.faults import listed, shown
-from fdvf_fast.sources.labels import intern
+from fdvf_fast.sources.labels import intern, intern_narrow
 
 LOGGED = pl.Series("action", [], pl.Null)
 """As `Choices.actions`, this says that the one column is the probability of the logged action."""
 
 
+def _rounding(terms: int | Integers) -> Any:
+    return 1e-6 + 5e-7 * terms
+
+
 def sums_to_one(totals: Floats, terms: int | Integers) -> np.ndarray:
     """Tells which totals are 1, allowing for terms that were rounded to six decimals."""
-    return np.asarray(np.abs(totals - 1) <= 1e-6 + 5e-7 * terms)
+    return np.asarray(np.abs(totals - 1) <= _rounding(terms))
 
 
 @dataclass(frozen=True)
@@ -58,19 +64,15 @@ class Choices:
     @staticmethod
     def drawn(actions: pl.Series, chances: Floats) -> "Choices":
         """Makes the choices of a policy that draws its action by `chances` [rows, actions]."""
-        count, width = chances.shape
-        totals = chances @ np.ones(width)
-        sound = sums_to_one(totals, width)
-        if not chances.min(initial=0) >= 0:
-            sound &= (chances >= 0).all(axis=1)
-        scaled = chances / np.where(sound, totals, 1.0)[:, None]
-        layout = np.tile(np.arange(width, dtype=np.int32), count), np.arange(count + 1) * width
+        (count, width), scaled = chances.shape, np.array(chances, float, order="C").ravel()
+        row = _native.data.scale_rows(scaled, width, _rounding(width))
+        named = np.tile(np.arange(width, dtype=np.int32), count)
+        starts = np.arange(0, len(scaled) + 1, width, np.int32 if len(scaled) < 2**31 else np.int64)
 
         def fault(at: int) -> str:
             return f"gives {listed(chances[at])}, which are not probabilities that sum to 1,"
 
-        matrix = csr_array((scaled.ravel(), *layout), chances.shape)
-        return Choices(actions, matrix, np.where(sound, np.arange(count), -1), fault)
+        return Choices(actions, csr_array((scaled, named, starts), chances.shape), row, fault)
 
     @staticmethod
     def of_logged_action(chances: Floats) -> "Choices":
@@ -95,13 +97,20 @@ class Choices:
 
     def probability_of(self, action: pl.Series) -> Floats:
         """Gives the probability of each row's `action`, or NaN where there is no answer."""
-        row = np.maximum(self.row, 0)
-        if self.names_actions:
-            codes, first_rows = intern([action], len(action))
-            chances = self.among(action[first_rows], whole_log=False)[row, codes]
-        else:
-            chances = self.matrix.data[row]
-        return np.where(self.row < 0, np.nan, chances)
+        if not self.names_actions:
+            return np.where(self.row < 0, np.nan, self.matrix.data[self.row])
+        taken, first_rows = intern_narrow([action], len(action))
+        codes = action_codes(action[first_rows], self.actions, whole_log=False).astype(np.uint32)
+        return _native.data.probability_of(self._arrays(), codes, taken)
+
+    def by_row(self, breadth: int) -> tuple[np.ndarray, ...]:
+        """Lists each row's actions and their probabilities, as two arrays [rows, breadth]."""
+        found = _native.data.listed_choices(self._arrays(), breadth)
+        return tuple(part.reshape(-1, breadth) for part in found)
+
+    def _arrays(self) -> Any:
+        parts = self.matrix.indptr, self.matrix.indices, self.matrix.data, self.row
+        return tuple(map(np.ascontiguousarray, parts, (np.int64, np.int32, float, np.int64)))
 
 
 class ChoiceError(InputError):

@@ -109,4 +109,4 @@ def _require_expression(keyword: str, rule: object) -> None:
 def _numbers(values: pl.Series) -> Floats:
     if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
         raise ChoiceError(f"gives probabilities of type {values.dtype},")
-    return values.cast(pl.Float64).to_numpy().clip(-1e300, 1e300)
+    return values.cast(pl.Float64).to_numpy()

@@ -17,8 +17,9 @@ from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.gains import Gains
 from fdvf_fast.engine.study import Study
-from fdvf_fast.engine.tasks import Task, both, early
+from fdvf_fast.engine.tasks import Task, both, early, unless_refused
 from fdvf_fast.findings import Kind
+from fdvf_fast.hidden_states.predictive import fitted_state
 from fdvf_fast.logs.dataset import LOGGING_POLICY
 from fdvf_fast.methods.auto import fitting
 from fdvf_fast.methods.auto.answer import gain_from
@@ -40,7 +41,9 @@ class Auto(Method):
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         samples = [each.sample(fitting.SAMPLE_ROWS) for each in (study, study.whole)]
-        yield from early(tally.rewards(study), tally.aims(study, study.targets), *samples)
+        is_modelled = study.is_wide and study.steps > 1 and not study.dataset.estimated
+        state = [unless_refused(fitted_state(study))] if is_modelled else []
+        yield from early(tally.rewards(study), tally.aims(study, study.targets), *samples, *state)
         adjusts = yield from needs_adjusting(study)
         pending = yield from (Observational().plan if adjusts else _plan)(study, compared)
         return (yield from bounded(study, pending))

@@ -1,5 +1,6 @@
 //! Bindings of `fdvf_core::data`. Large outputs are allocated by NumPy, which asks for huge pages.
 
+mod choices;
 mod columns;
 
 use fdvf_core::data::intern::{self as interning, Keys, OwnedCodes};
@@ -231,6 +232,7 @@ fn ranges<'py>(
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    choices::register(module)?;
     module.add_class::<Arrangement>()?;
     module.add_function(wrap_pyfunction!(shared_values, module)?)?;
     module.add_function(wrap_pyfunction!(changes, module)?)?;

@@ -67,7 +67,14 @@ impl<'py> Held<'py> {
             "traces" => Box::new(self.traces(family)?),
             "advantages" => Box::new(Advantages {
                 traces: self.traces(&family.getattr("traces")?)?,
-                maps: self.get(family, "maps")?,
+                maps: self
+                    .get(family, "maps")?
+                    .as_chunks()
+                    .0
+                    .as_chunks()
+                    .0
+                    .as_chunks()
+                    .0,
                 smoother: self.get(family, "smoother")?.as_chunks().0,
                 windows: field(family, "windows")?,
             }),

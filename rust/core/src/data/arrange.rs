@@ -7,12 +7,11 @@ use std::ops::{Range, RangeInclusive};
 use multiversion::multiversion;
 
 use super::chunked::Chunked;
+use crate::simd::vectorised;
 
 /// Episodes moved together. Their rows stay in the first-level cache while each step is written
 /// in one run; writing row by row would make the steps evict each other.
 const TILE: usize = 64;
-/// Rows of a matrix that are filled together, a column at a time, in the first-level cache.
-const MOVES: usize = 128;
 
 pub struct Arrangement {
     /// The input episode at each place of the shard.
@@ -67,38 +66,33 @@ impl Arrangement {
     pub fn singles(&self, parts: &[&[f32]], out: &mut [f32]) -> bool {
         let total = self.starts[self.starts.len() - 1] as usize;
         let width = out.len() / total;
-        let mut bounded = true;
-        // Each pair is an input row and its place in the shard.
-        let mut copy = |moves: &[(usize, usize)]| {
-            let mut first = 0;
-            for part in parts {
-                let columns = part.len() / total;
-                for &(from, to) in moves {
-                    if columns == 1 {
-                        bounded &= !part[from].is_infinite();
-                        out[to * width + first] = part[from];
-                    } else {
-                        let values = &part[from * columns..][..columns];
-                        bounded &= values.iter().fold(true, |all, x| all & !x.is_infinite());
-                        out[to * width + first..][..columns].copy_from_slice(values);
+        let mut sources = Vec::with_capacity(TILE);
+        let parts = Vec::from_iter(parts.iter().map(|part| (*part, part.len() / total)));
+        for first in (0..self.order.len()).step_by(TILE) {
+            let episode = |place| self.rows.get(place).cloned().unwrap_or(place..place + 1);
+            sources.clear();
+            sources.extend((first..self.order.len().min(first + TILE)).map(episode));
+            for (step, &start) in self.starts[..sources[0].len()].iter().enumerate() {
+                let alive = (self.starts[step + 1] - start) as usize - first;
+                let out = &mut out[(start as usize + first) * width..][..alive.min(TILE) * width];
+                let mut column = 0;
+                for &(part, columns) in &parts {
+                    let pairs = out.chunks_exact_mut(width).zip(&sources);
+                    match columns {
+                        1 => pairs.for_each(|(out, rows)| out[column] = part[rows.start + step]),
+                        _ => pairs.for_each(|(out, rows)| {
+                            out[column..][..columns]
+                                .copy_from_slice(&part[(rows.start + step) * columns..][..columns])
+                        }),
                     }
-                }
-                first += columns;
-            }
-        };
-        let mut moves = Vec::new();
-        for place in 0..self.order.len() {
-            let rows = self.rows.get(place).cloned().unwrap_or(place..place + 1);
-            for (row, &start) in rows.zip(&self.starts) {
-                moves.push((row, start as usize + place));
-                if moves.len() == MOVES {
-                    copy(&moves);
-                    moves.clear();
+                    column += columns;
                 }
             }
         }
-        copy(&moves);
-        bounded
+        vectorised(
+            #[inline(always)]
+            || out.iter().fold(true, |all, x| all & !x.is_infinite()),
+        )
     }
 
     pub fn codes<C: Copy>(&self, codes: &[C], out: &mut [C]) {

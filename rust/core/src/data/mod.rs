@@ -4,6 +4,7 @@
 
 pub mod arrange;
 pub mod cells;
+pub mod choices;
 pub mod chunked;
 pub mod episodes;
 pub mod intern;

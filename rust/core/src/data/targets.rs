@@ -6,7 +6,9 @@ use std::ops::Range;
 use super::tile::{Horizon, Propensity, Rows, Shard};
 use crate::kernels::aligned::AlignedVec;
 use crate::kernels::lanes::update_rows;
-use crate::kernels::lookup::gather;
+use crate::kernels::lookup::look_up;
+use crate::shard::Code;
+use crate::with_codes;
 
 /// A policy, as its probability of the action in each row.
 #[derive(Clone, Copy)]
@@ -97,8 +99,7 @@ impl<'a, const L: usize> Lanes<'a, L> {
             } else {
                 rows.step - self.steps.start
             };
-            out.fill([0.0; L]);
-            gather(
+            look_up(
                 rows.cell,
                 &self.tables.runs()[step * self.cells..][..self.cells],
                 out,
@@ -110,18 +111,26 @@ impl<'a, const L: usize> Lanes<'a, L> {
             }
         }
         for (lane, target) in self.targets.iter().enumerate() {
-            match *target {
-                Target::Logging if !(by_cell && self.cells > 0) => {
-                    out.iter_mut().for_each(|ratio| ratio[lane] = 1.0)
-                }
-                Target::Column(all) => {
-                    for (row, (ratio, probability)) in
-                        out.iter_mut().zip(&all[rows.place.clone()]).enumerate()
-                    {
-                        ratio[lane] = probability / rows.propensity_of(row);
-                    }
-                }
-                _ => {}
+            if matches!(target, Target::Logging) && !(by_cell && self.cells > 0) {
+                out.iter_mut().for_each(|ratio| ratio[lane] = 1.0);
+            }
+            let Target::Column(all) = *target else {
+                continue;
+            };
+            let is_same =
+                |other: &Target| matches!(other, Target::Column(own) if std::ptr::eq(*own, all));
+            let chances = out.iter_mut().zip(&all[rows.place.clone()]);
+            match (
+                self.targets[..lane].iter().position(is_same),
+                rows.propensity,
+            ) {
+                (Some(same), _) => chances.for_each(|(ratio, _)| ratio[lane] = ratio[same % L]),
+                (None, Propensity::ByRow(own)) => chances
+                    .zip(own)
+                    .for_each(|((ratio, chance), own)| ratio[lane] = chance / own),
+                (None, Propensity::ByCell(table)) => with_codes!(rows.cell, cells => {
+                    chances.zip(cells).for_each(|((ratio, chance), cell)| ratio[lane] = chance / table[cell.index()])
+                }),
             }
         }
     }
@@ -142,10 +151,24 @@ pub fn weighted<'a, const L: usize>(
     room
 }
 
-/// Turns next values, which are zero where there is no next step, into y = r + γV′. An episode
-/// that was cut off gets the `imputed` mean, and those that go on make up for it.
+/// Turns next values, which are zero where there is no next step, into y = r + γV′.
 #[inline]
 pub fn back_up<const L: usize>(
+    horizon: Horizon,
+    rows: &Rows,
+    imputed: [f64; L],
+    values: &mut [[f64; L]],
+) {
+    make_up_for_cuts(horizon, rows, imputed, values);
+    update_rows(values, rows.reward, |value, reward| {
+        reward + horizon.discount * value
+    });
+}
+
+/// Gives an episode that was cut off the `imputed` mean as its next value, and makes up for that in
+/// those that go on.
+#[inline]
+pub fn make_up_for_cuts<const L: usize>(
     horizon: Horizon,
     rows: &Rows,
     imputed: [f64; L],
@@ -161,7 +184,4 @@ pub fn back_up<const L: usize>(
             }
         }
     }
-    update_rows(values, rows.reward, |value, reward| {
-        reward + horizon.discount * value
-    });
 }

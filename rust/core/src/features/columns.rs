@@ -1,11 +1,13 @@
 //! A few directions of an observation of many columns.
 
-use rustc_hash::FxHashMap;
+use std::array::from_fn;
 
 use super::{Column, Features};
-use crate::data::tile::Tile;
+use crate::data::tile::{Rows, Tile};
 use crate::kernels::single::Transform;
-use crate::simd::vectorised;
+use crate::simd::octet::{Octets, Vector, WIDTH, scaled_sum};
+use crate::simd::prefetch;
+use crate::with_simd;
 
 /// The directions that a row is reduced to.
 pub const DIRECTIONS: usize = 16;
@@ -19,18 +21,53 @@ const RUN: usize = 32;
 pub struct Columns<'a> {
     /// The shard's [rows, values], with NaN for a gap.
     pub values: &'a [f32],
-    /// [4, values]: centres, scales, and the least and the greatest z.
-    pub lines: &'a [f32],
+    width: usize,
+    parts: usize,
+    /// For each vector of values: centres, scales, and the least and the greatest z.
+    lines: Vec<[Vector; 4]>,
     /// [1 or 3 × values, folds × `DIRECTIONS`]. An episode takes the directions of its own fold.
     pub map: Transform<'a>,
     /// What each level adds to the outputs, and then what every row does.
     pub additions: &'a [f32],
-    /// For each value that has levels: its place, and the level of each pattern of bits.
-    levels: Vec<(usize, FxHashMap<u32, usize>)>,
+    levels: Vec<Levels>,
+}
+
+/// One value's levels, in a table so sparse that a search seldom has to branch.
+struct Levels {
+    place: usize,
+    shift: u32,
+    /// Each has a pattern of bits and its level.
+    slots: Vec<Option<(u32, u32)>>,
+}
+
+impl Levels {
+    fn new(place: usize, keys: &[f32], first: usize) -> Self {
+        let size = (16 * keys.len()).next_power_of_two();
+        let mut levels = Self {
+            place,
+            shift: 64 - size.ilog2(),
+            slots: vec![None; size],
+        };
+        for (level, key) in (first as u32..).zip(keys) {
+            let slot = levels.slot(bits(*key));
+            levels.slots[slot] = Some((bits(*key), level));
+        }
+        levels
+    }
+
+    /// Finds the slot that has these bits, or that would get them.
+    #[inline(always)]
+    fn slot(&self, bits: u32) -> usize {
+        let mut slot = (u64::from(bits).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> self.shift) as usize;
+        while self.slots[slot].is_some_and(|(own, _)| own != bits) {
+            slot = (slot + 1) & (self.slots.len() - 1);
+        }
+        slot
+    }
 }
 
 impl<'a> Columns<'a> {
-    /// Level i is where the value at `places[i]` equals `keys[i]`. The places must be in order.
+    /// `lines` is [4, values]. Level i is where the value at `places[i]` equals `keys[i]`. The places must be in order.
     pub fn new(
         values: &'a [f32],
         lines: &'a [f32],
@@ -38,56 +75,59 @@ impl<'a> Columns<'a> {
         additions: &'a [f32],
         (places, keys): (&[i64], &[f32]),
     ) -> Self {
-        let mut levels: Vec<(usize, FxHashMap<u32, usize>)> = Vec::new();
-        for (level, (&place, key)) in places.iter().zip(keys).enumerate() {
-            if levels
-                .last()
-                .is_none_or(|(last, _)| *last != place as usize)
-            {
-                levels.push((place as usize, FxHashMap::default()));
-            }
-            levels
-                .last_mut()
-                .expect("one was just added")
-                .1
-                .insert(bits(*key), level);
-        }
+        let mut first = 0;
+        let of_place = |same: &[i64]| {
+            first += same.len();
+            Levels::new(
+                same[0] as usize,
+                &keys[first - same.len()..first],
+                first - same.len(),
+            )
+        };
+        let levels = places.chunk_by(i64::eq).map(of_place).collect();
+        let width = lines.len() / 4;
+        let vectors = |first: usize| {
+            from_fn(|line| from_fn(|j| lines[line * width + (first + j).min(width - 1)]))
+        };
         Self {
             values,
-            lines,
+            width,
+            parts: map.inputs() / width,
+            lines: (0..width).step_by(WIDTH).map(vectors).collect(),
             map,
             additions,
             levels,
         }
     }
 
+    /// Whole vectors are read and written, and what spills over is overwritten or left behind.
     #[inline(always)]
-    fn write_out(&self, rows: &[f32], out: &mut [f32]) {
-        let width = self.lines.len() / 4;
-        let [centre, scale, least, greatest] =
-            [0, 1, 2, 3].map(|line| &self.lines[line * width..][..width]);
-        for (row, out) in rows
-            .chunks_exact(width)
-            .zip(out.chunks_exact_mut(self.map.inputs()))
-        {
-            let (scores, rest) = out.split_at_mut(width);
-            for j in 0..width {
-                let z = (row[j] - centre[j]) * scale[j];
-                let z = if z < least[j] { least[j] } else { z };
-                let z = if z > greatest[j] { greatest[j] } else { z };
-                scores[j] = if row[j].is_nan() { 0.0 } else { z };
-            }
-            if !rest.is_empty() {
-                let (squares, gaps) = rest.split_at_mut(width);
-                let gaps = &mut gaps[..width];
-                for j in 0..width {
-                    let square = scores[j] * scores[j];
-                    squares[j] = if square < LARGEST_SQUARE {
-                        square
-                    } else {
-                        LARGEST_SQUARE
-                    };
-                    gaps[j] = f32::from(row[j].is_nan());
+    fn write_out(&self, simd: impl Octets, rows: &[f32], count: usize, out: &mut [f32]) {
+        let (width, inputs) = (self.width, self.map.inputs());
+        let [zero, one, largest] = [
+            simd.repeat(0.0),
+            simd.repeat(1.0),
+            simd.repeat(LARGEST_SQUARE),
+        ];
+        for row in 0..count {
+            for part in 0..self.parts {
+                let values = rows[row * width..].as_chunks().0;
+                let out = out[row * inputs + part * width..].as_chunks_mut().0;
+                for ((out, values), [centre, scale, least, greatest]) in
+                    out.iter_mut().zip(values).zip(&self.lines)
+                {
+                    let values = simd.read(values);
+                    let z =
+                        simd.multiply(simd.subtract(values, simd.read(centre)), simd.read(scale));
+                    let z = simd.clamp(z, [simd.read(least), simd.read(greatest)]);
+                    *out = simd.values(simd.if_gap(
+                        values,
+                        match part {
+                            0 => [zero, z],
+                            1 => [zero, simd.clamp(simd.multiply(z, z), [zero, largest])],
+                            _ => [one, zero],
+                        },
+                    ));
                 }
             }
         }
@@ -101,51 +141,52 @@ fn bits(value: f32) -> u32 {
 
 impl Features for Columns<'_> {
     fn fill(&self, tile: &Tile, out: &mut [Column]) {
-        let (width, folds) = (self.lines.len() / 4, self.map.outputs / DIRECTIONS);
+        let (width, folds) = (self.width, self.map.outputs / DIRECTIONS);
         let additions = self.additions.as_chunks::<DIRECTIONS>().0;
         let out = out[0]
             .numbers_for(tile, DIRECTIONS)
             .as_chunks_mut::<DIRECTIONS>()
             .0;
-        let (mut inputs, mut outputs) = (
-            vec![0.0; RUN * self.map.inputs()],
-            vec![0.0; RUN * self.map.outputs],
-        );
-        for step in tile.window() {
-            for rows in tile.runs(step, RUN) {
-                let (values, count) = (
-                    &self.values[rows.place.start * width..rows.place.end * width],
-                    rows.count(),
-                );
-                vectorised(
-                    #[inline(always)]
-                    || self.write_out(values, &mut inputs),
-                );
-                self.map.apply(
-                    &inputs[..count * self.map.inputs()],
-                    &mut outputs[..count * self.map.outputs],
-                );
-                let own = out[tile.room(step)][rows.within.clone()]
-                    .iter_mut()
-                    .zip(&tile.hashes()[rows.within]);
-                for (row, (out, hash)) in own.enumerate() {
-                    let fold = if folds == 1 {
-                        0
-                    } else {
-                        (hash % folds as u64) as usize
-                    };
-                    let mut sums = outputs.as_chunks::<DIRECTIONS>().0[row * folds + fold];
-                    let found = self.levels.iter().filter_map(|(place, levels)| {
-                        levels.get(&bits(values[row * width + place]))
-                    });
-                    for level in found.copied().chain([additions.len() / folds - 1]) {
-                        sums.iter_mut()
-                            .zip(&additions[level * folds + fold])
-                            .for_each(|(sum, more)| *sum += more);
-                    }
-                    *out = sums;
-                }
+        let [mut values, mut inputs, mut outputs] =
+            [width, self.map.inputs(), self.map.outputs].map(|size| vec![0.0; RUN * size + WIDTH]);
+        let mut runs = tile
+            .window()
+            .flat_map(|step| tile.runs(step, RUN))
+            .peekable();
+        let own = |rows: &Rows| &self.values[rows.place.start * width..rows.place.end * width];
+        while let Some(rows) = runs.next() {
+            let count = rows.count();
+            values[..count * width].copy_from_slice(own(&rows));
+            prefetch(runs.peek().map_or(&[], own));
+            with_simd!(simd => self.write_out(simd, &values, count, &mut inputs));
+            self.map.apply(
+                &inputs[..count * self.map.inputs()],
+                &mut outputs[..count * self.map.outputs],
+            );
+            let (out, mapped) = (
+                &mut out[tile.room(rows.step)][rows.within.clone()],
+                outputs.as_chunks::<DIRECTIONS>().0,
+            );
+            let mut fold = [0; RUN];
+            for (fold, hash) in fold
+                .iter_mut()
+                .zip(&tile.hashes()[rows.within])
+                .filter(|_| folds > 1)
+            {
+                *fold = (hash % folds as u64) as usize;
             }
+            with_simd!(simd => {
+                for (row, (out, fold)) in out.iter_mut().zip(&fold).enumerate() {
+                    *out = scaled_sum(simd, &mapped[row * folds + fold], 1.0, &additions[additions.len() - folds + fold]);
+                }
+                for levels in &self.levels {
+                    for (row, (out, fold)) in out.iter_mut().zip(&fold).enumerate() {
+                        if let Some((_, level)) = levels.slots[levels.slot(bits(values[row * width + levels.place]))] {
+                            *out = scaled_sum(simd, out, 1.0, &additions[level as usize * folds + fold]);
+                        }
+                    }
+                }
+            });
         }
     }
 }

@@ -1,14 +1,12 @@
 //! The predictive state: what fading sums of the past, and of the future, say of each other.
 
-use std::array::from_fn;
-
 use super::columns::DIRECTIONS;
 use super::{Column, Features};
 use crate::data::tile::Tile;
 use crate::kernels::single::Transform;
 use crate::shard::Code;
-use crate::simd::vectorised;
-use crate::with_codes;
+use crate::simd::octet::{Octets, Vector, WIDTH, scaled_sum};
+use crate::{with_codes, with_simd};
 
 /// A step is its observation's directions, eight numbers for its action, and those times the reward.
 pub const STEP: usize = DIRECTIONS + 2 * ACTION;
@@ -67,27 +65,36 @@ impl Expansion {
         self.kept + self.crossed * (self.crossed + 1) / 2 + 1
     }
 
+    /// Whole vectors are written to `room`, and what spills over is overwritten or left behind.
     #[inline(always)]
-    fn write(self, states: impl Iterator<Item = State>, out: &mut [f32]) {
-        // Whole vectors are written, and what spills over is overwritten or left behind.
-        let mut line = [0.0; 2 * STATE + 8 * 9 / 2];
-        for (state, out) in states.zip(out.chunks_exact_mut(self.width())) {
-            let mut factors = [0.0; 16];
-            factors[..8]
-                .iter_mut()
-                .zip(state)
-                .for_each(|(factor, own)| *factor = own.clamp(-LARGEST_FACTOR, LARGEST_FACTOR));
-            line[..STATE].copy_from_slice(&state);
-            let mut first = self.kept;
-            for i in 0..self.crossed.min(8) {
-                let products: [f32; 8] = from_fn(|j| factors[i] * factors[i + j]);
-                line[first..first + 8].copy_from_slice(&products);
+    fn write(self, simd: impl Octets, states: &[State], room: &mut [f32], out: &mut [f32]) {
+        let (width, bounds) = (
+            self.width(),
+            [simd.repeat(-LARGEST_FACTOR), simd.repeat(LARGEST_FACTOR)],
+        );
+        let (factors, lines) = room.split_at_mut((RUN + 1) * WIDTH);
+        for (factors, state) in factors.as_chunks_mut().0.iter_mut().zip(states) {
+            *factors = simd.values(simd.clamp(simd.read(vector(state)), bounds));
+        }
+        for (row, state) in states.iter().enumerate() {
+            let (line, mut first) = (&mut lines[row * width..], self.kept);
+            line[..STATE].copy_from_slice(state);
+            for i in 0..self.crossed {
+                let later = vector(&factors[row * WIDTH + i..]);
+                line[first..][..WIDTH].copy_from_slice(
+                    &simd.values(simd.multiply(simd.repeat(later[0]), simd.read(later))),
+                );
                 first += self.crossed - i;
             }
             line[first] = 1.0;
-            out.copy_from_slice(&line[..out.len()]);
         }
+        out[..states.len() * width].copy_from_slice(&lines[..states.len() * width]);
     }
+}
+
+#[inline(always)]
+fn vector(values: &[f32]) -> &Vector {
+    &values.as_chunks().0[0]
 }
 
 /// A state that is a sum over decays of fading sums of steps, each with a map of its own.
@@ -99,25 +106,27 @@ pub struct Fading<'a> {
 }
 
 impl Fading<'_> {
-    /// Takes in one step of each episode.
+    /// Takes in one step of each episode, and gives its state.
     #[inline(always)]
-    fn add(&self, steps: &[f32], room: &mut [f32], sums: &mut [[State; DECAYS]]) {
+    fn add(
+        &self,
+        simd: impl Octets,
+        steps: &[f32],
+        room: &mut [f32],
+        sums: &mut [[State; DECAYS]],
+        states: &mut [State],
+    ) {
         let room = &mut room[..steps.len() / STEP * DECAYS * STATE];
         self.map.apply(steps, room);
-        for (sums, terms) in sums
-            .iter_mut()
-            .zip(room.as_chunks::<STATE>().0.as_chunks::<DECAYS>().0)
-        {
-            for ((sum, term), decay) in sums.iter_mut().zip(terms).zip(self.decays) {
-                *sum = from_fn(|k| decay * sum[k] + term[k]);
+        let terms = room.as_chunks::<STATE>().0.as_chunks::<DECAYS>().0;
+        for ((sums, terms), state) in sums.iter_mut().zip(terms).zip(states) {
+            *state = State::default();
+            for k in 0..DECAYS {
+                sums[k] = scaled_sum(simd, &terms[k], self.decays[k], &sums[k]);
+                *state = scaled_sum(simd, state, 1.0, &sums[k]);
             }
         }
     }
-}
-
-#[inline(always)]
-fn total([a, b, c, d]: &[State; DECAYS]) -> State {
-    from_fn(|k| (a[k] + b[k]) + (c[k] + d[k]))
 }
 
 /// Fills the state from the steps before; from the row's own step on; and what is known before the
@@ -159,55 +168,29 @@ impl Features for Predictive<'_> {
             [0.0; RUN * DECAYS * STATE],
             [[0.0; STATE + DIRECTIONS]; RUN],
         );
-        vectorised(
-            #[inline(always)]
-            || {
-                for first in (0..tile.members.len()).step_by(RUN) {
-                    let places = tile
-                        .window()
-                        .map(|step| tile.room(step))
-                        .map(|all| all.start + first..all.end.min(all.start + first + RUN));
-                    let places = Vec::from_iter(places.take_while(|place| !place.is_empty()));
-                    let mut sums = [[[0.0; STATE]; DECAYS]; RUN];
-                    for place in &places {
-                        let (own, count) = (
-                            &steps[0].numbers[place.start * STEP..place.end * STEP],
-                            place.len(),
-                        );
-                        expansions[0].write(
-                            sums[..count].iter().map(total),
-                            &mut before[place.start * of_past..],
-                        );
-                        for ((input, sums), step) in
-                            inputs.iter_mut().zip(&sums).zip(own.as_chunks::<STEP>().0)
-                        {
-                            input[..STATE].copy_from_slice(&total(sums));
-                            input[STATE..].copy_from_slice(&step[..DIRECTIONS]);
-                        }
-                        self.known
-                            .0
-                            .apply(inputs[..count].as_flattened(), &mut room[..count * STATE]);
-                        expansions[2].write(
-                            room.as_chunks().0[..count].iter().copied(),
-                            &mut now[place.start * of_known..],
-                        );
-                        self.past.add(own, &mut room, &mut sums);
-                    }
-                    sums = [[[0.0; STATE]; DECAYS]; RUN];
-                    for place in places.iter().rev() {
-                        self.future.add(
-                            &steps[0].numbers[place.start * STEP..place.end * STEP],
-                            &mut room,
-                            &mut sums,
-                        );
-                        expansions[1].write(
-                            sums[..place.len()].iter().map(total),
-                            &mut after[place.start * of_future..],
-                        );
-                    }
+        let (mut seen, numbers) = ([State::default(); RUN], &steps[0].numbers);
+        with_simd!(simd => for first in (0..tile.members.len()).step_by(RUN) {
+            let places = tile.window().map(|step| tile.room(step));
+            let places = places.map(|all| all.start + first..all.end.min(all.start + first + RUN));
+            let places = Vec::from_iter(places.take_while(|place| !place.is_empty()));
+            let (mut sums, mut states) = ([[State::default(); DECAYS]; RUN], [State::default(); RUN]);
+            for place in &places {
+                let (own, count) = (&numbers[place.start * STEP..place.end * STEP], place.len());
+                expansions[0].write(simd, &states[..count], &mut room, &mut before[place.start * of_past..]);
+                for ((input, state), step) in inputs.iter_mut().zip(&states).zip(own.as_chunks::<STEP>().0) {
+                    input[..STATE].copy_from_slice(state);
+                    input[STATE..].copy_from_slice(&step[..DIRECTIONS]);
                 }
-            },
-        );
+                self.known.0.apply(inputs[..count].as_flattened(), seen[..count].as_flattened_mut());
+                expansions[2].write(simd, &seen[..count], &mut room, &mut now[place.start * of_known..]);
+                self.past.add(simd, own, &mut room, &mut sums, &mut states);
+            }
+            sums = [[State::default(); DECAYS]; RUN];
+            for place in places.iter().rev() {
+                self.future.add(simd, &numbers[place.start * STEP..place.end * STEP], &mut room, &mut sums, &mut states);
+                expansions[1].write(simd, &states[..place.len()], &mut room, &mut after[place.start * of_future..]);
+            }
+        });
         let [Column { numbers, room, .. }] = steps;
         (history.room, future.room) = (numbers, room);
     }

@@ -53,45 +53,56 @@ impl Entry for f64 {
 
 /// `out += matrix·coefficients`, with a row of `out` for each row of the matrix.
 pub fn multiply<const L: usize>(matrix: &[f32], coefficients: &[[f64; L]], out: &mut [[f64; L]]) {
-    let width = coefficients.len();
-    let mut done = 0;
-    if L == 4 {
-        let (tables, sums) = (
-            runs(coefficients),
-            runs_mut(&mut out[..matrix.len() / width]),
-        );
-        done = multiply_tall(matrix, tables, sums);
+    // Eight running sums keep both multipliers busy.
+    match L {
+        1 => multiply_rows(matrix, coefficients, out),
+        4 => multiply_lanes::<L, 8>(matrix, coefficients, out),
+        _ => multiply_lanes::<L, 4>(matrix, coefficients, out),
     }
-    multiply_rows(&matrix[done * width..], coefficients, &mut out[done..]);
 }
 
-/// So many rows at once keep both multipliers busy.
-const TALL: usize = 8;
+fn multiply_lanes<const L: usize, const ROWS: usize>(
+    matrix: &[f32],
+    coefficients: &[[f64; L]],
+    out: &mut [[f64; L]],
+) {
+    let width = coefficients.len();
+    let (whole, rest) = out[..matrix.len() / width].as_chunks_mut::<ROWS>();
+    with_simd!(simd => {
+        for (rows, out) in matrix.chunks_exact(ROWS * width).zip(whole.iter_mut()) {
+            multiply_some(simd, rows, coefficients, out);
+        }
+        for (row, out) in matrix[ROWS * width * whole.len()..].chunks_exact(width).zip(rest) {
+            multiply_some(simd, row, coefficients, std::array::from_mut(out));
+        }
+    })
+}
 
-/// Multiplies whole runs of `TALL` rows by four lanes, and returns how many rows they have.
-fn multiply_tall(matrix: &[f32], coefficients: &[[f64; 4]], out: &mut [[f64; 4]]) -> usize {
-    let (width, talls) = (coefficients.len(), out.as_chunks_mut::<TALL>().0);
-    let mut buffer = vec![[0.0; 4]; TALL / 4 * width];
-    with_simd!(simd => for (narrow, out) in matrix.chunks_exact(TALL * width).zip(talls.iter_mut()) {
-        for (wide, four) in buffer.iter_mut().zip(narrow.as_chunks().0) {
-            *wide = simd.widen(four).array();
-        }
-        let (wide, mut sums) = (buffer.as_flattened(), [simd.splat(0.0); TALL]);
-        let mut rows = [&wide[..width]; TALL];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = &wide[index * width..][..width];
-        }
-        for (column, coefficient) in coefficients.iter().enumerate() {
-            let coefficient = simd.load(coefficient);
-            for index in 0..TALL {
-                sums[index] = coefficient.mul_add(simd.splat(rows[index][column]), sums[index]);
+#[inline(always)]
+fn multiply_some<S: Simd, const L: usize, const ROWS: usize>(
+    simd: S,
+    matrix: &[f32],
+    coefficients: &[[f64; L]],
+    out: &mut [[f64; L]; ROWS],
+) {
+    let (width, mut sums) = (coefficients.len(), [[simd.splat(0.0); 2]; ROWS]);
+    let mut rows = [&matrix[..width]; ROWS];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = &matrix[index * width..][..width];
+    }
+    for (column, quads) in (0..width).zip(coefficients) {
+        for index in 0..ROWS {
+            let value = simd.widen(&[rows[index][column]; 4]);
+            for (sum, quad) in sums[index].iter_mut().zip(quads.as_chunks().0) {
+                *sum = simd.load(quad).mul_add(value, *sum);
             }
         }
-        for (sum, out) in sums.into_iter().zip(out) {
+    }
+    for index in 0..ROWS {
+        for (sum, out) in sums[index].iter().zip(out[index].as_chunks_mut().0) {
             sum.add_to(out);
         }
-    });
-    TALL * talls.len()
+    }
 }
 
 fn multiply_rows<const L: usize>(matrix: &[f32], coefficients: &[[f64; L]], out: &mut [[f64; L]]) {
@@ -127,19 +138,6 @@ fn multiply_four<S: Simd, const L: usize>(
         &rows[3][..width],
     ];
     let mut sums = [simd.splat(0.0); 4];
-    if L == 4 {
-        for (column, coefficient) in (0..width).zip(runs(coefficients)) {
-            for (sum, row) in sums.iter_mut().zip(rows) {
-                *sum = simd
-                    .load(coefficient)
-                    .mul_add(simd.splat(row[column].into()), *sum);
-            }
-        }
-        for (sum, out) in sums.into_iter().zip(runs_mut(out)) {
-            sum.add_to(out);
-        }
-        return;
-    }
     for (group, four) in (0..width / 4).zip(runs(coefficients)) {
         for (sum, row) in sums.iter_mut().zip(rows) {
             *sum = simd

@@ -1,11 +1,12 @@
 //! Reading and adding to small tables by code: the inner loops of every sweep.
 //!
-//! With one lane a vector holds four rows, and with four lanes it holds one.
+//! With one lane a vector holds four rows, and with four lanes it holds one. Reading also takes
+//! eight lanes, as two vectors.
 
 use std::ops::Range;
 
 use crate::shard::{Code, Codes};
-use crate::simd::{Quad, Simd, native};
+use crate::simd::{Quad, Simd, native, vectorised};
 use crate::{with_codes, with_simd};
 
 /// Rows handled at a time, so that the intermediate vectors stay in the first-level cache.
@@ -103,14 +104,22 @@ impl<'a, C: Code + Ord> Lookup<'a, C, &'a mut [[f64; 2]]> {
 /// The same numbers in runs of `K`, without the remainder.
 #[inline(always)]
 pub fn runs<const K: usize, const L: usize>(values: &[[f64; L]]) -> &[[f64; K]] {
-    const { assert!(L == 1 || L == 4) };
+    const { assert!(L == 1 || L == 4 || L == 8) };
     values.as_flattened().as_chunks().0
 }
 
 #[inline(always)]
 pub fn runs_mut<const K: usize, const L: usize>(values: &mut [[f64; L]]) -> &mut [[f64; K]] {
-    const { assert!(L == 1 || L == 4) };
+    const { assert!(L == 1 || L == 4 || L == 8) };
     values.as_flattened_mut().as_chunks_mut().0
+}
+
+/// `out = table[code]`, with a row of `out` for each code.
+pub fn look_up<const L: usize>(codes: Codes, table: &[[f64; L]], out: &mut [[f64; L]]) {
+    with_codes!(codes, codes => vectorised(#[inline(always)] || {
+        let table = Lookup::reading(codes, table);
+        (0..codes.len()).zip(out).for_each(|(row, out)| *out = *table.one(row));
+    }))
 }
 
 /// `out += table[code]`, with a row of `out` for each code.
@@ -126,10 +135,17 @@ fn gather_with<S: Simd, C: Code + Ord, const L: usize>(
     out: &mut [[f64; L]],
 ) {
     let out = &mut out[..codes.len()];
-    if L == 4 {
-        let table = Lookup::reading(codes, runs::<4, L>(table));
-        for (row, sum) in (0..codes.len()).zip(runs_mut(out)) {
-            simd.load(table.one(row)).add_to(sum);
+    if L > 1 {
+        let table = Lookup::reading(codes, table);
+        for (row, sums) in (0..codes.len()).zip(out) {
+            for (sum, entry) in sums
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(table.one(row).as_chunks().0)
+            {
+                simd.load(entry).add_to(sum);
+            }
         }
         return;
     }
@@ -180,12 +196,14 @@ fn gather_lines_with<S: Simd, C: Code + Ord, const L: usize>(
     out: &mut [[f64; L]],
 ) {
     let (values, out) = (&values[..codes.len()], &mut out[..codes.len()]);
-    if L == 4 {
-        let table = Lookup::reading(codes, runs::<4, L>(table).as_chunks::<2>().0);
-        for ((row, value), sum) in (0..codes.len()).zip(values).zip(runs_mut(out)) {
-            let [level, slope] = table.one(row);
-            simd.prefetch(value, AHEAD);
-            (simd.load(level) + simd.load(slope) * simd.splat(value - centre)).add_to(sum);
+    if L > 1 {
+        let table = Lookup::reading(codes, table.as_chunks::<2>().0);
+        for ((row, value), sums) in (0..codes.len()).zip(values).zip(out) {
+            let [levels, slopes] = table.one(row);
+            let lines = levels.as_chunks().0.iter().zip(slopes.as_chunks().0);
+            for (sum, (level, slope)) in sums.as_chunks_mut().0.iter_mut().zip(lines) {
+                (simd.load(level) + simd.load(slope) * simd.splat(value - centre)).add_to(sum);
+            }
         }
         return;
     }

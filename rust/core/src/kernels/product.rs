@@ -396,8 +396,8 @@ fn add_dense(lines: [&[f64]; 2], shape: [usize; 3], out: &mut [f64], lower: bool
         while j < needed {
             j += match needed - j {
                 1 => add_panel::<_, 1>(simd, lines, shape, [i, j], out),
-                2 | 4 => add_panel::<_, 2>(simd, lines, shape, [i, j], out),
-                _ => add_panel::<_, 3>(simd, lines, shape, [i, j], out),
+                // A third vector would push a running sum out of the registers.
+                _ => add_panel::<_, 2>(simd, lines, shape, [i, j], out),
             };
         }
     })

@@ -71,7 +71,7 @@ fn responses<S: Simd, C: Code + Ord, const L: usize>(
 }
 
 #[inline(always)]
-fn response<S: Simd>(
+pub fn response<S: Simd>(
     simd: S,
     control: [S::Quad; 4],
     ratio: S::Quad,
@@ -79,7 +79,13 @@ fn response<S: Simd>(
     y: S::Quad,
 ) -> S::Quad {
     let [total, mass, offset, share] = control;
-    // The floor restores the prior if a huge μ has rounded it away.
-    let others = (total - own * y) / (mass - own).max(simd.splat(1.0));
+    let others = others(simd, [total, mass], own, y);
     ratio * (y - others) + offset + share * others
+}
+
+/// Gives q, the mean of a cell's other rows.
+#[inline(always)]
+pub fn others<S: Simd>(simd: S, [total, mass]: [S::Quad; 2], own: S::Quad, y: S::Quad) -> S::Quad {
+    // The floor restores the prior if a huge μ has rounded it away.
+    (total - own * y) / (mass - own).max(simd.splat(1.0))
 }

@@ -11,13 +11,13 @@ pub struct Transform<'a> {
     pub outputs: usize,
     /// The inputs that some output reads.
     lines: Vec<usize>,
-    /// The places of up to three vectors of outputs, and their entries for those inputs.
+    /// The places of up to two vectors of outputs, and their entries for those inputs.
     panels: Vec<(Vec<usize>, Vec<Vector>)>,
-    /// Whether some vector of outputs is in no panel.
-    has_gaps: bool,
+    /// The vectors of outputs that are in no panel.
+    gaps: Vec<usize>,
 }
 
-/// Rows that share each load of the matrix.
+/// Rows that share each load of the matrix. Their sums must fit the registers, with room to spare.
 const ROWS: usize = 4;
 
 impl<'a> Transform<'a> {
@@ -41,16 +41,13 @@ impl<'a> Transform<'a> {
             }
             (places.to_vec(), packed)
         };
-        let panels = used
-            .chunks(if used.len() == 4 { 2 } else { 3 })
-            .map(panel)
-            .collect();
+        let panels = used.chunks(2).map(panel).collect();
         Self {
             matrix,
             outputs,
             lines,
             panels,
-            has_gaps: used.len() < vectors,
+            gaps: (0..vectors).filter(|place| !used.contains(place)).collect(),
         }
     }
 
@@ -68,20 +65,19 @@ impl<'a> Transform<'a> {
             return wide.transform(rows, self.matrix, self.outputs, out);
         }
         let (inputs, vectors) = (self.inputs(), self.outputs / WIDTH);
-        let out = out.as_chunks_mut().0;
-        if self.has_gaps {
-            out[..rows.len() / inputs * vectors].fill([0.0; WIDTH]);
-        }
+        let out = &mut out.as_chunks_mut().0[..rows.len() / inputs * vectors];
         let (lines, panels) = (&self.lines[..], &self.panels);
         with_simd!(simd => for (rows, out) in rows.chunks(ROWS * inputs).zip(out.chunks_mut(ROWS * vectors)) {
             let last = rows.len() - inputs;
             let row = |row: usize| &rows[last.min(row * inputs)..][..inputs];
             let rows = [row(0), row(1), row(2), row(3)];
+            for place in &self.gaps {
+                out.iter_mut().skip(*place).step_by(vectors).for_each(|out| *out = [0.0; WIDTH]);
+            }
             for (places, packed) in panels {
                 match places[..] {
                     [a] => panel(simd, rows, (lines, packed), ([a], vectors), out),
-                    [a, b] => panel(simd, rows, (lines, packed), ([a, b], vectors), out),
-                    _ => panel(simd, rows, (lines, packed), ([places[0], places[1], places[2]], vectors), out),
+                    _ => panel(simd, rows, (lines, packed), ([places[0], places[1]], vectors), out),
                 }
             }
         })

@@ -3,14 +3,19 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use crate::data::targets::{Lanes, Target, back_up, weighted};
+use crate::data::targets::{Lanes, Target, make_up_for_cuts};
 use crate::data::tile::{Episodes, Rows, Tile};
 use crate::kernels::aligned::{Aligned, AlignedVec};
-use crate::kernels::lanes::{add, dot, pack, sum, unpack, update, update_rows};
-use crate::kernels::lookup::{TILE as RUN, gather};
-use crate::kernels::respond::respond;
-use crate::simd::vectorised;
-use crate::with_lanes;
+use crate::kernels::lanes::{dot, pack, sum, update, update_rows};
+use crate::kernels::lookup::{Lookup, TILE as RUN, gather, prefetch_after};
+use crate::kernels::respond::others;
+use crate::simd::{Quad, Simd};
+use crate::{with_codes, with_simd};
+
+/// Episodes in a tile, whose weights stay in the first-level cache.
+const TILE: usize = 2 * RUN;
+/// One number for each lane of a group.
+type Four = [f64; 4];
 
 /// Weights share one scale per step, renewed when their sum passes this or its inverse.
 const SCALE_LIMIT: f64 = 1e40;
@@ -30,7 +35,7 @@ pub struct Model<'a> {
     /// v(o) and q(o,a), each [steps, cells].
     pub values: &'a [f64],
     pub q: &'a [f64],
-    /// [steps, cells, 4], for a response of μ(y − q) alone.
+    /// [steps, cells, 4], of which the first two give q without a row.
     pub controls: &'a [f64],
     pub imputed: &'a [f64],
 }
@@ -61,159 +66,190 @@ pub fn weigh(
     terms: Terms,
     mut output: Output,
 ) {
-    let tile = episodes.tile(members, 0..0);
-    with_lanes!(targets.len(), L => {
-        let groups = Lanes::<L>::groups(targets, &episodes.shard, 0..episodes.shard.layout.steps());
-        for (group, ratios) in groups.iter().enumerate() {
-            Walk { tile: &tile, ratios, terms, lanes: targets.len(), group }.run(&mut output);
-        }
-    })
-}
-
-struct Walk<'a, const L: usize> {
-    tile: &'a Tile<'a>,
-    ratios: &'a Lanes<'a, L>,
-    terms: Terms<'a>,
-    lanes: usize,
-    group: usize,
-}
-
-impl<const L: usize> Walk<'_, L> {
-    fn at(&self, table: &[f64], row: usize) -> [f64; L] {
-        from_fn(|lane| table[row * self.lanes + (self.group * L + lane).min(self.lanes - 1)])
-    }
-
-    fn of_step(&self, table: &[f64], step: usize) -> AlignedVec {
-        let size = table.len() / self.tile.episodes.horizon.steps();
-        pack::<L>(
-            table
-                .get(step * size..(step + 1) * size)
-                .unwrap_or_default(),
-            self.lanes,
-            self.group,
-        )
-    }
-
-    fn run(&self, output: &mut Output) {
-        let (tile, count, horizon) = (self.tile, self.tile.alive(0), self.tile.episodes.horizon);
-        let summing = matches!(output, Output::Sums(_));
-        let (mut weights, mut influence) = (
-            AlignedVec::zeros(count * L),
-            AlignedVec::zeros(if summing { 0 } else { count * L }),
-        );
-        let (weights, influence) = (weights.runs_mut::<L>(), influence.runs_mut::<L>());
-        weights.fill([1.0; L]);
-        if let (true, Some(own)) = (summing, tile.at(0).weight) {
-            update_rows(weights, own, |_, own| own);
-        }
-        let mut returns = vec![
-            0.0;
-            if matches!(self.terms, Terms::Returns) {
-                count
-            } else {
-                0
-            }
-        ];
-        let closing = match output {
-            Output::Influence(influence)
-                if !returns.is_empty() || influence.centre.iter().any(|c| *c != 0.0) =>
-            {
-                self.closing(influence)
-            }
-            _ => Vec::new(),
+    let (lanes, steps) = (targets.len(), episodes.horizon.steps());
+    let groups = Lanes::groups(targets, &episodes.shard, 0..episodes.shard.layout.steps());
+    let size = members.len().min(TILE);
+    let is_uncut = episodes.shard.censored.is_none()
+        && episodes
+            .horizon
+            .inflation
+            .iter()
+            .all(|factor| *factor == 1.0);
+    let mut carried = Carried {
+        weights: AlignedVec::zeros(4 * size),
+        totals: AlignedVec::zeros(4 * size),
+        returns: vec![0.0; size],
+    };
+    for (group, ratios) in groups.into_iter().enumerate() {
+        let packed = |table| pack::<4>(table, lanes, group);
+        let (request, table): (_, fn(Model) -> &[f64]) = match &output {
+            Output::Sums(_) => (None, |model| model.q),
+            Output::Influence(request) => (
+                Some([request.log_factor, request.centre].map(packed)),
+                |model| model.controls,
+            ),
         };
-        let (mut room, mut log_scale) = (Aligned([[[0.0; L]; RUN]; 3]), [0.0_f64; L]);
-        for step in (0..horizon.steps()).take_while(|&step| tile.alive(step) > 0) {
-            let (all, mut sums) = (tile.at(step), [[0.0; L]; SUMS]);
-            let tables = match self.terms {
-                Terms::Residuals(model) => [
-                    self.of_step(model.values, step + 1),
-                    self.of_step(if summing { model.q } else { model.controls }, step),
-                ],
-                _ => [0, 0].map(AlignedVec::zeros),
+        let model = match terms {
+            Terms::Residuals(model) => {
+                Some([model.values, table(model), model.imputed].map(packed))
+            }
+            _ => None,
+        };
+        let mut walk = Walk {
+            ratios,
+            model,
+            is_whole: matches!(terms, Terms::Returns),
+            request,
+            closing: Vec::new(),
+        };
+        walk.closing = walk.closing();
+        if let (Output::Influence(request), Terms::Rewards, [Target::Logging], true) =
+            (&mut output, terms, targets, is_uncut)
+        {
+            return walk.add_unweighted(&episodes.tile(members, 0..steps), request.out);
+        }
+        let (mut sums, own) = (
+            vec![[[0.0; 4]; SUMS]; steps],
+            4 * group..lanes.min(4 * group + 4),
+        );
+        for tile in episodes.tiles(members.clone(), TILE) {
+            walk.run(&tile, &mut carried, &mut sums);
+            let Output::Influence(request) = &mut output else {
+                continue;
             };
-            let worth = horizon.discount.powi(step as i32);
-            returns
-                .iter_mut()
-                .zip(all.reward)
-                .for_each(|(total, reward)| *total += worth * reward);
-            for rows in tile.runs(step, RUN) {
-                let [ratios, terms, spare] =
-                    room.0.each_mut().map(|room| &mut room[..rows.count()]);
-                let own = &mut weights[rows.within.clone()];
-                self.ratios.ratios(&rows, ratios);
-                update(own, ratios, |weight, ratio| weight * ratio);
-                self.fill_terms(&rows, &tables, summing, [ratios, terms, spare]);
-                add(&mut sums[1], sum(own));
-                match output {
-                    Output::Sums(_) => {
-                        add(&mut sums[2], dot(own, own));
-                        add(&mut sums[3], dot(own, terms));
-                    }
-                    Output::Influence(request) if returns.is_empty() => {
-                        let factor = self.scaled(self.at(request.log_factor, step), log_scale);
-                        add_terms(
-                            factor,
-                            self.at(request.centre, step),
-                            own,
-                            terms,
-                            &mut influence[rows.within],
-                        );
-                    }
-                    Output::Influence(_) => {}
+            for lane in own.clone() {
+                let out =
+                    &mut request.out[lane * members.len() + tile.members.start - members.start..];
+                for (out, total) in out[..tile.members.len()]
+                    .iter_mut()
+                    .zip(carried.totals.runs::<4>())
+                {
+                    *out += total[lane % 4];
                 }
+            }
+        }
+        if let Output::Sums(out) = &mut output {
+            for (out, found) in out.chunks_exact_mut(lanes).zip(sums.as_flattened()) {
+                out[own.clone()].copy_from_slice(&found[..own.len()]);
+            }
+        }
+    }
+}
+
+/// What each episode of a tile carries from step to step.
+struct Carried {
+    weights: AlignedVec,
+    totals: AlignedVec,
+    returns: Vec<f64>,
+}
+
+struct Walk<'a> {
+    ratios: Lanes<'a, 4>,
+    /// The values, q or else the controls, and the imputed values.
+    model: Option<[AlignedVec; 3]>,
+    /// Whether the terms are whole returns.
+    is_whole: bool,
+    /// For an influence: the log factors and the centres.
+    request: Option<[AlignedVec; 2]>,
+    closing: Vec<(Four, Four)>,
+}
+
+impl Walk<'_> {
+    fn run(&self, tile: &Tile, carried: &mut Carried, all_sums: &mut [[Four; SUMS]]) {
+        let (count, horizon) = (tile.members.len(), tile.episodes.horizon);
+        let (weights, totals) = (
+            &mut carried.weights.runs_mut()[..count],
+            &mut carried.totals.runs_mut()[..count],
+        );
+        let returns = &mut carried.returns[..count * usize::from(self.is_whole)];
+        returns.fill(0.0);
+        weights.fill([1.0; 4]);
+        match (&self.request, tile.at(0).weight) {
+            (Some(_), _) => totals.fill([0.0; 4]),
+            (None, Some(own)) => update_rows(weights, own, |_, own| own),
+            (None, None) => {}
+        }
+        let (mut room, mut log_scale, mut worth) =
+            (Aligned([[[0.0; 4]; RUN]; 2]), [0.0_f64; 4], 1.0);
+        for step in tile.window() {
+            let (all, mut sums) = (tile.at(step), [[0.0; 4]; SUMS]);
+            for (total, reward) in returns.iter_mut().zip(all.reward) {
+                *total += worth * reward;
+            }
+            let scaled =
+                self.request
+                    .as_ref()
+                    .filter(|_| !self.is_whole)
+                    .map(|[log_factor, centre]| {
+                        (
+                            self.scaled(log_factor.runs()[step], log_scale),
+                            centre.runs()[step],
+                        )
+                    });
+            for rows in tile.runs(step, RUN) {
+                let [ratios, terms] = room.0.each_mut().map(|room| &mut room[..rows.count()]);
+                prefetch_after(rows.reward);
+                self.ratios.ratios(&rows, ratios);
+                self.fill_terms(tile, &rows, ratios, terms);
+                let own = weights[rows.within.clone()]
+                    .iter_mut()
+                    .zip(&*ratios)
+                    .zip(&*terms);
+                with_simd!(simd => {
+                    let [mut mass, mut squares, mut weighted] = [simd.splat(0.0); 3];
+                    for (((weight, ratio), term), total) in own.zip(&mut totals[rows.within]) {
+                        let (new, term) = (simd.load(weight) * simd.load(ratio), simd.load(term));
+                        (*weight, mass) = (new.array(), mass + new);
+                        match &scaled {
+                            Some((factor, centre)) => (simd.load(factor) * new * (term - simd.load(centre))).add_to(total),
+                            None => (squares, weighted) = (new.mul_add(new, squares), new.mul_add(term, weighted)),
+                        }
+                    }
+                    mass.add_to(&mut sums[1]);
+                    squares.add_to(&mut sums[2]);
+                    weighted.add_to(&mut sums[3]);
+                });
             }
             let (going_on, ending) = weights[..all.count()].split_at_mut(all.continuing);
-            for (row, weight) in (all.continuing..).zip(ending.iter_mut()) {
+            for (row, weight) in (all.continuing..)
+                .zip(ending.iter_mut())
+                .filter(|_| all.censored.is_some())
+            {
                 if all.is_cut(row) {
-                    *weight = [0.0; L];
+                    *weight = [0.0; 4];
                 }
             }
-            let mut terms = vec![
-                [0.0; L];
-                if returns.is_empty() && closing.is_empty() {
-                    0
-                } else {
-                    ending.len()
+            let returned = |row: usize| returns.get(all.continuing + row).copied().unwrap_or(0.0);
+            if let Some(&(log_factor, centre)) = self.closing.get(step) {
+                let factor = self.scaled(log_factor, log_scale);
+                for (row, (total, weight)) in totals[all.continuing..]
+                    .iter_mut()
+                    .zip(&*ending)
+                    .enumerate()
+                {
+                    *total =
+                        from_fn(|l| total[l] + factor[l] * weight[l] * (returned(row) - centre[l]));
                 }
-            ];
-            update_rows(
-                &mut terms,
-                returns.get(all.continuing..).unwrap_or_default(),
-                |_, total| total,
-            );
-            match output {
-                Output::Sums(out) => {
-                    (sums[0], sums[4], sums[5]) = (log_scale, sum(ending), dot(ending, ending));
-                    if !returns.is_empty() {
-                        sums[3] = dot(ending, &terms);
-                    }
-                    unpack(
-                        &sums,
-                        &mut out[step * SUMS * self.lanes..],
-                        self.lanes,
-                        self.group,
+            } else if self.request.is_none() {
+                (sums[0], sums[4], sums[5]) = (log_scale, sum(ending), dot(ending, ending));
+                if self.is_whole {
+                    sums[3] = dot(
+                        ending,
+                        &Vec::from_iter((0..ending.len()).map(|row| [returned(row); 4])),
                     );
                 }
-                Output::Influence(_) => {
-                    if let Some(&(log_factor, centre)) = closing.get(step) {
-                        add_terms(
-                            self.scaled(log_factor, log_scale),
-                            centre,
-                            ending,
-                            &terms,
-                            &mut influence[all.continuing..],
-                        );
-                    }
-                }
+                merge(&mut all_sums[step], sums);
             }
-            let rest = if ending.is_empty() {
-                sums[1]
-            } else {
-                sum(going_on)
-            };
-            for lane in 0..L {
-                log_scale[lane] += horizon.inflation[step].ln();
+            let (rest, inflation) = (
+                if ending.is_empty() {
+                    sums[1]
+                } else {
+                    sum(going_on)
+                },
+                horizon.inflation[step].ln(),
+            );
+            for lane in 0..4 {
+                log_scale[lane] += inflation;
                 if rest[lane] > 0.0 && !(1.0 / SCALE_LIMIT..SCALE_LIMIT).contains(&rest[lane]) {
                     going_on
                         .iter_mut()
@@ -221,43 +257,59 @@ impl<const L: usize> Walk<'_, L> {
                     log_scale[lane] += rest[lane].ln();
                 }
             }
+            worth *= horizon.discount;
         }
-        if let Output::Influence(request) = output {
-            for (lane, out) in request
-                .out
-                .chunks_exact_mut(count)
-                .skip(self.group * L)
-                .take(L)
-                .enumerate()
-            {
-                out.iter_mut()
-                    .zip(&*influence)
-                    .for_each(|(out, own)| *out += own[lane]);
+    }
+
+    /// Adds the influence on the logged mean, whose weights are all 1.
+    fn add_unweighted(&self, tile: &Tile, out: &mut [f64]) {
+        let Some([log_factors, centres]) = &self.request else {
+            return;
+        };
+        for step in tile.window() {
+            let (rows, factor, centre) = (
+                tile.at(step),
+                log_factors.values()[4 * step].exp(),
+                centres.values()[4 * step],
+            );
+            update(
+                out.as_chunks_mut::<1>().0,
+                rows.reward.as_chunks().0,
+                |total, reward| total + factor * (reward - centre),
+            );
+            if let Some(([log_factor, ..], [centre, ..])) = self.closing.get(step) {
+                let later = log_factor.exp() * centre;
+                out[rows.continuing..rows.count()]
+                    .iter_mut()
+                    .for_each(|total| *total -= later);
             }
         }
     }
 
     /// Where no weight is left the factor may be infinite, and must still give 0.
-    fn scaled(&self, log_factor: [f64; L], log_scale: [f64; L]) -> [f64; L] {
+    fn scaled(&self, log_factor: Four, log_scale: Four) -> Four {
         from_fn(|lane| (log_factor[lane] + log_scale[lane]).exp().min(f64::MAX))
     }
 
     /// For an episode that ends at each step: the log factor and the centre of all its later terms.
-    fn closing(&self, request: &Influence) -> Vec<([f64; L], [f64; L])> {
-        let steps = self.tile.episodes.horizon.steps();
-        let own = |step| {
-            (
-                self.at(request.log_factor, step),
-                self.at(request.centre, step),
-            )
+    fn closing(&self) -> Vec<(Four, Four)> {
+        let Some([log_factors, centres]) = &self.request else {
+            return Vec::new();
         };
-        if matches!(self.terms, Terms::Returns) {
+        let (own, steps) = (
+            |step| (log_factors.runs()[step], centres.runs()[step]),
+            centres.runs::<4>().len(),
+        );
+        if self.is_whole {
             return vec![own(steps - 1); steps];
         }
-        let mut closing = vec![([f64::NEG_INFINITY; L], [0.0; L]); steps];
+        if centres.values().iter().all(|centre| *centre == 0.0) {
+            return Vec::new();
+        }
+        let mut closing = vec![([f64::NEG_INFINITY; 4], [0.0; 4]); steps];
         for step in (1..steps).rev() {
             let ((later, later_centre), (factor, centre)) = (closing[step], own(step));
-            let top: [f64; L] = from_fn(|l| later[l].max(factor[l]));
+            let top: Four = from_fn(|l| later[l].max(factor[l]));
             let mixed = from_fn(|l| {
                 (later[l] - top[l]).exp() * later_centre[l] + (factor[l] - top[l]).exp() * centre[l]
             });
@@ -267,62 +319,53 @@ impl<const L: usize> Walk<'_, L> {
         closing
     }
 
-    fn fill_terms(
-        &self,
-        rows: &Rows,
-        [next, table]: &[AlignedVec; 2],
-        summing: bool,
-        [ratios, terms, spare]: [&mut [[f64; L]]; 3],
-    ) {
-        let Terms::Residuals(model) = self.terms else {
+    fn fill_terms(&self, tile: &Tile, rows: &Rows, ratios: &[Four], terms: &mut [Four]) {
+        let Some([values, table, imputed]) = &self.model else {
             return update_rows(terms, rows.reward, |_, reward| reward);
         };
-        terms.fill([0.0; L]);
+        let (horizon, step, first) = (tile.episodes.horizon, rows.step, rows.within.start);
+        let cells = values.runs::<4>().len() / horizon.steps();
+        terms.fill([0.0; 4]);
         if rows.continuing > 0 {
-            let first = rows.within.start;
-            gather(
-                self.tile
-                    .at(rows.step + 1)
-                    .cell
-                    .slice(first..first + rows.continuing),
-                next.runs(),
-                terms,
-            );
+            let next = tile.at(step + 1).cell.slice(first..first + rows.continuing);
+            gather(next, &values.runs()[(step + 1) * cells..][..cells], terms);
         }
-        back_up(
-            self.tile.episodes.horizon,
-            rows,
-            self.at(model.imputed, rows.step),
-            terms,
-        );
-        if summing {
-            spare.fill([0.0; L]);
-            gather(rows.cell, table.runs(), spare);
-            return update(terms, spare, |y, q| y - q);
-        }
-        let (own, ones) = (weighted(rows.weight, ratios, spare), [[1.0; L]; RUN]);
-        respond(
-            rows.cell,
-            table.runs::<L>().as_chunks().0,
-            [&ones[..rows.count()], own],
-            terms,
-        );
+        make_up_for_cuts(horizon, rows, imputed.runs()[step], terms);
+        with_codes!(rows.cell, codes => with_simd!(simd => {
+            let discount = simd.splat(horizon.discount);
+            let own = (0..codes.len()).zip(terms.iter_mut().zip(rows.reward));
+            if self.request.is_none() {
+                let q = Lookup::reading(codes, &table.runs()[step * cells..][..cells]);
+                for (row, (term, reward)) in own {
+                    *term = (discount.mul_add(simd.load(term), simd.splat(*reward)) - simd.load(q.one(row))).array();
+                }
+                return;
+            }
+            let controls = Lookup::reading(codes, &table.runs().as_chunks::<4>().0[step * cells..][..cells]);
+            for ((row, (term, reward)), ratio) in own.zip(ratios) {
+                let (y, [total, mass, ..]) = (discount.mul_add(simd.load(term), simd.splat(*reward)), controls.one(row));
+                let own = simd.load(ratio) * simd.splat(rows.weight_of(row));
+                *term = (y - others(simd, [simd.load(total), simd.load(mass)], own, y)).array();
+            }
+        }))
     }
 }
 
-fn add_terms<const L: usize>(
-    factor: [f64; L],
-    centre: [f64; L],
-    weights: &[[f64; L]],
-    terms: &[[f64; L]],
-    out: &mut [[f64; L]],
-) {
-    vectorised(
-        #[inline(always)]
-        || {
-            for ((sum, weight), term) in out.iter_mut().zip(weights).zip(terms) {
-                *sum = from_fn(|l| sum[l] + factor[l] * weight[l] * (term[l] - centre[l]));
-            }
-        },
-    )
+/// Adds one tile's sums at a step to those of others, in the larger of their scales.
+fn merge(total: &mut [Four; SUMS], part: [Four; SUMS]) {
+    for lane in (0..4).filter(|&lane| part[1][lane] != 0.0) {
+        let scale = if total[1][lane] == 0.0 {
+            part[0][lane]
+        } else {
+            total[0][lane]
+        };
+        let top = scale.max(part[0][lane]);
+        let [old, new] =
+            [scale, part[0][lane]].map(|own| if own == top { 1.0 } else { (own - top).exp() });
+        total[0][lane] = top;
+        for (row, power) in [(1, 1), (2, 2), (3, 1), (4, 1), (5, 2)] {
+            total[row][lane] =
+                old.powi(power) * total[row][lane] + new.powi(power) * part[row][lane];
+        }
+    }
 }

@@ -2,8 +2,8 @@
 
 use crate::data::targets::Target;
 use crate::data::tile::{Episodes, Propensity, Rows};
-use crate::kernels::lanes::{dot, least, most, sum, update};
-use crate::kernels::lookup::TILE;
+use crate::kernels::lanes::{dot, least, most, sum, update, update_rows};
+use crate::kernels::lookup::{TILE, look_up, prefetch_after};
 use crate::shard::Code;
 use crate::simd::{Quad, Simd};
 use crate::{with_codes, with_simd};
@@ -66,10 +66,11 @@ fn ratio(rows: &Rows, target: Option<Target>, out: &mut [f64]) {
                 1.0 / p
             })
         }
-        (None, _) => out
-            .iter_mut()
-            .enumerate()
-            .for_each(|(row, out)| *out = 1.0 / rows.propensity_of(row)),
+        (None, Propensity::ByCell(table)) => {
+            let out = out.as_chunks_mut::<1>().0;
+            look_up(rows.cell, table.as_chunks().0, out);
+            update_rows(out, rows.reward, |propensity, _| 1.0 / propensity);
+        }
     }
 }
 
@@ -90,6 +91,7 @@ pub fn tally(
         let next = tile.at(step + 1).cell;
         for rows in tile.runs(step, TILE) {
             let (ratios, masses) = (&mut ratios[..rows.count()], &mut masses[..rows.count()]);
+            prefetch_after(rows.reward);
             ratio(&rows, target, ratios);
             masses.copy_from_slice(ratios);
             if let Some(weights) = rows.weight {

@@ -15,9 +15,33 @@ pub trait Octets: Copy {
     fn repeat(self, value: f32) -> Self::Octet;
     fn values(self, octet: Self::Octet) -> Vector;
     fn add(self, left: Self::Octet, right: Self::Octet) -> Self::Octet;
+    fn subtract(self, left: Self::Octet, right: Self::Octet) -> Self::Octet;
     fn multiply(self, left: Self::Octet, right: Self::Octet) -> Self::Octet;
+    /// Brings values within two bounds. NaN becomes the lower one.
+    fn clamp(self, values: Self::Octet, bounds: [Self::Octet; 2]) -> Self::Octet;
+    /// Takes from the first choice where `values` has NaN, and elsewhere from the second.
+    fn if_gap(self, values: Self::Octet, choices: [Self::Octet; 2]) -> Self::Octet;
     /// `total + factor·values`, rounded once.
     fn add_scaled(self, total: Self::Octet, factor: f32, values: Self::Octet) -> Self::Octet;
+}
+
+/// Two vectors side by side. The compiler is left no choice of how to vectorise their loops.
+pub type Line = [f32; 2 * WIDTH];
+
+/// Gives `first + factor·second`.
+#[inline(always)]
+pub fn scaled_sum(simd: impl Octets, first: &Line, factor: f32, second: &Line) -> Line {
+    let ([first, second], mut out) = ([first.as_chunks().0, second.as_chunks().0], Line::default());
+    let halves = out.as_chunks_mut().0;
+    halves[0] = simd.values(simd.add_scaled(simd.read(&first[0]), factor, simd.read(&second[0])));
+    halves[1] = simd.values(simd.add_scaled(simd.read(&first[1]), factor, simd.read(&second[1])));
+    out
+}
+
+/// Gives `first + share·(second − first)`.
+#[inline(always)]
+pub fn between(simd: impl Octets, first: &Line, share: f32, second: &Line) -> Line {
+    scaled_sum(simd, first, share, &scaled_sum(simd, second, -1.0, first))
 }
 
 impl Octets for Portable {
@@ -41,6 +65,21 @@ impl Octets for Portable {
     #[inline(always)]
     fn add(self, left: Vector, right: Vector) -> Vector {
         from_fn(|j| left[j] + right[j])
+    }
+
+    #[inline(always)]
+    fn subtract(self, left: Vector, right: Vector) -> Vector {
+        from_fn(|j| left[j] - right[j])
+    }
+
+    #[inline(always)]
+    fn clamp(self, values: Vector, [low, high]: [Vector; 2]) -> Vector {
+        from_fn(|j| values[j].max(low[j]).min(high[j]))
+    }
+
+    #[inline(always)]
+    fn if_gap(self, values: Vector, [gap, known]: [Vector; 2]) -> Vector {
+        from_fn(|j| if values[j].is_nan() { gap[j] } else { known[j] })
     }
 
     #[inline(always)]
@@ -85,6 +124,21 @@ mod avx2 {
         #[inline(always)]
         fn add(self, left: __m256, right: __m256) -> __m256 {
             unsafe { _mm256_add_ps(left, right) }
+        }
+
+        #[inline(always)]
+        fn subtract(self, left: __m256, right: __m256) -> __m256 {
+            unsafe { _mm256_sub_ps(left, right) }
+        }
+
+        #[inline(always)]
+        fn clamp(self, values: __m256, [low, high]: [__m256; 2]) -> __m256 {
+            unsafe { _mm256_min_ps(_mm256_max_ps(values, low), high) }
+        }
+
+        #[inline(always)]
+        fn if_gap(self, values: __m256, [gap, known]: [__m256; 2]) -> __m256 {
+            unsafe { _mm256_blendv_ps(known, gap, _mm256_cmp_ps::<_CMP_UNORD_Q>(values, values)) }
         }
 
         #[inline(always)]
