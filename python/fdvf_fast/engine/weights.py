@@ -29,7 +29,8 @@ class QTables(NamedTuple):
     def of(study: Study, tables: Solution) -> "QTables":
         functions = tables.functions
         values = functions.values.take(study.vocabulary.cell_observation, axis=1)
-        return QTables(values, tables.extras["q"], functions.controls, functions.imputed)
+        sums = functions.controls.reshape(*values.shape[:2], 4, -1)[:, :, :2].copy()
+        return QTables(values, tables.extras["q"], sums, functions.imputed)
 
 
 Terms: TypeAlias = Literal["rewards", "returns"] | QTables
@@ -103,10 +104,7 @@ def weighted_terms(
     members: tuple[int, int],
 ) -> Columns:
     """Each episode's Σₕ exp(log_factor)·W·(term − centre), plus the model's first value."""
-    shard, chances = view.shard, [target.on(view.shard) for target in targets]
-    if isinstance(terms, str):
-        columns = np.zeros((len(targets), members[1] - members[0]))
-    else:
-        columns = np.ascontiguousarray(terms.values[0].T).take(shard.cell[slice(*members)], axis=1)
+    chances = [target.on(view.shard) for target in targets]
+    columns = np.zeros((len(targets), members[1] - members[0]))
     engine.importance_influence(view, members, chances, terms, log_factor, centre, columns)
     return Columns(columns)

@@ -67,7 +67,7 @@ class Choices:
         (count, width), scaled = chances.shape, np.array(chances, float, order="C").ravel()
         row = _native.data.scale_rows(scaled, width, _rounding(width))
         named = np.tile(np.arange(width, dtype=np.int32), count)
-        starts = np.arange(0, len(scaled) + 1, width, np.int32 if len(scaled) < 2**31 else np.int64)
+        starts = np.arange(0, len(scaled) + 1, width, dtype=np.min_scalar_type(-len(scaled) - 1))
 
         def fault(at: int) -> str:
             return f"gives {listed(chances[at])}, which are not probabilities that sum to 1,"

@@ -41,6 +41,7 @@ class Auto(Method):
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         samples = [each.sample(fitting.SAMPLE_ROWS) for each in (study, study.whole)]
+        samples *= study.longest > 1
         is_modelled = study.is_wide and study.steps > 1 and not study.dataset.estimated
         state = [unless_refused(fitted_state(study))] if is_modelled else []
         yield from early(tally.rewards(study), tally.aims(study, study.targets), *samples, *state)
@@ -161,10 +162,12 @@ def even_trial(study: Study) -> Task[tuple[Study, float] | None]:
 
 def bounded(study: Study, pending: PendingFit) -> Task[PendingFit]:
     """Keeps each value within what the logged rewards can add up to, as a risk within 0 and 1."""
-    rewards, sample = yield from both(tally.rewards(study), study.sample(fitting.SAMPLE_ROWS))
-    last, cut = ~sample.goes_on(), sample.shard.censored
-    ends = last if cut is None else last & ~cut[sample.places()[1]]
-    steps = np.inf if sample.reward[~ends].any() else 1.0
+    rewards, steps = (yield from tally.rewards(study)), 1.0
+    if study.longest > 1 or study.runs_past_log:
+        sample = yield from study.sample(fitting.SAMPLE_ROWS)
+        last, cut = ~sample.goes_on(), sample.shard.censored
+        ends = last if cut is None else last & ~cut[sample.places()[1]]
+        steps = np.inf if sample.reward[~ends].any() else 1.0
     least, most = min(rewards.least.min(), 0), max(rewards.most.max(), 0)
     # Where no reward was ever logged, its size is not known.
     bounds = (least and least * steps, most and most * steps) if least < most else (-np.inf, np.inf)

@@ -7,7 +7,7 @@ use crate::data::targets::{Lanes, Target, make_up_for_cuts};
 use crate::data::tile::{Episodes, Rows, Tile};
 use crate::kernels::aligned::{Aligned, AlignedVec};
 use crate::kernels::lanes::{dot, pack, sum, update, update_rows};
-use crate::kernels::lookup::{Lookup, TILE as RUN, gather, prefetch_after};
+use crate::kernels::lookup::{Lookup, TILE as RUN, gather, look_up, prefetch_after};
 use crate::kernels::respond::others;
 use crate::simd::{Quad, Simd};
 use crate::{with_codes, with_simd};
@@ -35,7 +35,7 @@ pub struct Model<'a> {
     /// v(o) and q(o,a), each [steps, cells].
     pub values: &'a [f64],
     pub q: &'a [f64],
-    /// [steps, cells, 4], of which the first two give q without a row.
+    /// [steps, cells, 2]: Σμy and Σμ, which give q without a row.
     pub controls: &'a [f64],
     pub imputed: &'a [f64],
 }
@@ -44,8 +44,9 @@ pub struct Model<'a> {
 /// and ΣW and ΣW² over the episodes that end there.
 pub const SUMS: usize = 6;
 
-/// Adds each episode's Σₕ factorₕ·Wₕ·(termₕ − centreₕ) to `out` [lanes, episodes]. An episode that
-/// has ended keeps its weight, with terms of 0. A residual leaves its own row out of q.
+/// Adds each episode's Σₕ factorₕ·Wₕ·(termₕ − centreₕ), and any model's first value, to `out`
+/// [lanes, episodes]. An episode that has ended keeps its weight, with terms of 0. A residual
+/// leaves its own row out of q.
 pub struct Influence<'a> {
     /// [steps, lanes], as is the centre.
     pub log_factor: &'a [f64],
@@ -164,10 +165,11 @@ impl Walk<'_> {
         let returns = &mut carried.returns[..count * usize::from(self.is_whole)];
         returns.fill(0.0);
         weights.fill([1.0; 4]);
-        match (&self.request, tile.at(0).weight) {
-            (Some(_), _) => totals.fill([0.0; 4]),
-            (None, Some(own)) => update_rows(weights, own, |_, own| own),
-            (None, None) => {}
+        match (&self.request, &self.model, tile.at(0).weight) {
+            (Some(_), Some([values, ..]), _) => look_up(tile.at(0).cell, values.runs(), totals),
+            (Some(_), None, _) => totals.fill([0.0; 4]),
+            (None, _, Some(own)) => update_rows(weights, own, |_, own| own),
+            (None, _, None) => {}
         }
         let (mut room, mut log_scale, mut worth) =
             (Aligned([[[0.0; 4]; RUN]; 2]), [0.0_f64; 4], 1.0);
@@ -341,9 +343,9 @@ impl Walk<'_> {
                 }
                 return;
             }
-            let controls = Lookup::reading(codes, &table.runs().as_chunks::<4>().0[step * cells..][..cells]);
+            let controls = Lookup::reading(codes, &table.runs().as_chunks::<2>().0[step * cells..][..cells]);
             for ((row, (term, reward)), ratio) in own.zip(ratios) {
-                let (y, [total, mass, ..]) = (discount.mul_add(simd.load(term), simd.splat(*reward)), controls.one(row));
+                let (y, [total, mass]) = (discount.mul_add(simd.load(term), simd.splat(*reward)), controls.one(row));
                 let own = simd.load(ratio) * simd.splat(rows.weight_of(row));
                 *term = (y - others(simd, [simd.load(total), simd.load(mass)], own, y)).array();
             }
