@@ -1,16 +1,20 @@
-"""Logs without propensities, and doses: `python benches/observational.py [worlds | doses]`.
+"""Logs without propensities, and doses: `python benches/observational.py [PART]`.
 
 Each figure is over the seeds. A run is answered unless it has no verdict; right or wrong if it is
 called better or worse, with or against the gain's sign; and missed if it is answered and its
 interval misses the gain. Two sequential regressions on the whole past run on the same logs.
+The part `lmtp` needs `Rscript` with that package, and takes its default learners.
 """
 
 import argparse
 import runpy
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -116,6 +120,26 @@ def sequential_regression(rows: pl.DataFrame, target: np.ndarray, *, robust: boo
     return float(later.mean(0) @ [1, -1])
 
 
+def by_lmtp(rows: pl.DataFrame, world: Any, folds: int) -> list[float]:
+    """Gives the gain and the seconds, with the target's actions drawn once."""
+    chance, steps = world.target[rows["mood"]], range(world.steps)
+    drawn = 1 * (np.random.default_rng(0).random(len(rows)) < chance)
+    rows = rows.with_columns(drawn=drawn, stays=1 - col("lost").cast(int), size=col("age").abs())
+    wide = rows.pivot(
+        "step",
+        index=["episode", "age", "size", "cohort"],
+        values=["mood", "action", "drawn", "reward", "stays"],
+    )
+    total = pl.sum_horizontal(f"reward_{step}" for step in steps)
+    wide = wide.with_columns(
+        col("^stays_.*$").fill_null(0), total=pl.when(col(f"stays_{steps[-1]}") == 1).then(total)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        wide.write_csv(path := Path(folder, "wide.csv"), null_value="NA")
+        command = "Rscript", Path(__file__).with_name("lmtp.R"), path, world.steps, folds
+        return list(map(float, subprocess.check_output(list(map(str, command))).split()))
+
+
 def judged(verdict: dict[str, Any], gain: float) -> dict[str, Any]:
     sign = {"better": 1, "worse": -1}.get(verdict["verdict"], 0)
     answered = verdict["verdict"] != "no verdict"
@@ -126,11 +150,12 @@ def judged(verdict: dict[str, Any], gain: float) -> dict[str, Any]:
         "wrong": sign != 0 and sign * gain <= 0,
         "missed": answered and not verdict["lower"] <= gain <= verdict["upper"],
         "width": verdict["upper"] - verdict["lower"],
+        "bias": verdict["difference"] - gain,
         "rmse": (verdict["difference"] - gain) ** 2,
     }
 
 
-def run_world(job: tuple[str, int]) -> list[dict[str, Any]]:
+def run_world(job: tuple[str, int], lmtp_folds: int = 0) -> list[dict[str, Any]]:
     name, seed = job
     world = worlds()[name]
     rows = world.sample(seed)
@@ -144,14 +169,17 @@ def run_world(job: tuple[str, int]) -> list[dict[str, Any]]:
     found["robustness"] = result.sensitivity()["robustness"].item()
     for peer, robust in ("rmse_regression", False), ("rmse_robust", True):
         found[peer] = (sequential_regression(rows, world.target, robust=robust) - world.gain) ** 2
+    if lmtp_folds:
+        gain, found["lmtp_seconds"] = by_lmtp(rows, world, lmtp_folds)
+        found["rmse_lmtp"] = (gain - world.gain) ** 2
     return [found]
 
 
 @cache
-def dose_values(grain: int | None) -> dict[str, float]:
+def dose_values(grain: int | None) -> dict[str, np.ndarray]:
     doses = shared_module("doses")
     return {
-        name: doses.discounts(400_000, 0, change, grain=grain).sum()
+        name: doses.discounts(400_000, 0, change, grain=grain).cumsum()
         for name, change in doses.CHANGES.items()
     }
 
@@ -167,12 +195,18 @@ def run_doses(job: tuple[int | None, int]) -> list[dict[str, Any]]:
     rows = shared_module("doses").discounts(seed=seed, grain=grain)
     policies = {name: ff.Policy(action=rule) for name, rule in rules.items()}
     logs = ff.Logs(rows, observation=["risk", "price"])
-    verdicts = ff.compare(logs, policies, behavior=ff.Inferred()).verdicts().rows(named=True)
-    return [
-        {"case": f"{row['policy']}, by {grain or 'any amount'}"}
-        | judged(row, values[row["policy"]] - values["today"])
-        for row in verdicts
-    ]
+    result, found = ff.compare(logs, policies, behavior=ff.Inferred(), by_step=True), []
+    for row in result.verdicts().rows(named=True):
+        gains = values[row["policy"]] - values["today"]
+        curve = result.by_step().filter(policy=row["policy"])
+        truth = gains[curve["horizon"].to_numpy() - 1]
+        lower, upper = curve.select("difference_lower", "difference_upper").to_numpy().T
+        covered = ((lower <= truth) & (truth <= upper)).tolist()
+        case = {"case": f"{row['policy']}, by {grain or 'any amount'}"} | judged(row, gains[-1])
+        found += [
+            case | {f"covered_{h}": c for h, c in zip(curve["horizon"], covered, strict=True)}
+        ]
+    return found
 
 
 def summary(runs: pl.DataFrame) -> pl.DataFrame:
@@ -181,9 +215,12 @@ def summary(runs: pl.DataFrame) -> pl.DataFrame:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["worlds", "doses"], default="worlds")
+    parser.add_argument("part", nargs="?", choices=["worlds", "doses", "lmtp"], default="worlds")
     parser.add_argument("--seeds", type=int, nargs=2, default=[1000, 1020], help="first and end")
+    parser.add_argument("--worlds", nargs="+", choices=worlds(), default=list(worlds()))
+    parser.add_argument("--folds", type=int, default=10, help="for lmtp, whose default is 10")
     flags = parser.parse_args()
-    run, cases = (run_doses, [None, 5]) if flags.part == "doses" else (run_world, list(worlds()))
+    on_world = partial(run_world, lmtp_folds=flags.folds * (flags.part == "lmtp"))
+    run, cases = (run_doses, [None, 5]) if flags.part == "doses" else (on_world, flags.worlds)
     jobs = [(case, seed) for case in cases for seed in range(*flags.seeds)]
     show(summary(gathered(run, jobs)))

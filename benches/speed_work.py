@@ -110,6 +110,11 @@ def library(work: str, folder: Path) -> Timed:
         options["rewards"] = dict(zip("abcde", metrics, strict=True))
     elif work == "10 segments":
         options["by"] = (pl.col("episode") % 10).alias("group")
+    elif work == "inferred":
+        logs = ff.Logs(pl.scan_parquet(source).drop("propensity"), **keywords)
+        options["behavior"] = ff.Inferred()
+    elif work == "by_step":
+        options["by_step"] = True
     elif work == "dask":
         from distributed import Client
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from threadpoolctl import ThreadpoolController
 
 from fdvf_fast.arrays import Flags, Floats, Integers, Singles
@@ -17,6 +18,8 @@ AMPLE_ROWS = 20_000
 """With more rows, two folds and one penalty are enough."""
 LEAST_SHARE = 0.03
 """A model with a smaller share in the blend is not worth asking."""
+CLEAR_GAIN = 1.5
+"""Trees are slow, so they are asked only if they add so many standard errors to the likelihood."""
 
 
 @cache
@@ -102,15 +105,16 @@ class Classifier:
 
         rates = np.bincount(classes, weight) / weight.sum()
         each = np.eye(1 if features is None else 1 + len(penalties))
-        by_fold, shares = list(ordered_map(fitted, range(folds))), each.mean(0)
+        by_fold, shares = list(ordered_map(fitted, range(folds))), np.ones(1)
         if len(each) > 1:
             likelihoods = np.array(
                 [Classifier(by_fold, one, rates).chance(examples, classes) for one in each]
             ).clip(1e-6)
-            for _ in range(200):
-                shares = shares * (likelihoods @ (weight / (shares @ likelihoods))) / weight.sum()
-            shares *= shares >= LEAST_SHARE
-        return Classifier(by_fold, shares / shares.sum(), rates)
+            shares, plain = _blend(likelihoods, weight), _blend(likelihoods[1:], weight)
+            gain = weight * np.log((shares @ likelihoods) / (plain @ likelihoods[1:]))
+            if gain.sum() <= CLEAR_GAIN * np.linalg.norm(gain):
+                shares = np.append(0, plain)
+        return Classifier(by_fold, shares, rates)
 
     def chance(self, examples: Examples, classes: Integers) -> Floats:
         """Gives each row's probability of its class, by the models that never saw its fold."""
@@ -119,12 +123,30 @@ class Classifier:
             rows = np.flatnonzero(examples.fold % len(self.by_fold) == fold)
             if not (models and len(rows)):
                 continue
-            taken = classes[rows, None] == models[0].classes_
-            inputs: list[Any] = [examples.values, *[examples.features] * (len(models) - 1)]
-            with _threads().limit(limits=1, user_api="openmp"):
-                found[rows] = sum(
-                    share * (model.predict_proba(part[rows]) * taken).sum(1)
-                    for share, model, part in zip(self.shares, models, inputs, strict=True)
-                    if share
-                )
+            chances = sum(
+                share * _chances(model, examples, rows)
+                for share, model in zip(self.shares, models, strict=True)
+                if share
+            )
+            found[rows] = (chances * (classes[rows] == models[0].classes_[:, None])).sum(0)
         return found
+
+
+def _chances(model: Any, examples: Examples, rows: Integers) -> Any:
+    """Gives some rows' probabilities, as [classes, rows]."""
+    if examples.features is None or not hasattr(model, "coef_"):
+        with _threads().limit(limits=1, user_api="openmp"):
+            return model.predict_proba(examples.values[rows]).T
+    # Copying the rows in double precision would cost more than the product of all.
+    scores = (model.coef_.astype(np.float32) @ examples.features.T).take(rows, axis=1)
+    scores = scores + model.intercept_[:, None]
+    return softmax(scores if len(scores) > 1 else scores * [[0], [1]], axis=0)
+
+
+def _blend(likelihoods: Floats, weight: Floats) -> Floats:
+    """Gives the models' shares in the likeliest mixture, from their [models, rows]."""
+    shares = np.full(len(likelihoods), 1 / len(likelihoods))
+    for _ in range(200 * (len(shares) > 1)):
+        shares *= (likelihoods @ (weight / (shares @ likelihoods))) / weight.sum()
+    shares *= shares >= LEAST_SHARE
+    return shares / shares.sum()

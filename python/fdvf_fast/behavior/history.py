@@ -96,7 +96,7 @@ class Described:
     def periods(self, steps: int) -> Singles:
         """Gives indicators of the step, or of runs of steps if there are many."""
         count = min(steps, MOST_PERIODS)
-        return np.eye(count, dtype=np.float32)[np.minimum(self.step * count // steps, count - 1)]
+        return np.eye(count, dtype=np.float32).take(self.step * count // steps, 1, mode="clip").T
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,9 @@ class History:
         shard = replace(view.shard, starts=view.shard.starts[: view.scope.steps + 1])
         step, episode = shard.places()
         values, fold = self.predictors.observation(shard), folds_of(shard, episode)
-        seen, numbers = self.coding.features(values), int(np.count_nonzero(self.coding.lines[1]))
+        # Laid out by column, features are joined by plain copies.
+        seen = np.asfortranarray(self.coding.features(values))
+        numbers = int(np.count_nonzero(self.coding.lines[1]))
         if numbers <= MOST_BENT:
             seen = np.hstack([seen, *(np.maximum(seen[:, :numbers] - knot, 0) for knot in KNOTS)])
         if self.pairs:
@@ -169,10 +171,12 @@ class History:
             paid = ((reward - self.reward_scale[0]) / self.reward_scale[1]).clip(-5, 5)
             is_narrow = seen.shape[1] <= MOST_ACTIONS
             shown = seen if is_narrow else _scores(seen, self.seen_map, fold)[:, ::2]
-            signals = np.column_stack([shown, action[:, :4], paid]).astype(np.float32)
-            rates = [1 - decay or 1 / (step[:, None] + 1) for decay in DECAYS]
-            faded = (engine.faded(view, signals, decay, False) for decay in DECAYS)
-            past = np.hstack(list(map(np.multiply, faded, rates)), dtype=np.float32)
+            signals = np.vstack([shown.T, action[:, :4].T, paid], dtype=np.float32).copy()
+            past = np.empty((len(DECAYS), *signals.shape), np.float32)
+            for decay, means in zip(DECAYS, past, strict=True):
+                means[:] = [engine.faded(view, signal, decay, False)[:, 0] for signal in signals]
+                means *= np.float32(1 - decay or 1 / (step + 1))
+            past = past.reshape(-1, len(step)).T
         return Described(step, episode, fold, reward, action, values, seen, past)
 
     def scores(self, rows: Described) -> Singles:
@@ -190,8 +194,8 @@ class History:
 def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
     """`maps` is [features and a constant, folds, scores]."""
     flat = maps.reshape(len(maps), -1)
-    by_fold = (features @ flat[:-1] + flat[-1]).reshape(len(fold), *maps.shape[1:])
-    return by_fold[np.arange(len(fold)), fold]
+    by_fold = (features @ flat[:-1]).reshape(-1, maps.shape[2])
+    return by_fold.take(np.arange(0, len(by_fold), FOLDS) + fold, 0) + maps[-1].take(fold, 0)
 
 
 def _interacting(rows: SampleRows, seen: Singles, outcomes: Singles) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """A sample's rows as classes that a hidden state may emit, with what else may explain them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logit, ndtr
@@ -10,10 +11,11 @@ from fdvf_fast.behavior.classifier import Classifier, Examples
 from fdvf_fast.behavior.history import Described, History
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.logs.dataset import DOSE
+from fdvf_fast.store.shard import ragged_indices
 
 SILENT = 255
 """A row has this class on a channel that does not apply to it."""
-MOST_ACTIONS, MOST_SEEN = 5, 32
+MOST_ACTIONS, MOST_SEEN, PARTS = 5, 32, 8
 _SHARES = ndtr(np.linspace(-1.5, 1.5, 6))
 
 
@@ -34,6 +36,22 @@ class Channels:
     reads: Flags
     """This tells which inputs come before which channel, as [inputs, channels]."""
     sizes: Codes
+
+    @cached_property
+    def parts(self) -> list[tuple[Integers, "Channels"]]:
+        """Deals the episodes out for threads and caches, and gives each part with its rows."""
+        count, (step, episode) = min(PARTS, len(self.weight)), ragged_indices(np.diff(self.starts))
+
+        def part(first: int) -> tuple[Integers, "Channels"]:
+            rows = np.flatnonzero(episode % count == first)
+            starts, weight = (
+                np.append(0, np.bincount(step[rows]).cumsum()),
+                self.weight[first::count],
+            )
+            own = starts, weight.copy(), self.action[rows], self.classes[rows], self.acting
+            return rows, Channels(*own, self.inputs.take(rows, 1), self.reads, self.sizes)
+
+        return list(map(part, range(count)))
 
     @staticmethod
     def of(rows: SampleRows, history: History, found: Described) -> "Channels":

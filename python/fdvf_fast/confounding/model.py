@@ -13,8 +13,10 @@ import scipy
 from scipy.special import softmax
 
 from fdvf_fast._native import confounding as kernel
-from fdvf_fast.arrays import Codes, Floats, Singles, sums_by
+from fdvf_fast.arrays import Codes, Floats, Integers, Singles, sums_by
 from fdvf_fast.confounding.channels import Channels
+from fdvf_fast.store.store import merged
+from fdvf_fast.threads import ordered_map
 
 MOST_CLASSES, TRAITS = kernel.MOST_CLASSES, kernel.TRAITS
 NODES = np.linspace(-2.6, 2.6, TRAITS)
@@ -75,17 +77,26 @@ class Likelihood:
         leaps = (_LEAST_STIFFNESS + stiffness) * _LEAPS - NODES**2 / 4
         drifts = softmax(leaps + push[:, None, None] * NODES, axis=2).clip(1e-8)
         model = [np.outer(first, _MASSES), moves, drifts, emissions]
-        tilts = rows.inputs.T @ slopes.astype(np.float32)
-        np.exp(tilts.clip(-9, 9, out=tilts), out=tilts)
-        counts, pulls = [np.zeros(part.shape) for part in model], np.empty_like(tilts)
         tables = [np.ascontiguousarray(part, np.float32) for part in model]
-        evidence = kernel.smooth(tables, rows, tilts, counts, pulls, draws)
+
+        def smoothed(dealt: tuple[Integers, Channels]) -> tuple[Any, ...]:
+            at, part = dealt
+            tilts = part.inputs.T @ slopes.astype(np.float32)
+            np.exp(tilts.clip(-9, 9, out=tilts), out=tilts)
+            counts, pulls = [np.zeros(table.shape) for table in tables], np.empty_like(tilts)
+            drawn = draws and (draws[0][at], draws[1][at])
+            evidence = kernel.smooth(tables, part, tilts, counts, pulls, drawn)
+            if draws and drawn:
+                draws[1][at] = drawn[1]
+            return evidence, (part.inputs @ pulls).astype(float), *counts
+
+        evidence, pulled, *counts = merged(ordered_map(smoothed, rows.parts))
         squares = slopes**2 * self.information
         drifted = counts[2] - counts[2].sum(2, keepdims=True) * drifts
         gradient = [
             counts[0].sum(1) - counts[0].sum() * first,
             counts[1] - counts[1].sum(2, keepdims=True) * moves,
-            (rows.inputs @ pulls - 2 * slopes * self.information / (1 + squares)) * rows.reads,
+            (pulled - 2 * slopes * self.information / (1 + squares)) * rows.reads,
             stiffness * (drifted * _LEAPS).sum(),
             drifted.sum(1) @ NODES,
             *(_summed(counts[3] * factor, shape) for shape, factor in self.terms),

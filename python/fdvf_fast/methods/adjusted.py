@@ -73,8 +73,9 @@ class _Table:
     view: View
     history: History
     rows: Described
-    known: Singles
-    """These are a constant and x, which starts with the scores."""
+    known: Floats
+    """These are a constant and x, which starts with the scores. Like all regressors and outcomes
+    they are laid out by column, since NumPy is slow along short rows."""
     kept: Floats
     """This is 1{stayed} / P(staying), and 0 where an episode ends."""
     at_risk: Flags | None
@@ -89,7 +90,8 @@ class _Table:
         kept, at_risk, stayed = staying.weights(view.shard, rows)
         known = [np.ones_like(stayed), history.scores(rows), rows.seen[:, history.leading]]
         known += [stayed - 1] * staying.is_modelled
-        return _Table(view, history, rows, np.column_stack(known), kept, at_risk, stayed)
+        columns = np.asfortranarray(np.column_stack(known), float)
+        return _Table(view, history, rows, columns, kept, at_risk, stayed)
 
     def under(self, target: Target, decays: Floats) -> list[tuple[slice, _Inputs]]:
         """Gives each step's rows, with their inputs."""
@@ -102,7 +104,8 @@ class _Table:
         sums = [engine.faded(self.view, tilt, d, False) * self.stayed[:, None] for d in decays]
 
         def with_action(action: np.ndarray) -> Floats:
-            varying = (action[:, :2, None] * self.known[:, None, 1:3]).reshape(len(action), -1)
+            action = np.asfortranarray(action)
+            varying = (action.T[:2, None] * self.known.T[1:3]).reshape(-1, len(action)).T
             return np.hstack([self.known, action, varying, *sums], dtype=float)
 
         known = np.hstack([self.known, *sums], dtype=float)
@@ -166,7 +169,7 @@ class _Regressions:
         """Gives [variants × horizons, episodes]. `counts` tells which steps each horizon sums."""
         (shard, scope), horizons = table.view, counts.shape[1]
         counts, reward = np.tile(counts, len(self.corrected)), table.rows.reward[:, None]
-        scores = np.zeros((shard.episodes, counts.shape[1]))
+        scores = np.zeros((shard.episodes, counts.shape[1]), order="F")
         if self.target.on_policy and table.at_risk is None:
             for step, rows in enumerate(table.steps()):
                 scores[: shard.alive(step)] += reward[rows] * (scope.discount**step * counts[step])
@@ -178,23 +181,24 @@ class _Regressions:
         corrected, multiplies = self.corrected.repeat(horizons), self.multiplies.repeat(horizons)
         passed = pseudo = scores[:0]
         for step, (rows, (ratio, known, logged, expected)) in reversed(steps):
-            weight, onward = weights[: len(known)], np.zeros((len(known), counts.shape[1]))
+            weight, onward = weights[: len(known)], np.zeros_like(scores[: len(known)])
             onward[: len(passed)] = passed
             if table.at_risk is not None:
                 kept, after = table.kept[rows, None], np.insert(logged, 1, reward[rows, 0], axis=1)
-                imputed = after @ self.staying.of(step, after, onward, weight * kept)
+                imputed = _times(after, self.staying.of(step, after, onward, weight * kept))
                 onward = table.at_risk[rows, None] * (imputed + kept * (onward - imputed))
-            outcome = reward[rows] * counts[step] + scope.discount * onward
+            outcome = (counts[step, :, None] * reward[rows, 0]).T + scope.discount * onward
             slopes = self.outcome.of(step, logged, outcome, weight)
-            residual = outcome - logged @ slopes
-            pseudo = expected @ slopes + corrected * ratio[:, None] * residual
-            misfit = (pseudo - known @ self.value.of(step, known, pseudo, weight)) * ~multiplies
+            residual = outcome - _times(logged, slopes)
+            pseudo = _times(expected, slopes) + corrected * residual * ratio[:, None]
+            misfit = pseudo - _times(known, self.value.of(step, known, pseudo, weight))
+            misfit[:, multiplies] = 0
             for inputs, adjoint, error in (
                 (logged, self.outcome_adjoint, residual),
                 (known, self.value_adjoint, misfit),
             ):
-                on_error = inputs @ (scope.discount**step * adjoint.slopes[step])
-                scores[: len(known)] += on_error.repeat(horizons, axis=1) * error
+                on_error = scope.discount**step * adjoint.slopes[step].repeat(horizons, axis=1)
+                scores[: len(known)] += _times(inputs, on_error) * error
             passed = pseudo - misfit
         return (scores + pseudo).T
 
@@ -212,6 +216,10 @@ class _Regressions:
             unmet = expected.T @ (weight * on_value) - logged.T @ (weight * by_ratio)
             carried = by_ratio + logged @ self.outcome_adjoint.solve(step, logged, unmet, weight)
             carried *= table.kept[rows, None]
+
+
+def _times(inputs: Floats, slopes: Floats) -> Floats:
+    return (slopes.T @ inputs.T).T
 
 
 def _influence(
