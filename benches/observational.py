@@ -159,7 +159,7 @@ def run_world(job: tuple[str, int], lmtp_folds: int = 0) -> list[dict[str, Any]]
     name, seed = job
     world = worlds()[name]
     rows = world.sample(seed)
-    treats = col("mood").replace_strict(range(4), world.target, return_dtype=pl.Float64)
+    treats = col("mood").replace_strict(dict(enumerate(world.target.tolist())))
     policies = {"new": ff.Policy(probabilities={0: 1 - treats, 1: treats})}
     logs, start = ff.Logs(rows, observation=COLUMNS, truncated="lost"), time.process_time()
     result = ff.compare(logs, policies, behavior=ff.Inferred(), horizon=world.steps)

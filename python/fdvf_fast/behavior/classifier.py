@@ -52,8 +52,8 @@ def logistic(features: Singles, classes: Integers, weight: Floats, penalty: floa
     """Fits scikit-learn's logistic regression, with a ridge of this strength."""
     from sklearn.linear_model import LogisticRegression
 
-    is_small = features.shape[1] * (classes.max() or 1) <= 400
-    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky" if is_small else "lbfgs")
+    is_small = features.shape[1] * classes.max() ** 2 <= 300
+    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky" if is_small else "newton-cg")
     # Held-out rows judge the fit, whether or not it has converged.
     with warnings.catch_warnings(action="ignore"):
         return model.fit(features.astype(float), classes, weight)

@@ -6,6 +6,7 @@ rewards. A few scores sum them up: the mixes that foretell the rewards to come, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -23,9 +24,11 @@ FOLDS = 4
 DECAYS = (0.0, 0.6, 0.9, 1.0)
 KNOTS = np.array([-0.7, 0, 0.7], np.float32)
 """A number's line may bend at these standard scores."""
+RAMP = 0.3
+"""It may also rise apart over a span so long, where the log shows that."""
 MOST_BENT, MOST_ACTIONS, MOST_PERIODS, MOST_LEADING = 16, 8, 24, 12
 MOST_PAIRS, PAIR_SCORE = 8, 3.5
-"""So many products of features are added, if each stands out by so many standard errors."""
+"""So many products of features, and ramps, are added if each stands out by so many standard errors."""
 PAST_LEVEL = 0.001
 """Each test of the past has this level, which leaves room for the regressions' own misfit."""
 _MOST_PAIRED, _SEARCHED_ROWS = 32, 30_000
@@ -107,6 +110,7 @@ class History:
     coding: Coding
     actions: ActionNumbers
     reward_scale: tuple[float, float]
+    ramps: Sequence[tuple[int, float]] = ()
     pairs: Sequence[tuple[int, int]] = ()
     """The products of these features of the observation are features too."""
     seen_map: Singles | None = None
@@ -132,8 +136,11 @@ class History:
         reward = (found.reward[:, None] - centre) / scale[1]
         later = [rows.ahead(reward, decay * sample.discount) for decay in (0.0, 0.6, 1.0)]
         outcomes = np.hstack([*later, rows.ahead(np.ones_like(reward), 0.8)])
-        lone = found.seen.shape[1]
-        pairs = _interacting(rows, found.seen, np.hstack([outcomes[:, ::2], found.action[:, :2]]))
+        lone, told = found.seen.shape[1], np.hstack([outcomes[:, ::2], found.action[:, :2]])
+        if ramps := _steep(rows, found.seen, history.bent, told):
+            history = replace(history, ramps=ramps)
+            found = history.describe(sample.view)
+        pairs = _interacting(rows, found.seen, told)
         history = replace(history, pairs=pairs)
         found = history.describe(sample.view)
         seen_map = _score_maps(rows, found.fold, found.seen, outcomes, found.action)
@@ -148,11 +155,17 @@ class History:
         action_map = _score_maps(rows, found.fold, found.features, found.action[:, :2])
         history = replace(history, score_map=np.concatenate([outcome_map, action_map], axis=2))
         # Squares and bends are left to the scores.
-        plain = np.append(np.flatnonzero(~coding.is_square), lone + np.arange(len(pairs)))
+        plain = np.append(np.flatnonzero(~coding.is_square), np.arange(lone, found.seen.shape[1]))
         seen, returns = rows.centred(found.seen[:, plain]), rows.centred(outcomes[:, 2:3])
         telling = ratio_or(rows.moments(seen, returns)[:, 0] ** 2, (seen**2).mean(0), 0.0)
         leading = plain[np.argsort(-telling, kind="stable")[: min(MOST_LEADING, rows.count // 40)]]
         return replace(history, leading=leading.tolist(), past_matters=matters)
+
+    @property
+    def bent(self) -> int:
+        """So many of the first features are numbers whose lines may bend."""
+        numbers = int(np.count_nonzero(self.coding.lines[1]))
+        return numbers * (numbers <= MOST_BENT)
 
     def describe(self, view: View) -> Described:
         shard = replace(view.shard, starts=view.shard.starts[: view.scope.steps + 1])
@@ -160,9 +173,8 @@ class History:
         values, fold = self.predictors.observation(shard), folds_of(shard, episode)
         # Laid out by column, features are joined by plain copies.
         seen = np.asfortranarray(self.coding.features(values))
-        numbers = int(np.count_nonzero(self.coding.lines[1]))
-        if numbers <= MOST_BENT:
-            seen = np.hstack([seen, *(np.maximum(seen[:, :numbers] - knot, 0) for knot in KNOTS)])
+        bends = (np.maximum(seen[:, : self.bent] - knot, 0) for knot in KNOTS)
+        seen = np.column_stack([seen, *bends, *_ramps(seen, self.ramps)])
         if self.pairs:
             seen = np.column_stack([seen, *(seen[:, i] * seen[:, j] for i, j in self.pairs)])
         reward = engine.rows(view, LOGGING_POLICY.on(None))[0]
@@ -196,6 +208,29 @@ def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
     flat = maps.reshape(len(maps), -1)
     by_fold = (features @ flat[:-1]).reshape(-1, maps.shape[2])
     return by_fold.take(np.arange(0, len(by_fold), FOLDS) + fold, 0) + maps[-1].take(fold, 0)
+
+
+def _ramps(seen: Singles, ramps: Sequence[tuple[int, float]]) -> list[Singles]:
+    return [((seen[:, column] - start) / RAMP).clip(0, 1) for column, start in ramps]
+
+
+def _steep(rows: SampleRows, seen: Singles, numbers: int, outcomes: Singles) -> list[Any]:
+    """Adds ramps one by one, while they foretell what is left of some outcome."""
+    some, found = slice(None, None, rows.count // _SEARCHED_ROWS + 1), list[Any]()
+    tried = [(column, RAMP * start) for column in range(numbers) for start in range(-7, 7)]
+    inputs = np.insert(seen[some].astype(float), 0, 1, axis=1)
+    both = np.vstack([*_ramps(seen[some], tried), rows.centred(outcomes)[some].T], dtype=float)
+    both -= np.linalg.lstsq(inputs.T @ inputs, (both @ inputs).T, 1e-9)[0].T @ inputs.T
+    ramps, left = np.split(both, [len(tried)])
+    while tried and len(found) < MOST_PAIRS:
+        squares = ((ramps @ left.T) ** 2 / (ramps**2 @ left.T**2 + 1e-2 * left.var(1) + 1e-6)).max(
+            1
+        )
+        if squares.max() < PAIR_SCORE**2:
+            break
+        found.append(tried[best := squares.argmax()])
+        both -= np.outer(both @ ramps[best], ramps[best] / (ramps[best] @ ramps[best]))
+    return found
 
 
 def _interacting(rows: SampleRows, seen: Singles, outcomes: Singles) -> list[tuple[int, int]]:

@@ -19,7 +19,7 @@ from fdvf_fast.methods.adjusted import SHARED_ROWS, VARIANTS, Adjusted
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.second_explanation import second_gains
 
-AGREEING, DISAGREEING = 1.5, 3.0
+AGREEING, DISAGREEING = 2.0, 4.0
 """Between these gaps, in standard errors, the weight passes to the variant that assumes less."""
 HARDLY_NOISIER = 1.15
 BIAS_RATIO = 1.25
@@ -70,13 +70,19 @@ class Observational(Method):
         def gain(joint: JointCovariance, lane: int) -> Fit:
             growth = (study.steps - 1) * np.log(max(tally.ratio_square(study, aims[lane]), 1))
             room = np.log(max(study.step_counts.effective[0] / FEWEST_EFFECTIVE, 1))
+            # With few episodes for their length, slopes on a sum over all steps are biased.
+            is_ample = study.episodes >= max(FEWEST_EFFECTIVE, study.steps)
             gains = {
                 place: adjusted.value(joint, lane, place) - adjusted.value(joint, -1, place)
                 for place, variant in enumerate(VARIANTS)
-                if place >= first and (growth <= room or not variant.multiplies)
+                if place == first
+                or (
+                    place > first
+                    and (growth <= room if variant.multiplies else is_ample or variant.decay != 1)
+                )
             }
             fit = _blended(joint, gains, adjusted.value(joint, -1, -1))
-            fit = replace(fit, bias=unseen**0.5 * fit.noise(joint))
+            fit = replace(fit, bias=float(np.hypot(fit.bias, unseen**0.5 * fit.noise(joint))))
             return fit if second is None else second.held(fit, fit.stderr(joint), lane)
 
         def finish(joint: JointCovariance) -> list[Fit]:
@@ -107,4 +113,6 @@ def _blended(joint: JointCovariance, gains: dict[int, Fit], logged: Fit) -> Fit:
         for (place, fit), share in zip(gains.items(), shares, strict=True)
     ]
     details = {"ladder": ladder, "leading_rung": ladder[shares.argmax()]["rung"]}
-    return replace(blend, ratio=float(BIAS_RATIO ** (1 - unbiased)), details=details)
+    # A share between two variants says that it is not known which is right.
+    doubt = float(np.sqrt(shares @ [(fit.value - blend.value) ** 2 for fit in fits]))
+    return replace(blend, bias=doubt, ratio=float(BIAS_RATIO ** (1 - unbiased)), details=details)
