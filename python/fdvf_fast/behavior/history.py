@@ -28,7 +28,7 @@ RAMP = 0.3
 """It may also rise apart over a span so long, where the log shows that."""
 MOST_BENT, MOST_ACTIONS, MOST_PERIODS, MOST_LEADING = 16, 8, 24, 12
 MOST_PAIRS, PAIR_SCORE = 8, 3.5
-"""So many products of features, and ramps, are added if each stands out by so many standard errors."""
+"""So many products of features, and ramps, are added if they stand out by so many errors."""
 PAST_LEVEL = 0.001
 """Each test of the past has this level, which leaves room for the regressions' own misfit."""
 _MOST_PAIRED, _SEARCHED_ROWS = 32, 30_000

@@ -83,7 +83,7 @@ class Observational(Method):
             }
             fit = _blended(joint, gains, adjusted.value(joint, -1, -1))
             fit = replace(fit, bias=float(np.hypot(fit.bias, unseen**0.5 * fit.noise(joint))))
-            return fit if second is None else second.held(fit, fit.stderr(joint), lane)
+            return fit if second is None else second.held(fit, joint, lane)
 
         def finish(joint: JointCovariance) -> list[Fit]:
             logged = adjusted.value(joint, -1, -1)

@@ -18,6 +18,7 @@ from fdvf_fast.behavior.history import Described, History
 from fdvf_fast.behavior.inferred import history_of
 from fdvf_fast.confounding.channels import SILENT, Channels, action_classes
 from fdvf_fast.confounding.model import Likelihood
+from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
@@ -87,14 +88,18 @@ class SecondGains:
     """This is [models, value and standard error, targets]."""
     error: tuple[float, float]
     reward: str
+    share: float
+    """The gains come from this share of the study's episodes."""
 
-    def held(self, first: Fit, noise: float, lane: int) -> Fit:
+    def held(self, first: Fit, joint: JointCovariance, lane: int) -> Fit:
         """Moves a gain halfway to the second one, and stretches its interval over both."""
         if self.gains is None:
             return replace(first, findings=[*first.findings, Kind.HIDDEN_STATE_UNSIZED()])
         answers, errors = self.gains[:, :, lane].T
         second, gap = float(answers[-1]), abs(answers[-1] - first.value)
-        error = np.hypot(errors[-1], self.error[0] * gap)
+        # Its own error takes the model as known, so it is held to the first's on as few episodes.
+        error = max(errors[-1], first.noise(joint) / np.sqrt(self.share))
+        error, noise = np.hypot(error, self.error[0] * gap), first.stderr(joint)
         reach = 2 * error + self.error[1] * gap + abs(second - answers[0])
         lower, upper = first.leeway.widened((first.value - 2 * noise, first.value + 2 * noise))
         value = (first.value + second) / 2
@@ -118,7 +123,8 @@ def second_gains(study: Study) -> Task[SecondGains | None]:
     gains = None
     if members.sum() >= FEWEST_EPISODES:
         gains = np.array([explanation.gains(study, draw, members) for draw in explanation.states])
-    return SecondGains(gains, explanation.error, study.dataset.reward_names[study.scope.metric])
+    reward = study.dataset.reward_names[study.scope.metric]
+    return SecondGains(gains, explanation.error, reward, members.sum() / study.episodes)
 
 
 def _explained(study: Study) -> Task[Explanation | None]:
