@@ -37,12 +37,16 @@ PUBLIC = {
         lambda-discrepancy/fully_observable_tmaze5.POMDP lambda-discrepancy/tmaze2.POMDP
         lambda-discrepancy/tiger-alt-start.POMDP hallway2.POMDP line4-2goals.POMDP ejs3.POMDP
         ejs4.POMDP ejs-ft-counter.POMDP cheng.D3-4.POMDP cheng.D4-2.POMDP""",
+    "fresh": """zmdp/test13.pomdp zmdp/term3_strict.pomdp gym-pomdps/floatreset.v0.pomdp
+        lambda-discrepancy/cheese.95_nonterminating.POMDP lambda-discrepancy/shuttle.POMDP
+        lambda-discrepancy/fully_observable_tmaze2.POMDP pomdp-solve/tiger.aaai.POMDP ejs5.POMDP
+        ejs6.POMDP 1d.noisy.POMDP cheng.D3-2.POMDP cheng.D4-3.POMDP""",
 }
 
 
 @cache
 def models(group: str) -> dict[str, Any]:
-    """The learner's settings were chosen on `tuning`, and never on `held-out`."""
+    """The learner's settings were chosen on `tuning`. Three of `held-out` were examined since."""
     drawn = partial(generated, skewed=True)
     if group == "nine":
         return {case.name: case for case in reference()[:18] if "skewed" not in case.name}
@@ -59,7 +63,7 @@ def models(group: str) -> dict[str, Any]:
             drawn("sticky", 10, 5, 4, 22, stickiness=0.9, hidden_reward=1, reward_noise=0.5),
             drawn("ending", 9, 12, 5, 23, terminal_probability=0.08, reward_noise=1),
         ],
-    }[group]
+    }.get(group, [])
     return {case.name: case for case in cases}
 
 
@@ -273,7 +277,7 @@ def run(job: tuple[str, str, int]) -> Rows:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    groups = ["nine", "tuning", "held-out", "trees", "useless", "budgets"]
+    groups = ["nine", "tuning", "held-out", "fresh", "trees", "useless", "budgets"]
     parser.add_argument("--groups", nargs="+", choices=groups, default=groups)
     parser.add_argument(
         "--only", nargs="+", default=[""], help="cases whose names hold any of these"

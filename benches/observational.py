@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -82,10 +82,53 @@ PANELS = {
 }
 
 
+WHIMS = {"whim": (0.4, 0.3, 12), "strong": (1, 0.8, 6), "against": (-0.8, 0.5, 8), "one": (1, 1, 1)}
+"""An unlogged whim has these slopes on the action's log-odds and on the reward, for so many steps."""
+
+
 @cache
-def worlds() -> dict[str, Any]:
+def reference() -> dict[str, Any]:
     shared_module("regimes")
-    return runpy.run_path(str(SHARED / "cases" / "observational.py"))["WORLDS"] | PANELS
+    return runpy.run_path(str(SHARED / "cases" / "observational.py"))
+
+
+def worlds() -> dict[str, Any]:
+    return reference()["WORLDS"] | PANELS
+
+
+@cache
+def whimsical(name: str) -> tuple[Any, float]:
+    """Gives the world, and the larger of the whim's shares of the weights and of the last reward."""
+    (acts, pays, steps), usual = WHIMS[name], worlds()["chart"].mean
+    world = reference()["World"](
+        10_000, steps, lambda p: acts * p.whim, lambda p, a: usual(p, a) + pays * p.whim
+    )
+    rows = replace(world, episodes=100_000).sample(0, propensities=True).filter(step=steps - 1)
+    mood, action = rows["mood"].to_numpy(), rows["action"].to_numpy()
+    chance = np.where(action, world.target[mood], 1 - world.target[mood])
+    weights = 1 - np.mean((2 * chance) ** 2) / np.mean(
+        (chance / rows["propensity"].to_numpy()) ** 2
+    )
+    known = np.c_[np.eye(8)[2 * mood + action], rows["age"].abs()]
+    left = np.linalg.lstsq(known, rows["reward"])[1][0] / len(rows)
+    return world, max(weights, pays**2 / left)
+
+
+def compared(world: Any, rows: pl.DataFrame) -> ff.Comparison:
+    treats = col("mood").replace_strict(dict(enumerate(world.target.tolist())))
+    policies = {"new": ff.Policy(probabilities={0: 1 - treats, 1: treats})}
+    logs = ff.Logs(rows, observation=COLUMNS, truncated="lost")
+    return ff.compare(logs, policies, behavior=ff.Inferred(), horizon=world.steps)
+
+
+def run_whim(job: tuple[str, int]) -> list[dict[str, Any]]:
+    world, strength = whimsical(job[0])
+    result = compared(world, world.sample(job[1]))
+    bounds = result.sensitivity(strength).row(0, named=True)
+    found = judged(result.verdicts().row(0, named=True), world.gain)
+    held = bounds["lower"] <= world.gain <= bounds["upper"]
+    width = bounds["upper"] - bounds["lower"]
+    return [{"case": job[0], "strength": strength, "held": held, "bounds_width": width} | found]
 
 
 def sequential_regression(rows: pl.DataFrame, target: np.ndarray, *, robust: bool) -> float:
@@ -150,6 +193,7 @@ def judged(verdict: dict[str, Any], gain: float) -> dict[str, Any]:
         "wrong": sign != 0 and sign * gain <= 0,
         "missed": answered and not verdict["lower"] <= gain <= verdict["upper"],
         "width": verdict["upper"] - verdict["lower"],
+        "under_2_wide": verdict["upper"] - verdict["lower"] < 2,
         "bias": verdict["difference"] - gain,
         "rmse": (verdict["difference"] - gain) ** 2,
     }
@@ -159,10 +203,8 @@ def run_world(job: tuple[str, int], lmtp_folds: int = 0) -> list[dict[str, Any]]
     name, seed = job
     world = worlds()[name]
     rows = world.sample(seed)
-    treats = col("mood").replace_strict(dict(enumerate(world.target.tolist())))
-    policies = {"new": ff.Policy(probabilities={0: 1 - treats, 1: treats})}
-    logs, start = ff.Logs(rows, observation=COLUMNS, truncated="lost"), time.process_time()
-    result = ff.compare(logs, policies, behavior=ff.Inferred(), horizon=world.steps)
+    start = time.process_time()
+    result = compared(world, rows)
     found = {"case": name, "cpu_seconds": time.process_time() - start}
     found |= judged(result.verdicts().row(0, named=True), world.gain)
     found["two_answers"] = "hidden_state_gain" in result.estimate("new").diagnostics.details
@@ -215,12 +257,15 @@ def summary(runs: pl.DataFrame) -> pl.DataFrame:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["worlds", "doses", "lmtp"], default="worlds")
+    parser.add_argument(
+        "part", nargs="?", choices=["worlds", "doses", "whims", "lmtp"], default="worlds"
+    )
     parser.add_argument("--seeds", type=int, nargs=2, default=[1000, 1020], help="first and end")
     parser.add_argument("--worlds", nargs="+", choices=worlds(), default=list(worlds()))
     parser.add_argument("--folds", type=int, default=10, help="for lmtp, whose default is 10")
     flags = parser.parse_args()
     on_world = partial(run_world, lmtp_folds=flags.folds * (flags.part == "lmtp"))
-    run, cases = (run_doses, [None, 5]) if flags.part == "doses" else (on_world, flags.worlds)
+    parts = {"doses": (run_doses, [None, 5]), "whims": (run_whim, WHIMS)}
+    run, cases = parts.get(flags.part, (on_world, flags.worlds))
     jobs = [(case, seed) for case in cases for seed in range(*flags.seeds)]
     show(summary(gathered(run, jobs)))

@@ -27,6 +27,7 @@ LEAST_PROBABILITY = 0.02
 """A smaller probability is rounded to 0 before a table is judged."""
 KEPT_ALIVE = 0.002
 """The logging policy keeps this share during the ascent, so that an action can come back."""
+ENOUGH_CARRYING = 50
 PRIOR = 20
 """An observation with this many rows takes steps half as long."""
 FLOOR = 0.2
@@ -87,7 +88,8 @@ class TableLearner:
         self.barred = gaps.rules_out(entry_of[gap_groups, gaps.actions], self.logged)
         self.tried = is_tried(self.rows, inverse, squares) & ~self.barred
         # Beyond this Ê[w²], too few episodes carry an estimate for the ascent to trust it.
-        self._most_square = max(np.sqrt(study.step_counts.effective[0]), 4.0)
+        episodes = study.step_counts.effective[0]
+        self._most_square = max(episodes / min(np.sqrt(episodes), ENOUGH_CARRYING), 4.0)
 
     def start(self) -> LearnedTable:
         return LearnedTable(self, self.logged)
