@@ -37,7 +37,7 @@ PUBLIC = {
         lambda-discrepancy/fully_observable_tmaze5.POMDP lambda-discrepancy/tmaze2.POMDP
         lambda-discrepancy/tiger-alt-start.POMDP hallway2.POMDP line4-2goals.POMDP ejs3.POMDP
         ejs4.POMDP ejs-ft-counter.POMDP cheng.D3-4.POMDP cheng.D4-2.POMDP""",
-    "fresh": """zmdp/test13.pomdp zmdp/term3_strict.pomdp gym-pomdps/floatreset.v0.pomdp
+    "fresh": """zmdp/test13.pomdp zmdp/term3_strict.pomdp
         lambda-discrepancy/cheese.95_nonterminating.POMDP lambda-discrepancy/shuttle.POMDP
         lambda-discrepancy/fully_observable_tmaze2.POMDP pomdp-solve/tiger.aaai.POMDP ejs5.POMDP
         ejs6.POMDP 1d.noisy.POMDP cheng.D3-2.POMDP cheng.D4-3.POMDP""",
