@@ -83,7 +83,7 @@ PANELS = {
 
 
 WHIMS = {"whim": (0.4, 0.3, 12), "strong": (1, 0.8, 6), "against": (-0.8, 0.5, 8), "one": (1, 1, 1)}
-"""An unlogged whim has these slopes on the action's log-odds and on the reward, for so many steps."""
+"""An unlogged whim has these slopes on the log-odds and on the reward, for so many steps."""
 
 
 @cache
@@ -98,7 +98,7 @@ def worlds() -> dict[str, Any]:
 
 @cache
 def whimsical(name: str) -> tuple[Any, float]:
-    """Gives the world, and the larger of the whim's shares of the weights and of the last reward."""
+    """Gives the world, and the whim's larger share: of the weights, or of the last reward."""
     (acts, pays, steps), usual = WHIMS[name], worlds()["chart"].mean
     world = reference()["World"](
         10_000, steps, lambda p: acts * p.whim, lambda p, a: usual(p, a) + pays * p.whim

@@ -6,8 +6,11 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
+from fdvf_fast.engine.tasks import aside, run, together, unless_refused
+from fdvf_fast.errors import InputError
 from fdvf_fast.threads import ordered_map
 
 
@@ -59,3 +62,19 @@ def test_a_map_that_is_left_unfinished_lets_the_process_end():
     )
     environment = os.environ | {"RAYON_NUM_THREADS": "2"}
     assert subprocess.run([sys.executable, "-c", code], env=environment, timeout=60).returncode == 0
+
+
+def test_work_aside_shares_the_threads_and_a_refusal_reaches_its_own_task(monkeypatch):
+    monkeypatch.setenv("RAYON_NUM_THREADS", "2")
+    meeting = threading.Barrier(2, timeout=30)
+
+    def met():
+        meeting.wait()
+        return np.geterr()["over"]
+
+    def refuse():
+        raise InputError("refused")
+
+    with np.errstate(over="ignore"):
+        found = run(together(unless_refused(aside(work)) for work in (met, met, refuse)))
+    assert found == ["ignore", "ignore", None]

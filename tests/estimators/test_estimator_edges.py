@@ -37,6 +37,18 @@ def test_weights_beyond_the_range_of_floats(long_log, method):
     assert not estimate.reliable
 
 
+def test_tiles_whose_weights_have_other_scales_are_summed_in_one():
+    """The weights of the last 300 episodes grow to 1e120, and those of the others stay near 1."""
+    episode, step = np.divmod(np.arange(1500 * 30), 30)
+    ratio = np.where(episode < 1200, 1.0, 1e4) * np.where(step == 3, 1 + episode % 3, 1)
+    reward = np.cos(episode + step)
+    frame = pl.DataFrame({"episode": episode, "step": step, "reward": reward})
+    frame = frame.with_columns(observation=0, action=0, propensity=1 / ratio)
+    weights = ratio.reshape(-1, 30).cumprod(1)
+    plain = ((weights * reward.reshape(-1, 30)).sum(0) / weights.sum(0)).sum()
+    assert ff.evaluate(frame, np.ones((1, 1)), "wpdis").value == pytest.approx(plain, rel=1e-9)
+
+
 def test_fdvf_over_two_thousand_steps_is_flagged_and_finite_or_failed(long_log):
     target = np.array([[0.95, 0.05], [0.05, 0.95]])
     estimate = ff.evaluate(long_log.frame(), target, ff.FDVF(ff.Lags(1, 1)))

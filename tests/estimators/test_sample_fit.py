@@ -141,10 +141,14 @@ def test_a_very_long_tail_of_few_episodes_is_folded():
     assert "thin_tail" in [note.code for note in estimate.warnings] and not estimate.reliable
 
 
-def test_a_direction_that_the_sample_just_misses_calls_for_more_episodes(monkeypatch):
+@pytest.mark.parametrize(("target", "is_needed"), [(np.eye(2)[[0] * 4], True), (TARGET, False)])
+def test_a_direction_just_missed_calls_for_more_episodes_if_it_is_needed(
+    monkeypatch, target, is_needed
+):
     """A stricter edge makes the model's directions as weak as that."""
     selection = Design.selection
     monkeypatch.setattr(sample_fit, "NOISE_EDGE", 300.0)
     monkeypatch.setattr(Design, "selection", lambda design: replace(selection(design), edge=300.0))
-    whole, sampled, samples = both_fits(monkeypatch, plain_log())
-    assert not samples and sampled[0].value == whole[0].value
+    monkeypatch.setattr(sample_fit, "NEEDED_DIRECTION", 1.05)
+    whole, sampled, samples = both_fits(monkeypatch, plain_log(), target)
+    assert (not samples) == (sampled[0].value == whole[0].value) == is_needed

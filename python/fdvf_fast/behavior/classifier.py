@@ -106,13 +106,15 @@ class Classifier:
         rates = np.bincount(classes, weight) / weight.sum()
         each = np.eye(1 if features is None else 1 + len(penalties))
         by_fold, shares = list(ordered_map(fitted, range(folds))), np.ones(1)
-        if len(each) > 1:
+        if features is not None:
             likelihoods = np.array(
                 [Classifier(by_fold, one, rates).chance(examples, classes) for one in each]
             ).clip(1e-6)
             shares, plain = _blend(likelihoods, weight), _blend(likelihoods[1:], weight)
             gain = weight * np.log((shares @ likelihoods) / (plain @ likelihoods[1:]))
-            if gain.sum() <= CLEAR_GAIN * np.linalg.norm(gain):
+            # Mixing with any other model wins back some of what the slopes' own noise costs.
+            allowed = weight.mean() * features.shape[1] * (len(rates) - 1) / 2
+            if gain.sum() <= allowed + CLEAR_GAIN * np.linalg.norm(gain):
                 shares = np.append(0, plain)
         return Classifier(by_fold, shares, rates)
 

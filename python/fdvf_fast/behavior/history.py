@@ -282,13 +282,17 @@ def _score_maps(
     rows: SampleRows, fold: Integers, features: Singles, outcomes: Singles, *beside: Singles
 ) -> Singles:
     """Regresses outcomes on features within steps, beside any others, and without each fold."""
-    inputs, outcomes = rows.centred(np.hstack([features, *beside])), rows.centred(outcomes)
+    means = rows.means(inputs := np.hstack([features, *beside]))
+    inputs, outcomes = rows.centred(inputs, means), rows.centred(outcomes)
     parts = [fold == held_out for held_out in range(FOLDS)]
     grams = np.array([rows.moments(inputs[part]) for part in parts])
     crosses = np.array([rows.moments(inputs[part], outcomes[part]) for part in parts])
     gram, width = grams.sum(0), features.shape[1]
     ridge = np.diag((2 * len(gram) / rows.count + 1e-4) * gram.diagonal() + 1e-9)
-    slopes = np.linalg.solve(gram - grams + ridge, crosses.sum(0) - crosses)[:, :width]
+    # The folds must agree on each step's mean score, which nothing within the steps settles.
+    between = np.atleast_2d(np.cov(means.T, aweights=rows.sample.mass, bias=True))
+    agreed = crosses.sum(0) + between @ np.linalg.solve(gram + ridge, crosses.sum(0))
+    slopes = np.linalg.solve(gram - grams + ridge + between, agreed - crosses)[:, :width]
     size = np.sqrt(np.einsum("fis,ij,fjs->s", slopes, gram[:width, :width], slopes) / FOLDS)
     slopes = ratio_or(slopes, size * (size > 1e-5), 0.0).transpose(1, 0, 2)
     constant = -np.tensordot(features.mean(0, dtype=float), slopes, 1)

@@ -27,6 +27,8 @@ EPISODES_PER_FEATURE = 20
 """At a late step that few episodes reach, the sample keeps so many of them, or all."""
 USUAL_WEIGHT_SQUARE = 4.0
 """Weights with a larger second moment are fitted again, to a larger sample."""
+NEEDED_DIRECTION = 1.3
+"""Directions matter to a target if they raise its weights' second moment by this factor."""
 LARGEST_SHARE = 0.5
 """A sample as large as this saves too little, and the whole log is used."""
 
@@ -48,14 +50,14 @@ def solutions_for(
     ratios = yield from tally.aims(study, targets)
     ratio_square = max(tally.ratio_square(study, aim) for aim in ratios)
     usual = EPISODES_PER_ROOT * np.sqrt(features * ratio_square * study.steps / study.rows)
-    share = first = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
+    share = np.maximum(usual, (yield from _share_for_rare_rows(study, design)))
     while share < LARGEST_SHARE:
         sample = yield from study.share_of_episodes(share, EPISODES_PER_FEATURE * features)
         found = yield from moments(sample, design, targets, roughly=roughly)
         solutions = yield from solved(found)
         square = np.max([solution.weight_square.T * study.reach for solution in solutions])
         needed = usual * np.sqrt(square / USUAL_WEIGHT_SQUARE)
-        if share == first and (yield from _hides_a_direction(found, selections[0], solutions[0])):
+        if (yield from _hides_a_direction(found, selections[-1], solutions[-1])):
             needed = np.maximum(needed, 3 * share)
         if needed <= 1.5 * share:
             return [solution.of_sample(sample) for solution in solutions]
@@ -64,7 +66,7 @@ def solutions_for(
 
 
 def _hides_a_direction(found: Moments, selection: Selection | None, fit: Solution) -> Task[bool]:
-    """Whether a direction just fails to be identified at more steps than chance explains.
+    """Whether a direction just fails to be identified, and a target's weights would need it.
 
     The whole log would identify it, and leaving it to regression can cost several standard errors.
     """
@@ -73,8 +75,8 @@ def _hides_a_direction(found: Moments, selection: Selection | None, fit: Solutio
     if callable(found.source) or selection.edge > NOISE_EDGE:
         return False
     lenient = yield from solve_steps(found, replace(selection, edge=1.0))
-    gained = lenient.extras["ranks"][:, 0] > fit.extras["ranks"][:, 0]
-    return bool(np.average(gained, weights=found.study.mass) > 1 / 3)
+    squares, usual = (found.study.mass @ each.weight_square for each in (lenient, fit))
+    return bool(np.any(squares > NEEDED_DIRECTION * usual))
 
 
 def _share_for_rare_rows(study: Study, design: Design) -> Task[float]:
