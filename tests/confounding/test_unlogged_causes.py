@@ -88,6 +88,20 @@ def test_bounds_at_a_whims_strength_hold_the_truth_over_steps():
     assert result.sensitivity(0.2)["lower"].item() < truth
 
 
+def test_the_bound_follows_the_noise_of_the_rows_that_the_target_reaches():
+    """The second reward's deviation is 10 after a treatment, and 0 otherwise."""
+    random = np.random.default_rng(0)
+    action, noise = random.integers(2, size=(3000, 2)), random.normal(size=(3000, 2))
+    episode, step = np.divmod(np.arange(6000), 2)
+    reward = (10 * noise * action[:, :1] * [0, 1]).ravel()
+    log = pl.DataFrame({"episode": episode, "step": step, "action": action.ravel()})
+    log = log.with_columns(observation=0, reward=reward)
+    policies = {"always": ALWAYS, "never": ff.Policy(action=pl.lit(0))}
+    result = ff.compare(log, policies, behavior=ff.Inferred())
+    widened = (result.sensitivity(0.36)["upper"] - result.verdicts()["upper"]) / 0.45
+    assert widened.to_list() == pytest.approx([50**0.5 + 10, 2 * 50**0.5], rel=0.06)
+
+
 def test_margins_and_ratios_are_sized_in_their_own_units(whimsical):
     rewards = {
         "sum": "reward",

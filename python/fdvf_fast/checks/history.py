@@ -8,7 +8,6 @@ from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tally import rewards
 from fdvf_fast.engine.tasks import Task, early
 
-SAMPLE_ROWS = 250_000
 LEAST_ROWS = 30
 HISTORY_TEST_LIMIT = 4.5
 
@@ -23,8 +22,8 @@ def history_test(study: Study) -> Task[float]:
     def test() -> Task[float]:
         if study.steps == 1 or study.is_wide:
             return 0.0
-        yield from early(study.sample(SAMPLE_ROWS), rewards(study))
-        return _test((yield from study.sample(SAMPLE_ROWS)), (yield from Returns.of(study)))
+        yield from early(study.sample(), rewards(study))
+        return _test((yield from study.sample()), (yield from Returns.of(study)))
 
     return study.shared("history test", test)
 

@@ -3,14 +3,14 @@
 Suppose that at each step h an unlogged cause explains a share s of what is left of the return to
 come, and of the variance of the true ratios μ. A gain then moves by at most s / √(1 − s) · Σ σₕνₕ,
 where σₕ² is the mean squared residual of that return, and νₕ² the mean squared difference of the
-two policies' μ (Chernozhukov, Cinelli, Newey, Sharma & Syrgkanis 2022, a step at a time).
+two policies' μ, in the rows that a policy would reach (Chernozhukov, Cinelli, Newey, Sharma &
+Syrgkanis 2022, a step at a time).
 """
 
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from fdvf_fast._native import engine
 from fdvf_fast.arrays import Floats, Singles, ratio_or, sums_by
@@ -23,7 +23,7 @@ from fdvf_fast.logs.dataset import LOGGING_POLICY, Target
 from fdvf_fast.logs.metrics import denominator_key
 from fdvf_fast.results.unlogged import LARGE_RATIO, strength_of
 
-MOST_PERIODS, MOST_BALANCED = 6, 8
+MOST_PERIODS, MOST_BALANCED, RECENT = 6, 8, 0.5
 
 
 def readings(study: Study) -> Task[dict[Target, dict[str, Any]]]:
@@ -37,14 +37,7 @@ def readings(study: Study) -> Task[dict[Target, dict[str, Any]]]:
     varying = (found.action[:, :2, None] * history.scores(found)[:, None]).reshape(rows.count, -1)
     squares = _residuals(rows, np.hstack([found.features, found.action, varying]), returns)
     spread = np.sqrt(sums_by(rows.step, squares) / sample.mass)
-    # Episodes that were cut off would have gone on, and those that ended carry no bias.
-    reach = np.cumprod(np.append(1, sample.discount * sample.inflation[:-1])) * sample.reach
-    weighted = np.array([*ratios, np.ones(rows.count)]) * np.sqrt(_weights(rows))
-    parts = (weighted[:, sample.shard.rows(step)] for step in range(sample.steps))
-    factors = reach * spread / np.sqrt(sample.mass)
-    scales: Any = sum(
-        factor * cdist(part, part) for factor, part in zip(factors, parts, strict=True)
-    )
+    scales = _scales(rows, np.array([*ratios, np.ones(rows.count)]), squares / _weights(rows))
     columns = _Columns(rows, history, found)
     benchmark = columns.strongest(ratio_or(returns.astype(float), spread[rows.step, None], 0.0))
     names = [target.name for target in (*targets, LOGGING_POLICY)]
@@ -57,6 +50,20 @@ def readings(study: Study) -> Task[dict[Target, dict[str, Any]]]:
         }
         for target, ratio, scale in zip(targets, ratios, scales, strict=False)
     }
+
+
+def _scales(rows: SampleRows, ratios: Floats, squares: Floats) -> Floats:
+    """Gives Σ σₕνₕ for each pair of policies, in the rows of the one where it is larger."""
+    sample, scales = rows.sample, np.zeros((len(ratios), len(ratios)))
+    # Products of all earlier ratios would be noise, so recent ones count, to first order.
+    visits = _weights(rows) * (1 + rows.before(ratios.T - 1, RECENT).T).clip(1e-3)
+    # Episodes that were cut off would have gone on, and those that ended carry no bias.
+    reach = np.cumprod(np.append(1, sample.discount * sample.inflation[:-1])) * sample.reach
+    for step, at in enumerate(map(sample.shard.rows, range(sample.steps))):
+        share, tilt = visits[:, at] / visits[:, at].sum(1, keepdims=True), ratios[:, at] - 1
+        apart = (share * tilt**2).sum(1)[:, None] - 2 * (share * tilt) @ tilt.T + share @ tilt.T**2
+        scales += reach[step] * np.sqrt((share @ squares[at])[:, None] * apart.clip(0))
+    return np.maximum(scales, scales.T)
 
 
 def _weights(rows: SampleRows) -> Floats:

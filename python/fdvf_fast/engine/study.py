@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 LONGEST_TAIL_BY_SHARE = {1e-3: 100, 1e-2: 1000}
 MOST_CUT_SHARE = 1e-2
 THIN_EPISODES = 30
+USUAL_SAMPLE_ROWS = 250_000
 # A sample has at least about so many episodes, however long they are.
 FEWEST_SAMPLED = 50
 # For a sample of a log with many columns.
@@ -159,7 +160,7 @@ class Study:
         yield [request]
         return cast(Result, request.result)
 
-    def sample(self, rows: int, *, learning: bool = False) -> "Task[Sample]":
+    def sample(self, rows: int = USUAL_SAMPLE_ROWS, *, learning: bool = False) -> "Task[Sample]":
         """Draws about so many rows, as whole episodes that are chosen by their hashes."""
         if values := sum(field.width for field in self.dataset.fields):
             rows = min(rows, rows if learning else MOST_WIDE_ROWS, MOST_WIDE_VALUES // values)

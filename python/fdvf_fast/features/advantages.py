@@ -22,7 +22,6 @@ from fdvf_fast.hidden_states.grouping import compact_alphabet
 from fdvf_fast.hidden_states.predictive import fitted_state
 from fdvf_fast.store.shard import Shard
 
-SAMPLE_ROWS = 250_000
 DECAYS = (0.0, 0.4, 0.8)
 WINDOWS = ((3, 0.7), (8, 0.85))
 """So many rewards count in full. Then they give way to a fitted value, at this rate."""
@@ -76,8 +75,8 @@ class Advantages(FeatureKernel):
 
     @staticmethod
     def of(study: Study) -> "Task[Advantages]":
-        yield from early(study.sample(SAMPLE_ROWS), tally.rewards(study), compact_alphabet(study))
-        sample, rewards = (yield from study.sample(SAMPLE_ROWS)), (yield from tally.rewards(study))
+        yield from early(study.sample(), tally.rewards(study), compact_alphabet(study))
+        sample, rewards = (yield from study.sample()), (yield from tally.rewards(study))
         staying = np.append(study.mass[1:], 0) * study.inflation / study.mass
         worth = engine.sum_backward(rewards.mean[:, None], study.discount * staying, np.eye(1))
         onward = study.discount * np.append(worth[1:, 0], 0)

@@ -17,7 +17,7 @@ from fdvf_fast.engine.moments import choose_layout, kept_bytes
 from fdvf_fast.engine.returns import Returns
 from fdvf_fast.engine.sample_fit import solutions_for
 from fdvf_fast.engine.steps import TargetSolution, lanes_of, solve_tables
-from fdvf_fast.engine.study import Study
+from fdvf_fast.engine.study import USUAL_SAMPLE_ROWS, Study
 from fdvf_fast.engine.tasks import Task, both, run, together, unless_refused
 from fdvf_fast.features.advantages import Advantages
 from fdvf_fast.features.beliefs import Beliefs
@@ -36,7 +36,6 @@ from fdvf_fast.methods.stationary import stationary
 from fdvf_fast.methods.tabular import Tabular
 from fdvf_fast.methods.wide import wide_lanes
 
-SAMPLE_ROWS = 250_000
 CHEAP_WEIGHTS = 1.3
 """No model is fitted if importance weights are at most this much noisier than `fqe` on a sample."""
 FEW_EPISODES, LONG_EPISODES = 500, 15
@@ -122,7 +121,7 @@ def _models_for(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
 
 def _settled_by_ends(study: Study, targets: Sequence[Target]) -> Task[list[Target]]:
     """Lists the targets for which weights cost little or `fqe` is exact, as a sample shows."""
-    sample = yield from study.sample(SAMPLE_ROWS)
+    sample = yield from study.sample()
     if (fitted := run(unless_refused(ends(sample, targets)))) is None:
         return []
     joint = run(joint_covariance(sample, PendingFit.joined([f.pending for f in fitted]).influences))
@@ -158,7 +157,7 @@ def _of_columns(study: Study, targets: Sequence[Target]) -> Task[list[Fitted]]:
         _fitted(study, Estimator.BELIEFS, "predictive state", lanes.state),
         _fitted(study, Estimator.RETURNS, "predictive state, returns", lanes.returns),
     ]
-    if study.steps >= LONG_EPISODES or study.rows > SAMPLE_ROWS:
+    if study.steps >= LONG_EPISODES or study.rows > USUAL_SAMPLE_ROWS:
         return fitted
     adjusted = yield from Adjusted.of(study, variants=[VARIANTS[0], VARIANTS[-2]])
     places = [*(study.targets.index(target) for target in targets[:-1]), -1]

@@ -40,7 +40,7 @@ class Auto(Method):
         return "auto"
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
-        samples = [each.sample(fitting.SAMPLE_ROWS) for each in (study, study.whole)]
+        samples = [each.sample() for each in (study, study.whole)]
         samples *= study.longest > 1
         is_modelled = study.is_wide and study.steps > 1 and not study.dataset.estimated
         state = [unless_refused(fitted_state(study))] if is_modelled else []
@@ -149,7 +149,7 @@ def even_trial(study: Study) -> Task[tuple[Study, float] | None]:
     uneven = alive[-1] < study.episodes and alive[median // 2] >= STAYING_SHARE * study.episodes
     if not (uneven and fitting.is_small_and_long(study)) or study.step_counts.censored.any():
         return None
-    sample = yield from study.sample(fitting.SAMPLE_ROWS)
+    sample = yield from study.sample()
     last = ~sample.goes_on()
     squares = (sample.reward - np.median(sample.reward)) ** 2
     is_denominator = dataset.reward_names[study.scope.metric] not in dataset.metrics
@@ -164,7 +164,7 @@ def bounded(study: Study, pending: PendingFit) -> Task[PendingFit]:
     """Keeps each value within what the logged rewards can add up to, as a risk within 0 and 1."""
     rewards, steps = (yield from tally.rewards(study)), 1.0
     if study.longest > 1 or study.runs_past_log:
-        sample = yield from study.sample(fitting.SAMPLE_ROWS)
+        sample = yield from study.sample()
         last, cut = ~sample.goes_on(), sample.shard.censored
         ends = last if cut is None else last & ~cut[sample.places()[1]]
         steps = np.inf if sample.reward[~ends].any() else 1.0
