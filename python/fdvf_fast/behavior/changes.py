@@ -14,7 +14,7 @@ import numpy as np
 from fdvf_fast.arrays import Flags, Floats, Integers, Singles, sums_by
 from fdvf_fast.behavior.classifier import Classifier, Examples
 from fdvf_fast.behavior.history import Described
-from fdvf_fast.behavior.inferred import RowModel, row_weights, tree_values
+from fdvf_fast.behavior.inferred import RowModel, tree_values
 from fdvf_fast.engine.study import Sample
 from fdvf_fast.findings import Kind
 from fdvf_fast.logs.dataset import DOSE, Dataset, Target
@@ -82,7 +82,7 @@ def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Targe
         return Target(target.name, on_policy=True, changes=True)
     shard, rows = sample.shard, model.history.describe(sample.view)
     logged, new, free = _actions(shard, model, target)
-    share, changed, taken = row_weights(shard, rows), new != logged, np.unique(logged[free])
+    share, changed, taken = shard.weights[rows.episode], new != logged, np.unique(logged[free])
     share, reference, others = share / share.sum(), logged, 0
     if not dataset.dosed and (len(taken) == 2 or (len(taken) > 2 and not dataset.estimated)):
         others = len(taken) - 1

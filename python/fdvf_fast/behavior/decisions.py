@@ -28,9 +28,7 @@ class Decisions:
         self.observation = self.vocabulary.cell_observation[shard.cell]
         self.action = self.vocabulary.cell_action[shard.cell]
         self.propensity = np.maximum(shard.propensity(), 1e-100)
-        self.weight = (
-            np.ones(len(self.step)) if shard.weight is None else shard.weight[self.episode]
-        )
+        self.weight = shard.weights[self.episode]
         self.mass = self.weight * ~self.vocabulary.forced[self.observation]
         """This is the sample weight where there was a choice, and 0 elsewhere."""
         self.unit = intern_arrays(shard.unit_hash)[0][self.episode]

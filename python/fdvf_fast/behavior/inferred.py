@@ -39,11 +39,6 @@ class RowModel:
         return RowModel(History.of(sample), scope), sample
 
 
-def row_weights(shard: Shard, rows: Described) -> Floats:
-    """Gives each row the sample weight of its episode."""
-    return np.ones(len(rows.step)) if shard.weight is None else shard.weight[rows.episode]
-
-
 def tree_values(rows: Described) -> np.ndarray:
     """Gives the columns that trees split on. The slower half of the past is left to regressions."""
     recent = rows.past[:, : rows.past.shape[1] // 2]
@@ -97,7 +92,7 @@ def _examples(model: RowModel, view: View) -> tuple[Examples, Integers, Flags, F
     features = np.hstack([rows.seen, rows.past, rows.periods(model.scope.steps)])
     taken = model.history.actions.cell_action[shard.cell].astype(np.int64)
     examples = Examples(features, tree_values(rows), rows.fold)
-    return examples, taken, shard.propensity() == UNKNOWN_PROPENSITY, row_weights(shard, rows)
+    return examples, taken, shard.propensity() == UNKNOWN_PROPENSITY, shard.weights[rows.episode]
 
 
 def _filled(

@@ -7,7 +7,7 @@ import numpy as np
 from fdvf_fast.arrays import Flags, Floats, Integers, Singles
 from fdvf_fast.behavior.classifier import Classifier, Examples
 from fdvf_fast.behavior.history import Described, History
-from fdvf_fast.behavior.inferred import row_weights, tree_values
+from fdvf_fast.behavior.inferred import tree_values
 from fdvf_fast.engine.study import Sample, Study
 from fdvf_fast.engine.tasks import Task, ready
 from fdvf_fast.store.shard import Shard
@@ -57,7 +57,7 @@ class Staying:
     def _fitted(self, sample: Sample) -> "Staying":
         rows = self.history.describe(sample.view)
         goes_on, cut = self._leaving(sample.shard, rows)
-        weight, chosen = row_weights(sample.shard, rows), self._can_leave(rows) & (goes_on | cut)
+        weight, chosen = sample.shard.weights[rows.episode], self._can_leave(rows) & (goes_on | cut)
         classes: Integers = cut[chosen].astype(np.int64)
         classifier = Classifier.of(self._examples(rows).among(chosen), classes, weight[chosen])
         staying = replace(self, classifier=classifier)
@@ -77,11 +77,8 @@ class Staying:
         return self.inflation[rows.step] > 1
 
     def _leaving(self, shard: Shard, rows: Described) -> tuple[Flags, Flags]:
-        """Tells which rows have a next one, and after which the episode was cut off."""
-        steps = len(self.inflation)
-        goes_on = rows.episode < np.append(np.diff(shard.starts[: steps + 1]), 0)[rows.step + 1]
-        cut = np.zeros(shard.episodes, bool) if shard.censored is None else shard.censored
-        return goes_on, ~goes_on & cut[rows.episode] & (rows.step < steps - 1)
+        goes_on, cut = shard.leaving(len(self.inflation))
+        return goes_on, cut & (rows.step < len(self.inflation) - 1)
 
     def _examples(self, rows: Described) -> Examples:
         centre, scale = self.history.reward_scale

@@ -15,8 +15,7 @@ def dropout_region(decisions: Decisions) -> str | None:
     shard, step = decisions.shard, decisions.step
     if shard.censored is None:
         return None
-    goes_on = decisions.episode < np.append(np.diff(shard.starts), 0)[step + 1]
-    cut = ~goes_on & shard.censored[decisions.episode]
+    goes_on, cut = shard.leaving()
     # An episode that ended was in no danger of being cut off.
     mass = decisions.weight * (goes_on | cut)
     mass *= sums_by(step, mass * cut)[step] > 0

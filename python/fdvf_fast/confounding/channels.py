@@ -63,13 +63,13 @@ class Channels:
         plain = history.coding.features(found.values)
         view = plain @ (slopes(rows, plain, later)[:, 0] * varies[: plain.shape[1]])
         view = ranks(np.round((view - view.mean()) / (0.6 * view.std() or 1)).clip(-3, 3))
-        goes_on = 1 * (rows.episode < np.append(rows.sample.alive[1:], 0)[rows.step])
-        is_due = (goes_on == 0) | (not rows.sample.dataset.is_outcome(rows.sample.scope.metric))
+        goes_on, cut = shard.leaving(rows.sample.steps)
+        is_due = ~goes_on | (not rows.sample.dataset.is_outcome(rows.sample.scope.metric))
         paid = np.full(rows.count, SILENT)
         paid[is_due] = ranks(found.reward[is_due])
-        if shard.censored is not None:
-            goes_on[(goes_on == 0) & shard.censored[rows.episode]] = SILENT
-        classes = np.column_stack([view, acts, paid, goes_on]).astype(np.uint8)
+        classes = np.column_stack([view, acts, paid, np.where(cut, SILENT, goes_on)]).astype(
+            np.uint8
+        )
         # A step at which all rows agree says nothing of the state.
         firsts, known = rows.sample.starts[:-1], classes != SILENT
         agree = np.minimum.reduceat(classes, firsts) >= np.maximum.reduceat(classes * known, firsts)
@@ -95,8 +95,7 @@ class Channels:
         used = inputs.std(1) > 1e-5
         inputs = np.ascontiguousarray(inputs[used] / inputs[used].std(1, keepdims=True))
         reads = first[used, None] <= np.arange(classes.shape[1])
-        weight = np.ones(shard.episodes) if shard.weight is None else shard.weight
-        weight = (weight * weight.sum() / (weight @ weight)).astype(np.float32)
+        weight = (shard.weights * shard.weights.sum() / (shard.weights**2).sum()).astype(np.float32)
         sizes = (heard.max(0) + 1).astype(np.uint8)
         sizes *= sizes > 1
         return Channels(

@@ -37,7 +37,7 @@ def readings(study: Study) -> Task[dict[Target, dict[str, Any]]]:
     varying = (found.action[:, :2, None] * history.scores(found)[:, None]).reshape(rows.count, -1)
     squares = _residuals(rows, np.hstack([found.features, found.action, varying]), returns)
     spread = np.sqrt(sums_by(rows.step, squares) / sample.mass)
-    scales = _scales(rows, np.array([*ratios, np.ones(rows.count)]), squares / _weights(rows))
+    scales = _scales(rows, np.array([*ratios, np.ones(rows.count)]), squares / rows.weights)
     columns = _Columns(rows, history, found)
     benchmark = columns.strongest(ratio_or(returns.astype(float), spread[rows.step, None], 0.0))
     names = [target.name for target in (*targets, LOGGING_POLICY)]
@@ -56,7 +56,7 @@ def _scales(rows: SampleRows, ratios: Floats, squares: Floats) -> Floats:
     """Gives Σ σₕνₕ for each pair of policies, in the rows of the one where it is larger."""
     sample, scales = rows.sample, np.zeros((len(ratios), len(ratios)))
     # Products of all earlier ratios would be noise, so recent ones count, to first order.
-    visits = _weights(rows) * (1 + rows.before(ratios.T - 1, RECENT).T).clip(1e-3)
+    visits = rows.weights * (1 + rows.before(ratios.T - 1, RECENT).T).clip(1e-3)
     # Episodes that were cut off would have gone on, and those that ended carry no bias.
     reach = np.cumprod(np.append(1, sample.discount * sample.inflation[:-1])) * sample.reach
     for step, at in enumerate(map(sample.shard.rows, range(sample.steps))):
@@ -66,17 +66,13 @@ def _scales(rows: SampleRows, ratios: Floats, squares: Floats) -> Floats:
     return np.maximum(scales, scales.T)
 
 
-def _weights(rows: SampleRows) -> Floats:
-    return np.ones(rows.count) if rows.weight is None else rows.weight[:, 0].astype(float)
-
-
 def _returns(rows: SampleRows, reward: Floats) -> Singles:
     """Sums the rewards to come. Those of a ratio are its first-order terms."""
     sample, names = rows.sample, rows.sample.dataset.reward_names
     staying = np.cumprod(np.append(1, sample.inflation[:-1]))[rows.step]
     if (key := denominator_key(names[sample.scope.metric])) in names:
         per = sample.shard.rewards[names.index(key)][: rows.count]
-        mass = _weights(rows) * staying * sample.discount**rows.step / sample.mass[0]
+        mass = rows.weights * staying * sample.discount**rows.step / sample.mass[0]
         total = mass @ per or np.nan
         reward = (reward - mass @ reward / total * per) / total
     sums = rows.ahead((reward * staying)[:, None], sample.discount)
@@ -135,7 +131,7 @@ class _Columns:
 
     def balance(self, target: Target, ratio: Floats) -> list[dict[str, Any]]:
         """Sets the rows that follow a target against all rows, in standard deviations."""
-        rows, root = self.rows, np.sqrt(_weights(self.rows))
+        rows, root = self.rows, np.sqrt(self.rows.weights)
         following = ratio if target.changes else target.chance(rows.sample.shard)[: rows.count]
         shares = np.array([ratio_or(w * root, w @ root**2, 0.0) for w in (following, ratio)])
         means = np.abs(shares.astype(np.float32) @ self.features)
@@ -150,7 +146,7 @@ class _Columns:
 
 
 def _overlap(rows: SampleRows, ratio: Floats) -> dict[str, float]:
-    mass = _weights(rows) * ratio / rows.mass
+    mass = rows.weights * ratio / rows.mass
     return {
         "mean": float(mass.sum()),
         "largest": float(ratio.max()),

@@ -169,7 +169,7 @@ def _add_influences(
 ) -> tuple[Any, tuple[Any, ...]]:
     """The powers or, with clusters, each one's Σd and Σw; and the readings."""
     shard, size = view.shard, _BATCH * max(4 // view.scope.steps, 1)
-    views = [scope.steps_of(shard) for _, scope in kernels]
+    views, all_weights = [scope.steps_of(shard) for _, scope in kernels], shard.weights
 
     def batch(first: int) -> tuple[Any, tuple[Any, ...]]:
         members = slice(first, min(first + size, shard.episodes))
@@ -177,8 +177,7 @@ def _add_influences(
         found = [kernel(seen, (members.start, members.stop)) for (kernel, _), seen in pairs]
         parts = [part.estimates for part in found]
         parts += [part.tests for part in found if part.tests is not None]
-        weights = np.ones(members.stop - first) if shard.weight is None else shard.weight[members]
-        readings = tuple(part.readings for part in found)
+        weights, readings = all_weights[members], tuple(part.readings for part in found)
         if clusters is None or shard.cluster_hash is None:
             return _powers(parts, centre, weights, against), readings
         unit = clusters.searchsorted(shard.cluster_hash[members])

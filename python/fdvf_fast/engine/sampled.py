@@ -16,8 +16,7 @@ class SampleRows:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.count, self.mass = sample, sample.rows, float(sample.mass.sum())
         self.step, self.episode = sample.places()
-        weight = sample.shard.weight
-        self.weight = None if weight is None else weight[self.episode, None].astype(np.float32)
+        self.weights = sample.shard.weights[self.episode]
 
     def made(self, maker: FeatureKernel) -> Singles:
         return engine.features(self.sample.view, maker.on(self.sample.shard))[0]
@@ -33,8 +32,9 @@ class SampleRows:
 
     def means(self, numbers: Singles) -> Floats:
         """Gives the numbers' weighted mean at each step."""
-        weights = np.ones(self.count, np.float32) if self.weight is None else self.weight[:, 0]
-        by_step = csr_array((weights, np.arange(self.count), self.sample.starts))
+        by_step = csr_array(
+            (self.weights.astype(np.float32), np.arange(self.count), self.sample.starts)
+        )
         return by_step @ numbers / self.sample.mass[:, None]
 
     def centred(self, numbers: Singles, means: Floats | None = None) -> Singles:
@@ -42,7 +42,9 @@ class SampleRows:
         means = self.means(numbers) if means is None else means
         gaps = np.repeat(means.astype(np.float32), self.sample.alive, axis=0)
         np.subtract(numbers, gaps, out=gaps)
-        return gaps if self.weight is None else np.multiply(gaps, np.sqrt(self.weight), out=gaps)
+        if self.sample.shard.weight is not None:
+            gaps *= np.sqrt(self.weights[:, None], dtype=np.float32)
+        return gaps
 
     def moments(self, left: Singles, right: Singles | None = None) -> Floats:
         """Gives the second moments of numbers that are centred already."""

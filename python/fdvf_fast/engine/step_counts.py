@@ -70,7 +70,7 @@ class StepCounts:
     @staticmethod
     def of_shard(shard: Shard, segment: int | None) -> "StepCounts":
         last = shard.lengths(np.arange(shard.episodes)) - 1
-        weight = np.ones(shard.episodes) if shard.weight is None else shard.weight
+        weight = shard.weights
         cut = np.zeros(shard.episodes) if shard.censored is None else shard.censored
 
         def ending(values: NDArray[Any]) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from fdvf_fast.arrays import Flags, Floats, Integers, ratio_or
+from fdvf_fast.arrays import Floats, Integers, ratio_or
 from fdvf_fast.engine.step_counts import LEAST_WEIGHT, StepCounts
 from fdvf_fast.engine.tasks import PassRequest, Promise, Task, run
 from fdvf_fast.errors import InputError
@@ -234,11 +234,6 @@ class Sample(Study):
     def reward(self) -> Floats:
         return self.shard.rewards[self.scope.metric][: self.starts[-1]]
 
-    def goes_on(self) -> Flags:
-        """Tells for each row whether its episode has a next one."""
-        step, episode = self.places()
-        return episode < np.append(self.alive, 0)[step + 1]
-
     def places(self) -> tuple[Integers, Integers]:
         """Each row's step and episode."""
         return replace(self.shard, starts=self.starts).places()
@@ -279,6 +274,5 @@ def _draw_by_length(view: View, chances: Floats) -> list[Shard]:
     chance = chances.take(shard.lengths(np.arange(shard.episodes)) - 1, mode="clip")
     chosen = np.flatnonzero(shard.episode_hash <= chance * 2.0**64)
     if chances[-1] > chances[0]:
-        weight = 1.0 if shard.weight is None else shard.weight
-        shard = replace(shard, weight=weight * chances[0] / chance)
+        shard = replace(shard, weight=shard.weights * chances[0] / chance)
     return [shard.take(chosen)] if len(chosen) else []

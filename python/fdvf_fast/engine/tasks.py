@@ -91,18 +91,17 @@ def early(*tasks: Task[Any]) -> Task[None]:
 def aside(work: Callable[[], Result]) -> Task[Result]:
     """Does some work beside that of other tasks. It must not wait for a shared task."""
     context = copy_context()
-    request = PassRequest(None, lambda _: context.run(_or_refusal, work))
-    yield [request]
+
+    def attempt(_: object) -> Result | InputError:
+        try:
+            return context.run(work)
+        except InputError as error:
+            return error
+
+    yield [request := PassRequest(None, attempt)]
     if isinstance(request.result, InputError):
         raise request.result
     return cast(Result, request.result)
-
-
-def _or_refusal(work: Callable[[], Result]) -> Result | InputError:
-    try:
-        return work()
-    except InputError as error:
-        return error
 
 
 def unless_refused(task: Task[Result]) -> Task[Result | None]:

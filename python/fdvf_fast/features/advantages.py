@@ -126,8 +126,7 @@ def _scores(
     fold = (sample.shard.unit_hash % np.uint64(len(table))).astype(np.int64)
     seen = table[fold[episode], sample.cell]
     sums = Returns(centre, scale, [0.0, 0.7, 0.0, 0.0]).of_sample(sample)
-    stays = sample.goes_on()
-    stays = stays if sample.shard.censored is None else stays | sample.shard.censored[episode]
+    stays = np.logical_or(*sample.shard.leaving(sample.steps))
     ends = ending[0][step] * (stays - ending[1][step])
     parts = [sums[:, 0], sums[:, 1] - sums[:, 0], ends]
     counts = np.bincount(seen, minlength=alphabet.observations) + PRIOR_ROWS

@@ -175,7 +175,7 @@ class _Regressions:
                 scores[: shard.alive(step)] += reward[rows] * (scope.discount**step * counts[step])
             return scores.T
         steps = list(enumerate(table.under(self.target, self.decays)))
-        weights = (np.ones(shard.episodes) if shard.weight is None else shard.weight)[:, None]
+        weights = shard.weights[:, None]
         if not self.value.slopes:
             self._fit_adjoints(table, steps, weights)
         corrected, multiplies = self.corrected.repeat(horizons), self.multiplies.repeat(horizons)

@@ -56,8 +56,7 @@ class Explanation:
             action = ratio[:, None] * found.action if action is None else action[: sample.rows]
             changes.append((action - found.action) * ~forced)
         change, known = np.array(changes), np.hstack([states, scores]).astype(float)
-        weight = members * (1.0 if shard.weight is None else shard.weight)
-        weight = weight / weight.sum()
+        weight = members * shard.weights / (members @ shard.weights)
         onward, errors = np.zeros((2, shard.episodes, len(change)))
         gains, width = np.zeros(len(change)), states.shape[1] + 2
         for step in reversed(range(sample.steps)):

@@ -48,6 +48,10 @@ class Shard:
         return int(self.starts[1])
 
     @property
+    def weights(self) -> Floats:
+        return np.ones(self.episodes) if self.weight is None else self.weight
+
+    @property
     def unit_hash(self) -> NDArray[np.uint64]:
         """Gives the hash of each episode's independent unit, by which folds are drawn."""
         return self.episode_hash if self.cluster_hash is None else self.cluster_hash
@@ -96,6 +100,12 @@ class Shard:
     def places(self) -> tuple[Integers, Integers]:
         """Gives each row's step and episode."""
         return ragged_indices(np.diff(self.starts))
+
+    def leaving(self, steps: int | None = None) -> tuple[Flags, Flags]:
+        """Tells which rows of so many steps have a next one, and after which there was a cut."""
+        step, episode = ragged_indices(alive := np.diff(self.starts)[:steps])
+        goes_on = episode < np.append(alive, 0)[step + 1]
+        return goes_on, ~goes_on & (self.censored is not None and self.censored[episode])
 
     def place(self, row: int) -> tuple[int, int, int]:
         """Gives a row's step, its cell, and the hash of its episode."""

@@ -150,7 +150,7 @@ def even_trial(study: Study) -> Task[tuple[Study, float] | None]:
     if not (uneven and fitting.is_small_and_long(study)) or study.step_counts.censored.any():
         return None
     sample = yield from study.sample()
-    last = ~sample.goes_on()
+    last = ~sample.shard.leaving(sample.steps)[0]
     squares = (sample.reward - np.median(sample.reward)) ** 2
     is_denominator = dataset.reward_names[study.scope.metric] not in dataset.metrics
     if not (is_denominator or squares[last].sum() < squares.sum() / 4):
@@ -165,9 +165,8 @@ def bounded(study: Study, pending: PendingFit) -> Task[PendingFit]:
     rewards, steps = (yield from tally.rewards(study)), 1.0
     if study.longest > 1 or study.runs_past_log:
         sample = yield from study.sample()
-        last, cut = ~sample.goes_on(), sample.shard.censored
-        ends = last if cut is None else last & ~cut[sample.places()[1]]
-        steps = np.inf if sample.reward[~ends].any() else 1.0
+        unended = np.logical_or(*sample.shard.leaving(sample.steps))
+        steps = np.inf if sample.reward[unended].any() else 1.0
     least, most = min(rewards.least.min(), 0), max(rewards.most.max(), 0)
     # Where no reward was ever logged, its size is not known.
     bounds = (least and least * steps, most and most * steps) if least < most else (-np.inf, np.inf)
