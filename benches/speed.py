@@ -166,6 +166,14 @@ def extras(bench: Bench) -> Iterator[Row]:
         yield Row(work, "a plain `auto`", bench.run(work).seconds, bench.run("auto").seconds, goal)
 
 
+def unlogged(bench: Bench) -> Iterator[Row]:
+    for work, goal in ("inferred", 10), ("by_step", 2):
+        yield Row(work, "a plain `auto`", bench.run(work).seconds, bench.run("auto").seconds, goal)
+    many, few = 2 * bench.options.rows, bench.options.rows // 2
+    ours, theirs = (bench.run("inferred", rows=rows).gigabytes for rows in (many, few))
+    yield Row(f"inferred: peak memory at {many:,} rows", f"{few:,} rows", ours, theirs, 1.3, "GB")
+
+
 def peers(bench: Bench) -> Iterator[Row]:
     others = [("pdis", "numpy_pdis", 0.5, ""), ("pdis", "plain_numpy_pdis", 0.5, "")]
     others += [("fdvf", "prototype_fdvf", 0.04, "")] * SHARED.is_dir()
@@ -180,7 +188,7 @@ def peers(bench: Bench) -> Iterator[Row]:
 
 USUAL = default, large, methods, messy, memory, small, heavy_tail, questions, actions
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    group.__name__: group for group in (*USUAL, threads, extras, peers)
+    group.__name__: group for group in (*USUAL, threads, extras, unlogged, peers)
 }
 
 
