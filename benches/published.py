@@ -1,4 +1,4 @@
-"""Published studies from the `causaldata` package: `python benches/studies.py`.
+"""Published studies from the `causaldata` package: `python benches/published.py`.
 
 Each is run with five seeds, and with its rows in as many orders. If DoubleML is installed, its
 robustness stands beside ours.
