@@ -27,3 +27,10 @@ def ratio_or(numerator: Floats, denominator: Floats, otherwise: Floats | float) 
 def sums_by(groups: NDArray[Any], values: NDArray[Any] | None = None, size: int = 0) -> Floats:
     """Adds up the values within each group, or counts the group's members."""
     return np.bincount(groups, values, size).astype(np.float64, copy=False)
+
+
+def by_column(*parts: NDArray[Any]) -> Singles:
+    """Joins columns, and keeps each one contiguous, since NumPy is slow along short rows."""
+    columns = [np.atleast_2d(part.T) for part in parts]
+    out = np.empty((sum(map(len, columns)), len(parts[0])), np.float32)
+    return np.concatenate(columns, out=out).T

@@ -47,7 +47,8 @@ def independent(*errors):
 
 @pytest.mark.parametrize(("gap", "share"), [(9, 0), (15, 0.5), (25, 1)])
 def test_a_share_between_two_variants_adds_their_gap_to_the_error(gap, share):
-    gains = {2: Fit(0.0, np.array([1.0, 0])), 3: Fit(gap, np.array([0, 1.0]))}
+    fits = Fit(0.0, np.array([1.0, 0])), Fit(gap, np.array([0, 1.0]))
+    gains = dict(zip(observational.VARIANTS[2:4], fits, strict=True))
     fit = observational._blended(independent(3.0, 4.0), gains, Fit(0.0, np.zeros(2)))
     assert fit.value == pytest.approx(share * gap)
     assert fit.bias == pytest.approx(gap * np.sqrt(share * (1 - share)))

@@ -23,7 +23,7 @@ def plain_value(table, steps, variant, weight):
 
     passed = np.zeros(0)
     for rows, (ratio, *inputs) in reversed(steps):
-        known, logged, expected = (np.delete(part, unused, axis=1) for part in inputs)
+        known, logged, expected = (np.delete(np.hstack(part), unused, axis=1) for part in inputs)
         outcome = table.rows.reward[rows] + DISCOUNT * np.pad(passed, (0, len(ratio) - len(passed)))
         fit = slopes(logged, outcome)
         pseudo = expected @ fit + variant.corrected * ratio * (outcome - logged @ fit)

@@ -56,7 +56,7 @@ def logistic(features: Singles, classes: Integers, weight: Floats, penalty: floa
     model = LogisticRegression(C=1 / penalty, solver="newton-cholesky" if is_small else "newton-cg")
     # Held-out rows judge the fit, whether or not it has converged.
     with warnings.catch_warnings(action="ignore"):
-        return model.fit(features.astype(float), classes, weight)
+        return model.fit(features.astype(float if is_small else np.float32), classes, weight)
 
 
 class Examples(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Floats, Integers, Singles, ratio_or, sums_by
+from fdvf_fast.arrays import Floats, Integers, Singles, by_column, ratio_or, sums_by
 from fdvf_fast.behavior.predictors import Predictors
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import Sample, View
@@ -113,8 +113,8 @@ class History:
     ramps: Sequence[tuple[int, float]] = ()
     pairs: Sequence[tuple[int, int]] = ()
     """The products of these features of the observation are features too."""
-    seen_map: Singles | None = None
-    score_map: Singles | None = None
+    seen_map: Floats | None = None
+    score_map: Floats | None = None
     leading: Sequence[int] = ()
     """These features of the observation tell most of the rewards to come."""
     past_matters: bool = False
@@ -147,7 +147,7 @@ class History:
         history = replace(history, seen_map=seen_map)
         # The past is summed up from the scores of what was seen, so it comes only now.
         found = history.describe(sample.view)
-        promise = found.seen @ seen_map[:-1, :, 2].mean(1)
+        promise = found.seen @ seen_map[:-1, :, 2].mean(1, dtype=np.float32)
         matters = sample.steps > 1 and _past_matters(rows, found, promise)
         outcome_map = np.insert(seen_map, np.full(found.past.shape[1], -1), 0, axis=0)
         if matters:
@@ -171,18 +171,17 @@ class History:
         shard = replace(view.shard, starts=view.shard.starts[: view.scope.steps + 1])
         step, episode = shard.places()
         values, fold = self.predictors.observation(shard), folds_of(shard, episode)
-        # Laid out by column, features are joined by plain copies.
-        seen = np.asfortranarray(self.coding.features(values))
+        seen = self.coding.features(values)
         bends = (np.maximum(seen[:, : self.bent] - knot, 0) for knot in KNOTS)
-        seen = np.column_stack([seen, *bends, *_ramps(seen, self.ramps)])
+        seen = by_column(seen, *bends, *_ramps(seen, self.ramps))
         if self.pairs:
-            seen = np.column_stack([seen, *(seen[:, i] * seen[:, j] for i, j in self.pairs)])
+            seen = by_column(seen, *(seen[:, i] * seen[:, j] for i, j in self.pairs))
         reward = engine.rows(view, LOGGING_POLICY.on(None))[0]
         action, past = self.actions.logged(shard)[: len(step)], seen[:, :0]
         if self.seen_map is not None and view.scope.steps > 1:
             paid = ((reward - self.reward_scale[0]) / self.reward_scale[1]).clip(-5, 5)
             is_narrow = seen.shape[1] <= MOST_ACTIONS
-            shown = seen if is_narrow else _scores(seen, self.seen_map, fold)[:, ::2]
+            shown = seen if is_narrow else _scores([seen], self.seen_map[..., ::2], fold)
             signals = np.vstack([shown.T, action[:, :4].T, paid], dtype=np.float32).copy()
             past = np.empty((len(DECAYS), *signals.shape), np.float32)
             for decay, means in zip(DECAYS, past, strict=True):
@@ -194,20 +193,19 @@ class History:
     def scores(self, rows: Described) -> Singles:
         """Gives the few numbers by which outcomes are regressed at each step."""
         assert self.seen_map is not None and self.score_map is not None
-        of_both = _scores(rows.features, self.score_map, rows.fold)
-        return np.hstack([of_both, _scores(rows.seen, self.seen_map, rows.fold)[:, ::2]])
+        of_both = _scores([rows.seen, rows.past], self.score_map, rows.fold)
+        return np.hstack([of_both, _scores([rows.seen], self.seen_map[..., ::2], rows.fold)])
 
     def action_score(self, rows: Described) -> Singles:
         """Gives the score that foretells the action, or its first indicator."""
         assert self.score_map is not None
-        return _scores(rows.features, self.score_map[:, :, 4:5], rows.fold)[:, 0]
+        return _scores([rows.seen, rows.past], self.score_map[..., 4:5], rows.fold)[:, 0]
 
 
-def _scores(features: Singles, maps: Singles, fold: Integers) -> Singles:
+def _scores(features: Sequence[Singles], maps: Floats, fold: Integers) -> Singles:
     """`maps` is [features and a constant, folds, scores]."""
-    flat = maps.reshape(len(maps), -1)
-    by_fold = (features @ flat[:-1]).reshape(-1, maps.shape[2])
-    return by_fold.take(np.arange(0, len(by_fold), FOLDS) + fold, 0) + maps[-1].take(fold, 0)
+    constant = np.ones((len(fold), 1), np.float32)
+    return engine.combined([*features, constant], maps, fold).astype(np.float32).T
 
 
 def _ramps(seen: Singles, ramps: Sequence[tuple[int, float]]) -> list[Singles]:
@@ -280,7 +278,7 @@ def _past_matters(rows: SampleRows, found: Described, promise: Singles) -> bool:
 
 def _score_maps(
     rows: SampleRows, fold: Integers, features: Singles, outcomes: Singles, *beside: Singles
-) -> Singles:
+) -> Floats:
     """Regresses outcomes on features within steps, beside any others, and without each fold."""
     means = rows.means(inputs := np.hstack([features, *beside]))
     inputs, outcomes = rows.centred(inputs, means), rows.centred(outcomes)
@@ -296,4 +294,4 @@ def _score_maps(
     size = np.sqrt(np.einsum("fis,ij,fjs->s", slopes, gram[:width, :width], slopes) / FOLDS)
     slopes = ratio_or(slopes, size * (size > 1e-5), 0.0).transpose(1, 0, 2)
     constant = -np.tensordot(features.mean(0, dtype=float), slopes, 1)
-    return np.concatenate([slopes, constant[None]]).astype(np.float32)
+    return np.concatenate([slopes, constant[None]])

@@ -13,8 +13,9 @@ from fdvf_fast.engine.study import Scope, Study, View
 from fdvf_fast.engine.tasks import Task
 from fdvf_fast.store.store import merged
 
-# So many episodes' influences are held at a time, and more if they are short.
-_BATCH = 1 << 14
+# So many episodes' influences are held at a time: more if they are short, and fewer with many
+# columns, which should stay in the cache.
+_BATCH, _USUAL_COLUMNS = 1 << 14, 64
 MOST_CLUSTERS = 1 << 16
 """More clusters share this many buckets. That keeps the standard error right to about 0.3%."""
 
@@ -169,6 +170,7 @@ def _add_influences(
 ) -> tuple[Any, tuple[Any, ...]]:
     """The powers or, with clusters, each one's Σd and Σw; and the readings."""
     shard, size = view.shard, _BATCH * max(4 // view.scope.steps, 1)
+    size //= min(len(centre) // _USUAL_COLUMNS + 1, 8)
     views, all_weights = [scope.steps_of(shard) for _, scope in kernels], shard.weights
 
     def batch(first: int) -> tuple[Any, tuple[Any, ...]]:

@@ -97,14 +97,14 @@ class Coding:
     def features(self, values: Singles) -> Singles:
         """Gives each row's features, without those that cannot vary."""
         varies = self.lines[1] > 0
-        centre, scale, least, greatest = self.lines[:, varies]
-        scores = np.clip((values.compress(varies, axis=1) - centre) * scale, least, greatest)
+        centre, scale, least, greatest = self.lines[:, varies, None]
+        columns = np.ascontiguousarray(values.T)
+        scores = np.clip((columns[varies] - centre) * scale, least, greatest)
         scores[scores != scores] = 0
         parts = [scores]
         if self.parts > 1:
-            gaps = np.isnan(values.compress(self.gaps > 0, axis=1))
-            parts += [np.minimum(scores**2, LARGEST_SQUARE), gaps]
-        return np.hstack([*parts, values.take(self.places, axis=1) == self.keys], dtype=np.float32)
+            parts += [np.minimum(scores**2, LARGEST_SQUARE), np.isnan(columns[self.gaps > 0])]
+        return np.vstack([*parts, columns[self.places] == self.keys[:, None]], dtype=np.float32).T
 
 
 @dataclass(frozen=True, eq=False)

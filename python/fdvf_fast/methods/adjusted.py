@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Flags, Floats, Singles
+from fdvf_fast.arrays import Flags, Floats, Singles, by_column
 from fdvf_fast.behavior.history import Described, History
 from fdvf_fast.behavior.inferred import SAMPLE_ROWS, history_of
 from fdvf_fast.behavior.staying import Staying
@@ -56,14 +56,18 @@ VARIANTS = (
 _DECAYS = [variant.decay for variant in VARIANTS if variant.decay]
 
 
+_Blocks = Sequence[Singles]
+"""Regressors lie side by side in a few arrays, of which the last holds the fading sums."""
+
+
 class _Inputs(NamedTuple):
-    """One target's ratio μ and regressors in some rows. Each set ends with the fading sums."""
+    """One target's ratio μ and regressors in some rows."""
 
     ratio: Floats
-    known: Floats
-    logged: Floats
+    known: _Blocks
+    logged: _Blocks
     """These add the logged action to the `known`, and `expected` its mean under the target."""
-    expected: Floats
+    expected: _Blocks
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,8 @@ class _Table:
     view: View
     history: History
     rows: Described
-    known: Floats
-    """These are a constant and x, which starts with the scores. Like all regressors and outcomes
-    they are laid out by column, since NumPy is slow along short rows."""
+    known: Singles
+    """These are a constant and x, which starts with the scores."""
     kept: Floats
     """This is 1{stayed} / P(staying), and 0 where an episode ends."""
     at_risk: Flags | None
@@ -90,8 +93,7 @@ class _Table:
         kept, at_risk, stayed = staying.weights(view.shard, rows)
         known = [np.ones_like(stayed), history.scores(rows), rows.seen[:, history.leading]]
         known += [stayed - 1] * staying.is_modelled
-        columns = np.asfortranarray(np.column_stack(known), float)
-        return _Table(view, history, rows, columns, kept, at_risk, stayed)
+        return _Table(view, history, rows, by_column(*known), kept, at_risk, stayed)
 
     def under(self, target: Target, decays: Floats) -> list[tuple[slice, _Inputs]]:
         """Gives each step's rows, with their inputs."""
@@ -101,16 +103,19 @@ class _Table:
         action = ratio[:, None] * logged if mean is None else mean[: len(logged)]
         forced = self.history.predictors.vocabulary.forced_cells[shard.cell[: len(logged)], None]
         tilt = (ratio - 1).astype(np.float32)[:, None]
-        sums = [engine.faded(self.view, tilt, d, False) * self.stayed[:, None] for d in decays]
+        sums = by_column(*(engine.faded(self.view, tilt, d, False) for d in decays))
+        sums *= self.stayed[:, None]
 
-        def with_action(action: np.ndarray) -> Floats:
-            action = np.asfortranarray(action)
-            varying = (action.T[:2, None] * self.known.T[1:3]).reshape(-1, len(action)).T
-            return np.hstack([self.known, action, varying, *sums], dtype=float)
+        def with_action(action: Singles) -> _Blocks:
+            return self.known, action, *((a * self.known.T[1:3]).T for a in action.T[:2]), sums
 
-        known = np.hstack([self.known, *sums], dtype=float)
-        parts = ratio, known, with_action(logged), with_action(np.where(forced, logged, action))
-        return [(rows, _Inputs(*(part[rows] for part in parts))) for rows in self.steps()]
+        action = by_column(action)
+        np.copyto(action, logged, where=forced)
+        parts = (self.known, sums), with_action(by_column(logged)), with_action(action)
+        return [
+            (rows, _Inputs(ratio[rows], *([block[rows] for block in part] for part in parts)))
+            for rows in self.steps()
+        ]
 
     def steps(self) -> list[slice]:
         shard, scope = self.view
@@ -126,9 +131,10 @@ class _Regression:
     neighbour: tuple[Floats, Floats] | None = None
     """These are the precision and the slopes at the step that was fitted last."""
 
-    def of(self, step: int, inputs: Floats, outcomes: Floats, weight: Floats) -> Floats:
+    def of(self, step: int, inputs: _Blocks, outcomes: Floats, weight: Floats) -> Floats:
         if step not in self.slopes:
-            self.solve(step, inputs, inputs.T @ (weight * outcomes), weight)
+            joined = np.hstack(inputs, dtype=float)
+            self.solve(step, joined, joined.T @ (weight * outcomes), weight)
         return self.slopes[step]
 
     def solve(self, step: int, inputs: Floats, products: Floats, weight: Floats) -> Floats:
@@ -181,10 +187,12 @@ class _Regressions:
         corrected, multiplies = self.corrected.repeat(horizons), self.multiplies.repeat(horizons)
         passed = pseudo = scores[:0]
         for step, (rows, (ratio, known, logged, expected)) in reversed(steps):
-            weight, onward = weights[: len(known)], np.zeros_like(scores[: len(known)])
+            weight, onward = weights[: len(ratio)], np.zeros_like(scores[: len(ratio)])
             onward[: len(passed)] = passed
             if table.at_risk is not None:
-                kept, after = table.kept[rows, None], np.insert(logged, 1, reward[rows, 0], axis=1)
+                centre, scale = table.history.reward_scale
+                paid = by_column((reward[rows] - centre) / scale)
+                kept, after = table.kept[rows, None], [*logged[:-1], paid, logged[-1]]
                 imputed = _times(after, self.staying.of(step, after, onward, weight * kept))
                 onward = table.at_risk[rows, None] * (imputed + kept * (onward - imputed))
             outcome = (counts[step, :, None] * reward[rows, 0]).T + scope.discount * onward
@@ -198,7 +206,7 @@ class _Regressions:
                 (known, self.value_adjoint, misfit),
             ):
                 on_error = scope.discount**step * adjoint.slopes[step].repeat(horizons, axis=1)
-                scores[: len(known)] += _times(inputs, on_error) * error
+                scores[: len(ratio)] += _times(inputs, on_error) * error
             passed = pseudo - misfit
         return (scores + pseudo).T
 
@@ -207,10 +215,11 @@ class _Regressions:
     ) -> None:
         """Finds the weights that the regressions put on each row, from the first step on."""
         carried = np.ones((len(weights), len(self.corrected)))
-        for step, (rows, (ratio, known, logged, expected)) in steps:
-            weight, carried = weights[: len(known)], carried[: len(known)]
+        for step, (rows, (ratio, known, *acted)) in steps:
+            weight, carried = weights[: len(ratio)], carried[: len(ratio)]
+            logged, expected = (np.hstack(blocks, dtype=float) for blocks in acted)
             forgets = ~self.multiplies * (step > 0)
-            projected = known @ self.value_adjoint.of(step, known, carried * forgets, weight)
+            projected = _times(known, self.value_adjoint.of(step, known, carried * forgets, weight))
             on_value = np.where(forgets, projected, carried)
             by_ratio = self.corrected * ratio[:, None] * on_value
             unmet = expected.T @ (weight * on_value) - logged.T @ (weight * by_ratio)
@@ -218,8 +227,8 @@ class _Regressions:
             carried *= table.kept[rows, None]
 
 
-def _times(inputs: Floats, slopes: Floats) -> Floats:
-    return (slopes.T @ inputs.T).T
+def _times(inputs: _Blocks, slopes: Floats) -> Floats:
+    return engine.combined(inputs, slopes[:, None]).T
 
 
 def _influence(

@@ -9,13 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from fdvf_fast.behavior.inferred import SAMPLE_ROWS
+from fdvf_fast.behavior.inferred import SAMPLE_ROWS, history_of
 from fdvf_fast.checks.review import review
 from fdvf_fast.engine import tally
 from fdvf_fast.engine.covariance import JointCovariance
 from fdvf_fast.engine.study import Study
 from fdvf_fast.engine.tasks import Task, both
-from fdvf_fast.methods.adjusted import SHARED_ROWS, VARIANTS, Adjusted
+from fdvf_fast.methods.adjusted import SHARED_ROWS, VARIANTS, Adjusted, Variant
 from fdvf_fast.methods.fit import Fit, Method, PendingFit
 from fdvf_fast.methods.second_explanation import second_gains
 
@@ -56,11 +56,12 @@ class Observational(Method):
 
     def plan(self, study: Study, compared: bool) -> Task[PendingFit]:
         study.require_whole_horizon()
-        adjusted, aims = yield from both(Adjusted.of(study), tally.aims(study, study.targets))
-        second = yield from second_gains(study)
+        (history, _), aims = yield from both(history_of(study), tally.aims(study, study.targets))
         is_final = study.dataset.is_outcome(study.scope.metric)
         # An outcome at the end may hang on any step, and not just on recent ones.
-        first = 1 + adjusted.past_matters * (1 + is_final)
+        first = -1 if study.steps == 1 else 1 + history.past_matters * (1 + is_final)
+        variants = VARIANTS[first:]
+        adjusted, second = yield from both(Adjusted.of(study, (), variants), second_gains(study))
         beyond = max(study.whole.rows / SAMPLE_ROWS - 1, 0)
         # This is the variance that the influences do not show, as a share of theirs.
         unseen = SAMPLE_BIAS**2 * beyond * _is_modelled(study)
@@ -73,13 +74,10 @@ class Observational(Method):
             # With few episodes for their length, slopes on a sum over all steps are biased.
             is_ample = study.episodes >= max(FEWEST_EFFECTIVE, study.steps)
             gains = {
-                place: adjusted.value(joint, lane, place) - adjusted.value(joint, -1, place)
-                for place, variant in enumerate(VARIANTS)
-                if place == first
-                or (
-                    place > first
-                    and (growth <= room if variant.multiplies else is_ample or variant.decay != 1)
-                )
+                variant: adjusted.value(joint, lane, place) - adjusted.value(joint, -1, place)
+                for place, variant in enumerate(variants)
+                if not place
+                or (growth <= room if variant.multiplies else is_ample or variant.decay != 1)
             }
             fit = _blended(joint, gains, adjusted.value(joint, -1, -1))
             fit = replace(fit, bias=float(np.hypot(fit.bias, unseen**0.5 * fit.noise(joint))))
@@ -93,8 +91,7 @@ class Observational(Method):
         return PendingFit([adjusted.influence], finish, compared, gain)
 
 
-def _blended(joint: JointCovariance, gains: dict[int, Fit], logged: Fit) -> Fit:
-    """`gains` holds some variants by their place in the table."""
+def _blended(joint: JointCovariance, gains: dict[Variant, Fit], logged: Fit) -> Fit:
     fits, shares = list(gains.values()), np.eye(len(gains))[0]
     blend = fits[0]
     for place, fit in enumerate(fits[1:], 1):
@@ -102,15 +99,15 @@ def _blended(joint: JointCovariance, gains: dict[int, Fit], logged: Fit) -> Fit:
         score = abs(gap.value) / max(gap.noise(joint), 1e-300)
         share = float(np.interp(score, (AGREEING, DISAGREEING), (0, 1)))
         # To be rid of the ratio is worth any noise that leaves the interval as narrow.
-        spared = (BIAS_RATIO - 1) / 2 * abs(blend.value) * (fit is gains.get(len(VARIANTS) - 1))
+        spared = (BIAS_RATIO - 1) / 2 * abs(blend.value) * (fit is gains.get(VARIANTS[-1]))
         share = max(share, fit.noise(joint) <= max(HARDLY_NOISIER * blend.noise(joint), spared))
         shares *= 1 - share
         shares[place], blend = share, blend * (1 - share) + fit * share
-    unbiased = shares @ [VARIANTS[place].multiplies for place in gains]
+    unbiased = shares @ [variant.multiplies for variant in gains]
     ladder = [
-        {"rung": VARIANTS[place].name, "weight": float(share), "verdict": _USE[bool(share)]}
+        {"rung": variant.name, "weight": float(share), "verdict": _USE[bool(share)]}
         | {"value": fit.value + logged.value, "stderr": (fit + logged).noise(joint)}
-        for (place, fit), share in zip(gains.items(), shares, strict=True)
+        for (variant, fit), share in zip(gains.items(), shares, strict=True)
     ]
     details = {"ladder": ladder, "leading_rung": ladder[shares.argmax()]["rung"]}
     # A share between two variants says that it is not known which is right.

@@ -1,5 +1,6 @@
 //! Tally, moments, solves and influences.
 
+mod combine;
 mod families;
 pub mod held;
 mod passes;
@@ -19,6 +20,7 @@ macro_rules! add_functions {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(
         module,
+        combine::combined,
         passes::reward_moments,
         passes::tally,
         passes::sums_size,

@@ -2,6 +2,7 @@
 
 pub mod aligned;
 pub mod block;
+pub mod combine;
 mod dense;
 pub mod fold;
 pub mod lanes;
