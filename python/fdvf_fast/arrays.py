@@ -34,3 +34,9 @@ def by_column(*parts: NDArray[Any]) -> Singles:
     columns = [np.atleast_2d(part.T) for part in parts]
     out = np.empty((sum(map(len, columns)), len(parts[0])), np.float32)
     return np.concatenate(columns, out=out).T
+
+
+def left_over(outcomes: NDArray[Any], inputs: NDArray[Any]) -> Floats:
+    """Gives the residuals of the outcomes' columns, by least squares."""
+    given = inputs.astype(float, copy=False)
+    return outcomes - given @ np.linalg.lstsq(given.T @ given, given.T @ outcomes, 1e-9)[0]

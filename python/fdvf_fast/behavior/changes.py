@@ -74,7 +74,7 @@ def with_change_ratios(dataset: Dataset) -> Dataset:
     """Gives each target of a dataset, all of which change the logged action, its ratio."""
     model, sample = RowModel.of(dataset)
     targets = (_with_ratio(dataset, model, sample, target) for target in dataset.targets)
-    return replace(dataset, targets=tuple(targets))
+    return replace(dataset, targets=tuple(targets), history=model.history)
 
 
 def _with_ratio(dataset: Dataset, model: RowModel, sample: Sample, target: Target) -> Target:

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from threadpoolctl import ThreadpoolController
 
 from fdvf_fast.arrays import Flags, Floats, Integers, Singles
-from fdvf_fast.behavior.history import FOLDS
+from fdvf_fast.behavior.predictors import FOLDS
 from fdvf_fast.threads import ordered_map
 
 AMPLE_ROWS = 20_000

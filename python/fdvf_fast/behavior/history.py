@@ -12,15 +12,14 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Floats, Integers, Singles, by_column, ratio_or, sums_by
-from fdvf_fast.behavior.predictors import Predictors
+from fdvf_fast.arrays import Floats, Integers, Singles, by_column, left_over, ratio_or, sums_by
+from fdvf_fast.behavior.predictors import FOLDS, Predictors, folds_of
 from fdvf_fast.engine.sampled import SampleRows
 from fdvf_fast.engine.study import Sample, View
 from fdvf_fast.hidden_states.columns import Coding
 from fdvf_fast.logs.dataset import DOSE, LOGGING_POLICY, Target
 from fdvf_fast.store.shard import Shard
 
-FOLDS = 4
 DECAYS = (0.0, 0.6, 0.9, 1.0)
 KNOTS = np.array([-0.7, 0, 0.7], np.float32)
 """A number's line may bend at these standard scores."""
@@ -32,11 +31,6 @@ MOST_PAIRS, PAIR_SCORE = 8, 3.5
 PAST_LEVEL = 0.001
 """Each test of the past has this level, which leaves room for the regressions' own misfit."""
 _MOST_PAIRED, _SEARCHED_ROWS = 32, 30_000
-
-
-def folds_of(shard: Shard, episode: Integers) -> Integers:
-    """Gives the fold of each of these episodes. A cluster's episodes share one."""
-    return (shard.unit_hash >> np.uint64(9) & np.uint64(FOLDS - 1)).astype(np.int64)[episode]
 
 
 @dataclass(frozen=True)
@@ -96,6 +90,11 @@ class Described:
     def features(self) -> Singles:
         return np.hstack([self.seen, self.past])
 
+    def choices(self, view: View) -> Singles:
+        """Gives the action's numbers and, where episodes were cut off, the rows after which."""
+        cut = [view.shard.leaving(view.scope.steps)[1]] if view.scope.inflation.max() > 1 else []
+        return by_column(self.action, *cut)
+
     def periods(self, steps: int) -> Singles:
         """Gives indicators of the step, or of runs of steps if there are many."""
         count = min(steps, MOST_PERIODS)
@@ -118,16 +117,13 @@ class History:
     leading: Sequence[int] = ()
     """These features of the observation tell most of the rewards to come."""
     past_matters: bool = False
+    removed: float = 0.0
+    """Trees took out a bias of so many of the sample's standard errors."""
 
     @staticmethod
-    def of(sample: Sample) -> "History":
-        predictors, rows = Predictors.of(sample.dataset), SampleRows(sample)
-        is_label = [
-            not column.ordered
-            or bool(column.labels is not None and not column.labels.dtype.is_numeric())
-            for column in predictors.observed
-        ]
-        coding = Coding.of(predictors.observation(sample.shard), np.array(is_label))
+    def of(sample: Sample, predictors: Predictors) -> "History":
+        rows, kinds = SampleRows(sample), [(p.is_label, p.is_derived) for p in predictors.observed]
+        coding = Coding.of(predictors.observation(sample.shard), *np.transpose(kinds))
         scale = float(sample.reward.mean()), float(sample.reward.std()) or 1.0
         history = History(predictors, coding, ActionNumbers.of(sample), scale)
         found = history.describe(sample.view)
@@ -164,8 +160,12 @@ class History:
     @property
     def bent(self) -> int:
         """So many of the first features are numbers whose lines may bend."""
-        numbers = int(np.count_nonzero(self.coding.lines[1]))
-        return numbers * (numbers <= MOST_BENT)
+        is_number = self.coding.lines[1] > 0
+        return int(is_number.sum() * (is_number[: self.predictors.own_width].sum() <= MOST_BENT))
+
+    def paid(self, reward: Floats) -> Singles:
+        """Gives rewards as a column of standard scores."""
+        return by_column((reward - self.reward_scale[0]) / self.reward_scale[1])
 
     def describe(self, view: View) -> Described:
         shard = replace(view.shard, starts=view.shard.starts[: view.scope.steps + 1])
@@ -179,10 +179,9 @@ class History:
         reward = engine.rows(view, LOGGING_POLICY.on(None))[0]
         action, past = self.actions.logged(shard)[: len(step)], seen[:, :0]
         if self.seen_map is not None and view.scope.steps > 1:
-            paid = ((reward - self.reward_scale[0]) / self.reward_scale[1]).clip(-5, 5)
             is_narrow = seen.shape[1] <= MOST_ACTIONS
             shown = seen if is_narrow else _scores([seen], self.seen_map[..., ::2], fold)
-            signals = np.vstack([shown.T, action[:, :4].T, paid], dtype=np.float32).copy()
+            signals = by_column(shown, action[:, :4], self.paid(reward).clip(-5, 5)).T
             past = np.empty((len(DECAYS), *signals.shape), np.float32)
             for decay, means in zip(DECAYS, past, strict=True):
                 means[:] = [engine.faded(view, signal, decay, False)[:, 0] for signal in signals]
@@ -195,6 +194,15 @@ class History:
         assert self.seen_map is not None and self.score_map is not None
         of_both = _scores([rows.seen, rows.past], self.score_map, rows.fold)
         return np.hstack([of_both, _scores([rows.seen], self.seen_map[..., ::2], rows.fold)])
+
+    def misfit(self, sample: Sample) -> tuple[Described, Floats, Floats]:
+        """Gives the choices, the reward and the return as rows, and what scores leave of them."""
+        rows, found = SampleRows(sample), self.describe(sample.view)
+        paid, scores = self.paid(found.reward), rows.centred(self.scores(found))
+        chosen = rows.centred(found.choices(sample.view))
+        outcomes = rows.centred(np.hstack([paid, rows.ahead(paid, sample.discount)]))
+        left = np.c_[left_over(chosen, scores), left_over(outcomes, np.c_[scores, chosen])]
+        return found, np.vstack([chosen.T, outcomes.T], dtype=float).copy(), left.T.copy()
 
     def action_score(self, rows: Described) -> Singles:
         """Gives the score that foretells the action, or its first indicator."""
@@ -218,12 +226,11 @@ def _steep(rows: SampleRows, seen: Singles, numbers: int, outcomes: Singles) -> 
     tried = [(column, RAMP * start) for column in range(numbers) for start in range(-7, 7)]
     inputs = np.insert(seen[some].astype(float), 0, 1, axis=1)
     both = np.vstack([*_ramps(seen[some], tried), rows.centred(outcomes)[some].T], dtype=float)
-    both -= np.linalg.lstsq(inputs.T @ inputs, (both @ inputs).T, 1e-9)[0].T @ inputs.T
+    both = np.ascontiguousarray(left_over(both.T, inputs).T)
     ramps, left = np.split(both, [len(tried)])
     while tried and len(found) < MOST_PAIRS:
-        squares = ((ramps @ left.T) ** 2 / (ramps**2 @ left.T**2 + 1e-2 * left.var(1) + 1e-6)).max(
-            1
-        )
+        noise = ramps**2 @ left.T**2 + 1e-2 * left.var(1) + 1e-6
+        squares = ((ramps @ left.T) ** 2 / noise).max(1)
         if squares.max() < PAIR_SCORE**2:
             break
         found.append(tried[best := squares.argmax()])
@@ -240,7 +247,7 @@ def _interacting(rows: SampleRows, seen: Singles, outcomes: Singles) -> list[tup
     inputs = seen = seen[:, chosen]
     pairs: list[tuple[int, int]] = []
     while len(chosen) > 1 and len(pairs) < MOST_PAIRS:
-        left = left - inputs @ np.linalg.lstsq(inputs.T @ inputs, inputs.T @ left, 1e-9)[0]
+        left = left_over(left, inputs)
         sums = np.array([seen.T @ (seen * part[:, None]) for part in left.T])
         noise = np.array([seen.T**2 @ (seen * part[:, None]) ** 2 for part in left.T])
         squares = np.triu((sums**2 / (noise + 1e-6)).max(0), 1)
@@ -264,10 +271,8 @@ def _past_matters(rows: SampleRows, found: Described, promise: Singles) -> bool:
     parts = found.seen, found.action, acted, found.reward, following, found.past
     centred = rows.centred(np.column_stack(parts).astype(np.float32))
     for outcome, end in enumerate(rows.sample.starts[[-1, -2, -2]]):
-        present, told = np.hsplit(
-            centred[later.start : end].astype(float), [-3 - found.past.shape[1]]
-        )
-        left = told - present @ np.linalg.lstsq(present.T @ present, present.T @ told, 1e-9)[0]
+        present, told = np.hsplit(centred[later.start : end], [-3 - found.past.shape[1]])
+        left = left_over(told, present)
         if left[:, outcome] @ left[:, outcome] > 1e-8 * told[:, outcome] @ told[:, outcome]:
             terms = left[:, 3:] * left[:, [outcome]]
             mix, _, rank, _ = np.linalg.lstsq(terms.T @ terms, terms.sum(0), 1e-9)

@@ -9,6 +9,8 @@ import numpy as np
 from fdvf_fast.arrays import Flags, Floats, Integers
 from fdvf_fast.behavior.classifier import Classifier, Examples
 from fdvf_fast.behavior.history import Described, History
+from fdvf_fast.behavior.levels import with_level_means
+from fdvf_fast.behavior.shapes import with_ranks, with_trees
 from fdvf_fast.engine.step_counts import StepCounts
 from fdvf_fast.engine.study import Sample, Scope, Study, View
 from fdvf_fast.engine.tasks import Task, run
@@ -34,9 +36,9 @@ class RowModel:
     @staticmethod
     def of(dataset: Dataset) -> "tuple[RowModel, Sample]":
         study = Study(dataset, StepCounts.of_dataset(dataset)[0], 0, 1.0, 0)
-        sample = run(study.sample(SAMPLE_ROWS))
+        history, sample = run(history_of(study))
         scope = replace(study.scope, inflation=np.ones(study.longest))
-        return RowModel(History.of(sample), scope), sample
+        return RowModel(history, scope), sample
 
 
 def tree_values(rows: Described) -> np.ndarray:
@@ -76,7 +78,7 @@ def _inferred(dataset: Dataset, gaps: int, key: str | None) -> Dataset:
         )
     rows, floored = dataset.alive.sum(), sum(dataset.store.map(_count_propensities, floor))
     found = Kind.INFERRED_PROPENSITIES(share=gaps / rows, floor=floor, floored=floored / rows)
-    return replace(dataset, estimated=found)
+    return replace(dataset, estimated=found, history=model.history)
 
 
 def _with_propensities(key: str, scope: Scope, shard: Shard) -> Shard:
@@ -113,6 +115,13 @@ def history_of(study: Study, rows: int = SAMPLE_ROWS) -> Task[tuple[History, Sam
 
     def fitted() -> Task[tuple[History, Sample]]:
         sample = yield from study.whole.sample(rows)
-        return History.of(sample), sample
+        if study.dataset.history and (study.scope.metric, study.discount) == (0, 1):
+            return study.dataset.history, sample
+        history = History.of(sample, with_ranks(sample))
+        if rows == SAMPLE_ROWS:
+            history = with_trees(
+                (yield from with_level_means(study.whole, history, sample)), sample
+            )
+        return history, sample
 
     return study.whole.shared((History, rows), fitted)

@@ -1,19 +1,28 @@
 """What was known before each logged action, as columns of numbers with names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from fdvf_fast.arrays import Singles
+from fdvf_fast.arrays import Integers, Singles, by_column
 from fdvf_fast.logs.dataset import Dataset
 from fdvf_fast.logs.encode.vocabulary import Vocabulary, sorted_labels
 from fdvf_fast.logs.encode.wide import WIDE, Field
 from fdvf_fast.sources.faults import shown
 from fdvf_fast.sources.labels import Registry
 from fdvf_fast.store.shard import Shard
+
+FOLDS = 4
+Derived = Callable[[Singles, Integers], Singles]
+"""It makes further columns from the observation's own, and from each row's fold."""
+
+
+def folds_of(shard: Shard, episode: Integers) -> Integers:
+    """Gives the fold of each of these episodes. A cluster's episodes share one."""
+    return (shard.unit_hash >> np.uint64(9) & np.uint64(FOLDS - 1)).astype(np.int64)[episode]
 
 
 class Predictor(NamedTuple):
@@ -23,6 +32,11 @@ class Predictor(NamedTuple):
     ordered: bool = True
     labels: pl.Series | None = None
     field: Field | None = None
+    is_derived: bool = False
+
+    @property
+    def is_label(self) -> bool:
+        return not self.ordered or (self.labels is not None and not self.labels.dtype.is_numeric())
 
     def words(self, low: float, high: float) -> str:
         """Describes the rows from `low` to `high`, or the missing ones if those are NaN."""
@@ -36,7 +50,7 @@ class Predictor(NamedTuple):
         return f"{self.name} is {relation}{text}"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Predictors:
     """The observation's columns, and then the step and what the step before showed."""
 
@@ -44,6 +58,8 @@ class Predictors:
     vocabulary: Vocabulary
     by_cell: Singles | None
     """For an observation that is a label, this has the value of each column in each cell."""
+    derived: Mapping[Hashable, Derived] = dataclasses.field(default_factory=dict)
+    """These make the last of the `observed` columns."""
 
     @staticmethod
     def of(dataset: Dataset) -> "Predictors":
@@ -80,9 +96,22 @@ class Predictors:
     def observation(self, shard: Shard) -> Singles:
         """Gives the `observed` columns of every row, as [rows, columns]."""
         rows = shard.starts[-1]
-        if self.by_cell is None:
-            return shard.columns[WIDE][:rows]
-        return self.by_cell.take(shard.cell[:rows], axis=0)
+        by_cell = self.by_cell
+        own = shard.columns[WIDE][:rows] if by_cell is None else by_cell.take(shard.cell[:rows], 0)
+        if not self.derived:
+            return own
+        fold = folds_of(shard, shard.places()[1])
+        return by_column(own, *(derive(own, fold) for derive in self.derived.values()))
+
+    @property
+    def own_width(self) -> int:
+        return sum(not column.is_derived for column in self.observed)
+
+    def adding(self, key: Hashable, derived: Derived, names: Sequence[str]) -> "Predictors":
+        """Adds some derived columns, or renews those of the same key."""
+        added = [Predictor(name, is_derived=True) for name in names if key not in self.derived]
+        all_derived = {**self.derived, key: derived}
+        return Predictors([*self.observed, *added], self.vocabulary, self.by_cell, all_derived)
 
     def values(self, shard: Shard) -> Singles:
         """Gives all the `columns` of every row, as [columns, rows]."""

@@ -81,9 +81,8 @@ class Staying:
         return goes_on, cut & (rows.step < len(self.inflation) - 1)
 
     def _examples(self, rows: Described) -> Examples:
-        centre, scale = self.history.reward_scale
         odds = np.log(np.maximum(self.inflation - 1, 1e-6))[rows.step]
-        after = np.column_stack([rows.action, ((rows.reward - centre) / scale).clip(-5, 5), odds])
+        after = np.column_stack([rows.action, self.history.paid(rows.reward).clip(-5, 5), odds])
         features, values = (
             np.hstack([part, after], dtype=np.float32)
             for part in (rows.features, tree_values(rows))

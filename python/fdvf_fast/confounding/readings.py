@@ -100,9 +100,12 @@ class _Columns:
         observed = history.predictors.observed
         names = [seen.name if seen.field is None else repr(seen.field.name) for seen in observed]
         sources = history.coding.sources[history.coding.used]
-        self.names = np.array([names[source][1:-1] for source in sources], object)
+        # Trees have no name, and would stand in for any column that was left out.
+        is_named = np.array([bool(names[source]) for source in sources], bool)
+        self.names = np.array([names[source][1:-1] for source in sources[is_named]], object)
+        named = history.coding.features(found.values)[:, is_named]
         earlier = rows.before(np.column_stack([found.action, found.reward]), 0)
-        self.features = rows.centred(np.hstack([history.coding.features(found.values), earlier]))
+        self.features = rows.centred(np.hstack([named, earlier]))
         words = [*["(previous action)"] * found.action.shape[1], "(previous reward)"]
         self.titles, self.gram = np.append(self.names, words), rows.moments(self.features)
 

@@ -45,11 +45,11 @@ class Coding:
     """The share of each value that is missing."""
 
     @staticmethod
-    def of(values: Singles, is_label: Flags) -> "Coding":
+    def of(values: Singles, is_label: Flags, is_number: Flags | bool = False) -> "Coding":
         ordered = np.sort(values[:: len(values) // _SURVEYED_ROWS + 1].T)
         known = np.count_nonzero(ordered == ordered, axis=1)
         fresh = np.column_stack([known > 0, ordered[:, 1:] > ordered[:, :-1]])
-        is_label = is_label | (fresh.sum(1) <= FEW_LEVELS)
+        is_label = is_label | np.greater(fresh.sum(1) <= FEW_LEVELS, is_number)
         place, first = np.nonzero(fresh & is_label[:, None])
         ends = np.where(np.append(place[1:], -1) == place, np.append(first[1:], 0), known[place])
         rows = ends - first

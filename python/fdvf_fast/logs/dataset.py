@@ -4,7 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -126,6 +126,8 @@ class Dataset:
     """These columns joined the observation, because the targets choose by them."""
     projection: Callable[[Shard], Shard] | None = None
     """Where shards hold several observations, this puts this one's cells and values in place."""
+    history: Any = None
+    """This summary of the past was fitted for the first metric, if ratios were inferred."""
 
     @property
     def has_estimated_ratios(self) -> bool:

@@ -190,8 +190,7 @@ class _Regressions:
             weight, onward = weights[: len(ratio)], np.zeros_like(scores[: len(ratio)])
             onward[: len(passed)] = passed
             if table.at_risk is not None:
-                centre, scale = table.history.reward_scale
-                paid = by_column((reward[rows] - centre) / scale)
+                paid = table.history.paid(reward[rows])
                 kept, after = table.kept[rows, None], [*logged[:-1], paid, logged[-1]]
                 imputed = _times(after, self.staying.of(step, after, onward, weight * kept))
                 onward = table.at_risk[rows, None] * (imputed + kept * (onward - imputed))

@@ -26,6 +26,8 @@ BIAS_RATIO = 1.25
 """A variant whose weights do not multiply may be off by this factor."""
 SAMPLE_BIAS = 0.25
 """Models fitted to a sample may leave this share of that sample's noise, however large the log."""
+TREE_BIAS = 0.5
+"""Trees that remove a bias of z standard errors leave one whose square is about this times z."""
 FITTED_ROWS = 40
 """A regression's own residuals understate its variance by about so many of its rows."""
 FEWEST_EFFECTIVE = 100
@@ -64,7 +66,8 @@ class Observational(Method):
         adjusted, second = yield from both(Adjusted.of(study, (), variants), second_gains(study))
         beyond = max(study.whole.rows / SAMPLE_ROWS - 1, 0)
         # This is the variance that the influences do not show, as a share of theirs.
-        unseen = SAMPLE_BIAS**2 * beyond * _is_modelled(study)
+        unseen = SAMPLE_BIAS**2 * beyond + TREE_BIAS * history.removed * (1 + beyond)
+        unseen *= _is_modelled(study)
         unseen += FITTED_ROWS / min(study.rows, study.episodes + SHARED_ROWS)
 
         @cache

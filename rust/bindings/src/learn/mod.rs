@@ -1,4 +1,6 @@
-//! Fitting a hidden-state model.
+//! Fitting a hidden-state model, and boosted trees.
+
+mod boosting;
 
 use fdvf_core::learn::expect::{self, Counts};
 use fdvf_core::learn::train::{Tables, Trainer};
@@ -10,6 +12,8 @@ use crate::arrays::run_kernel;
 use crate::engine::held::{Held, Object, field};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(boosting::boost, module)?)?;
+    module.add_function(wrap_pyfunction!(boosting::foretell, module)?)?;
     module.add_function(wrap_pyfunction!(train, module)?)?;
     module.add_function(wrap_pyfunction!(em_step, module)?)?;
     module.add_function(wrap_pyfunction!(expectations, module)?)

@@ -1,5 +1,6 @@
-//! Filtering with a hidden-state model, and fitting one.
+//! Filtering with a hidden-state model, and fitting one; and boosted trees.
 
+pub mod boosting;
 pub mod chain;
 pub mod expect;
 pub mod filter;

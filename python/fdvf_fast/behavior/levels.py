@@ -1,0 +1,113 @@
+"""Columns of many levels, such as a clinic or a store's number, each with habits of its own.
+
+A slope for each level would be shrunk, and leave part of the bias. A level's mean action in the
+whole log, with the row's own, leaves none: given it, the level says no more of the row's action
+(Mundlak 1978; Arkhangelsky & Imbens 2024). So such means join the observation.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fdvf_fast.arrays import Floats, Integers, Singles, by_column, sums_by
+from fdvf_fast.behavior.history import PAIR_SCORE, History
+from fdvf_fast.engine.study import Sample, Study, View
+from fdvf_fast.engine.tasks import Task
+
+MOST_COLUMNS, AMPLE_EPISODES = 8, 20
+"""A level of fewer episodes may lack an action by chance, so it has means only if a bias shows."""
+LEAST_SHARE = 0.01
+"""Without such a bias, levels must explain this share of what is left of an action or outcome."""
+
+
+@dataclass(frozen=True)
+class _Sums:
+    keys: Singles
+    by_level: Floats
+
+    @staticmethod
+    def of(values: Singles, terms: Floats) -> "_Sums":
+        keys, level = np.unique(values, return_inverse=True)
+        return _Sums(keys, np.array([sums_by(level, term) for term in terms]))
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums.of(np.append(self.keys, other.keys), np.c_[self.by_level, other.by_level])
+
+
+def with_level_means(study: Study, history: History, sample: Sample) -> Task[History]:
+    """Gives the history with the means of each column whose levels it misses."""
+    fewest: dict[int, int] = {}
+    while len(fewest) < MOST_COLUMNS and (missed := _most_missed(history, sample, fewest)):
+        fewest.update([missed])
+        history = yield from _with_means(study, history, sample, *missed)
+    # A column's means must allow for those of the columns that came after it.
+    for earlier in list(fewest.items())[:-1]:
+        history = yield from _with_means(study, history, sample, *earlier)
+    return history
+
+
+def _most_missed(history: History, sample: Sample, done: dict[int, int]) -> tuple[int, int] | None:
+    """Gives the column whose levels matter most, and the episodes that a level of it needs."""
+    rows, _, left = history.misfit(sample)
+    unit = np.unique(sample.shard.unit_hash, return_inverse=True)[1][rows.episode]
+    # Where whole clusters act alike, it is only between them that levels can be compared.
+    turn = np.unique(unit * sample.steps + rows.step, return_index=True, return_inverse=True)
+    member = unit if np.array_equal(rows.action[turn[1][turn[2]]], rows.action) else rows.episode
+    places = (place for place in range(history.predictors.own_width) if place not in done)
+    evidence = [(*_evidence(rows.values[:, place], member, left), place) for place in places]
+    bias, alike, place = max(evidence, key=lambda each: max(each[:2]), default=(0, 0, 0))
+    fewest = 1 if bias >= PAIR_SCORE else AMPLE_EPISODES
+    return (place, fewest) if max(bias, alike) >= PAIR_SCORE else None
+
+
+def _evidence(values: Singles, member: Integers, left: Floats) -> tuple[float, float]:
+    """Scores how a level's episodes agree: in one's choices and another's two outcomes, which is a
+    bias, and in any one of those."""
+    level = np.unique(values, return_inverse=True)[1]
+    members, member = np.unique(level * len(level) + member, return_inverse=True)
+    if len(members) <= 1.05 * level.max():
+        return 0, 0
+    own = np.array([sums_by(member, each) for each in (*left, np.ones(len(level)))])
+    level = members // len(level)
+    others, squares = ([sums_by(level, a)[level] - a for a in part] for part in (own, own**2))
+    agreed = own @ np.transpose(others)
+    bias = (agreed / np.sqrt(own**2 @ np.square(others).T + 1e-9))[:-3, -3:-1]
+    alike = agreed.diagonal() / np.sqrt(2 * (own**2 * squares).sum(1) + 1e-9)
+    is_large = agreed.diagonal()[:-1] > LEAST_SHARE * agreed[-1, -1] * left.var(1)
+    return np.abs(bias).max(), (alike[:-1] * is_large).max()
+
+
+def _with_means(
+    study: Study, history: History, sample: Sample, place: int, fewest: int
+) -> Task[History]:
+    # The other columns differ by level too, and are summed up by their slopes within levels.
+    plain = replace(history, seen_map=None)
+    found = plain.describe(sample.view)
+    level = np.unique(found.values[:, place], return_inverse=True)[1]
+    gaps = np.array([a - (sums_by(level, a) / sums_by(level))[level] for a in found.seen.T])
+    told = gaps @ np.c_[found.action[:, 0], history.paid(found.reward)]
+    total = yield from study.sum(
+        _summed, plain, place, np.linalg.lstsq(gaps @ gaps.T, told, 1e-6)[0]
+    )
+    episodes, mass, *sums = total.by_level
+    means, used = by_column(*(each / mass for each in sums)), episodes >= fewest
+    # In a small level, the mean reward would give the row's own away.
+    means[episodes < AMPLE_EPISODES, -1] = np.nan
+    names = [history.predictors.observed[place].name] * len(sums)
+    derived = partial(_looked_up, place, total.keys[used], means[used])
+    return History.of(sample, history.predictors.adding(("means", place), derived, names))
+
+
+def _looked_up(place: int, keys: Singles, means: Singles, seen: Singles, fold: Integers) -> Singles:
+    level = keys.searchsorted(seen[:, place])
+    level[np.append(keys, np.nan)[level] != seen[:, place]] = len(keys)
+    return np.pad(means, ((0, 1), (0, 0)), constant_values=np.nan).take(level, axis=0)
+
+
+def _summed(view: View, history: History, place: int, slopes: Floats) -> _Sums:
+    rows = history.describe(view)
+    values, weight = rows.values[:, place], view.shard.weights[rows.episode]
+    arrives = (rows.step == 0) | (values != values[view.shard.earlier_rows()[: len(values)]])
+    terms = by_column(rows.choices(view), rows.seen @ slopes, history.paid(rows.reward))
+    return _Sums.of(values, np.vstack([arrives, weight, weight * terms.T]))
