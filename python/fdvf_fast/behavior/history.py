@@ -149,7 +149,9 @@ class History:
         if matters:
             outcome_map = _score_maps(rows, found.fold, found.features, outcomes, found.action)
         action_map = _score_maps(rows, found.fold, found.features, found.action[:, :2])
-        history = replace(history, score_map=np.concatenate([outcome_map, action_map], axis=2))
+        # Given a fit with a row's own action, no feature says more of it, however noisy the slopes.
+        with_own = action_map[..., :1].mean(1, keepdims=True).repeat(FOLDS, 1)
+        history = replace(history, score_map=np.dstack([outcome_map, action_map, with_own]))
         # Squares and bends are left to the scores.
         plain = np.append(np.flatnonzero(~coding.is_square), np.arange(lone, found.seen.shape[1]))
         seen, returns = rows.centred(found.seen[:, plain]), rows.centred(outcomes[:, 2:3])

@@ -119,9 +119,10 @@ def history_of(study: Study, rows: int = SAMPLE_ROWS) -> Task[tuple[History, Sam
             return study.dataset.history, sample
         history = History.of(sample, with_ranks(sample))
         if rows == SAMPLE_ROWS:
-            history = with_trees(
-                (yield from with_level_means(study.whole, history, sample)), sample
-            )
+            # A smooth shape also shows in a number's chance ties, so small levels come last.
+            history = yield from with_level_means(study.whole, history, sample, 5)
+            history = with_trees(history, sample)
+            history = yield from with_level_means(study.whole, history, sample, 1.05)
         return history, sample
 
     return study.whole.shared((History, rows), fitted)

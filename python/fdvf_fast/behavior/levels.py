@@ -35,10 +35,10 @@ class _Sums:
         return _Sums.of(np.append(self.keys, other.keys), np.c_[self.by_level, other.by_level])
 
 
-def with_level_means(study: Study, history: History, sample: Sample) -> Task[History]:
-    """Gives the history with the means of each column whose levels it misses."""
+def with_level_means(study: Study, history: History, sample: Sample, size: float) -> Task[History]:
+    """Adds the means of each column that the history misses, if its levels have this mean size."""
     fewest: dict[int, int] = {}
-    while len(fewest) < MOST_COLUMNS and (missed := _most_missed(history, sample, fewest)):
+    while len(fewest) < MOST_COLUMNS and (missed := _most_missed(history, sample, size)):
         fewest.update([missed])
         history = yield from _with_means(study, history, sample, *missed)
     # A column's means must allow for those of the columns that came after it.
@@ -47,26 +47,26 @@ def with_level_means(study: Study, history: History, sample: Sample) -> Task[His
     return history
 
 
-def _most_missed(history: History, sample: Sample, done: dict[int, int]) -> tuple[int, int] | None:
+def _most_missed(history: History, sample: Sample, size: float) -> tuple[int, int] | None:
     """Gives the column whose levels matter most, and the episodes that a level of it needs."""
-    rows, _, left = history.misfit(sample)
+    (rows, _, left), known = history.misfit(sample), history.predictors
     unit = np.unique(sample.shard.unit_hash, return_inverse=True)[1][rows.episode]
     # Where whole clusters act alike, it is only between them that levels can be compared.
     turn = np.unique(unit * sample.steps + rows.step, return_index=True, return_inverse=True)
     member = unit if np.array_equal(rows.action[turn[1][turn[2]]], rows.action) else rows.episode
-    places = (place for place in range(history.predictors.own_width) if place not in done)
-    evidence = [(*_evidence(rows.values[:, place], member, left), place) for place in places]
+    places = (place for place in range(known.own_width) if ("means", place) not in known.derived)
+    evidence = [(*_evidence(rows.values[:, place], member, left, size), place) for place in places]
     bias, alike, place = max(evidence, key=lambda each: max(each[:2]), default=(0, 0, 0))
     fewest = 1 if bias >= PAIR_SCORE else AMPLE_EPISODES
     return (place, fewest) if max(bias, alike) >= PAIR_SCORE else None
 
 
-def _evidence(values: Singles, member: Integers, left: Floats) -> tuple[float, float]:
+def _evidence(values: Singles, member: Integers, left: Floats, size: float) -> tuple[float, float]:
     """Scores how a level's episodes agree: in one's choices and another's two outcomes, which is a
     bias, and in any one of those."""
     level = np.unique(values, return_inverse=True)[1]
     members, member = np.unique(level * len(level) + member, return_inverse=True)
-    if len(members) <= 1.05 * level.max():
+    if len(members) <= size * (level.max() + 1):
         return 0, 0
     own = np.array([sums_by(member, each) for each in (*left, np.ones(len(level)))])
     level = members // len(level)
@@ -96,7 +96,8 @@ def _with_means(
     means[episodes < AMPLE_EPISODES, -1] = np.nan
     names = [history.predictors.observed[place].name] * len(sums)
     derived = partial(_looked_up, place, total.keys[used], means[used])
-    return History.of(sample, history.predictors.adding(("means", place), derived, names))
+    predictors = history.predictors.adding(("means", place), derived, names)
+    return replace(History.of(sample, predictors), removed=history.removed)
 
 
 def _looked_up(place: int, keys: Singles, means: Singles, seen: Singles, fold: Integers) -> Singles:

@@ -15,7 +15,7 @@ const PATIENCE: usize = 8;
 /// A tree's questions are chosen on about so many rows, and its leaves are fitted to all.
 const SEARCHED_ROWS: usize = 12_000;
 const MOST_BINS: usize = 254;
-const ROWS_PER_BIN: usize = 40;
+const ROWS_PER_BIN: usize = 16;
 /// Rows that are scored at a time.
 const RUN: usize = 256;
 
