@@ -125,12 +125,13 @@ class Classifier:
             rows = np.flatnonzero(examples.fold % len(self.by_fold) == fold)
             if not (models and len(rows)):
                 continue
-            chances = sum(
-                share * _chances(model, examples, rows)
+            known = models[0].classes_
+            place = known.searchsorted(classes[rows]).clip(max=len(known) - 1)
+            found[rows] = (known[place] == classes[rows]) * sum(
+                share * _chances(model, examples, rows)[place, np.arange(len(rows))]
                 for share, model in zip(self.shares, models, strict=True)
                 if share
             )
-            found[rows] = (chances * (classes[rows] == models[0].classes_[:, None])).sum(0)
         return found
 
 
