@@ -162,8 +162,11 @@ class History:
     @property
     def bent(self) -> int:
         """So many of the first features are numbers whose lines may bend."""
-        is_number = self.coding.lines[1] > 0
-        return int(is_number.sum() * (is_number[: self.predictors.own_width].sum() <= MOST_BENT))
+        is_number, own = (
+            self.coding.lines[1] > 0,
+            [not p.is_derived for p in self.predictors.observed],
+        )
+        return int(is_number.sum() * (is_number[own].sum() <= MOST_BENT))
 
     def paid(self, reward: Floats) -> Singles:
         """Gives rewards as a column of standard scores."""

@@ -115,10 +115,14 @@ def history_of(study: Study, rows: int = SAMPLE_ROWS) -> Task[tuple[History, Sam
 
     def fitted() -> Task[tuple[History, Sample]]:
         sample = yield from study.whole.sample(rows)
-        if study.dataset.history and (study.scope.metric, study.discount) == (0, 1):
-            return study.dataset.history, sample
+        dataset = study.dataset
+        if dataset.history and (study.scope.metric, study.discount) == (0, 1):
+            return dataset.history, sample
         history = History.of(sample, with_ranks(sample))
-        if rows == SAMPLE_ROWS:
+        can_be_biased = (
+            dataset.plan.infers or dataset.has_estimated_ratios or dataset.censored.any()
+        )
+        if can_be_biased and rows == SAMPLE_ROWS:
             # A smooth shape also shows in a number's chance ties, so small levels come last.
             history = yield from with_level_means(study.whole, history, sample, 5)
             history = with_trees(history, sample)

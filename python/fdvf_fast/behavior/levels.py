@@ -54,7 +54,7 @@ def _most_missed(history: History, sample: Sample, size: float) -> tuple[int, in
     # Where whole clusters act alike, it is only between them that levels can be compared.
     turn = np.unique(unit * sample.steps + rows.step, return_index=True, return_inverse=True)
     member = unit if np.array_equal(rows.action[turn[1][turn[2]]], rows.action) else rows.episode
-    places = (place for place in range(known.own_width) if ("means", place) not in known.derived)
+    places = (place for place in known.named if ("means", place) not in known.derived)
     evidence = [(*_evidence(rows.values[:, place], member, left, size), place) for place in places]
     bias, alike, place = max(evidence, key=lambda each: max(each[:2]), default=(0, 0, 0))
     fewest = 1 if bias >= PAIR_SCORE else AMPLE_EPISODES

@@ -104,8 +104,10 @@ class Predictors:
         return by_column(own, *(derive(own, fold) for derive in self.derived.values()))
 
     @property
-    def own_width(self) -> int:
-        return sum(not column.is_derived for column in self.observed)
+    def named(self) -> list[int]:
+        """Lists the observation's own columns, without the entries of arrays."""
+        own = [column for column in self.observed if not column.is_derived]
+        return [at for at, column in enumerate(own) if not (column.field and column.field.is_array)]
 
     def adding(self, key: Hashable, derived: Derived, names: Sequence[str]) -> "Predictors":
         """Adds some derived columns, or renews those of the same key."""

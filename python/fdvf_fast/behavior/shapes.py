@@ -16,7 +16,7 @@ from fdvf_fast.threads import ordered_map
 SHARES = np.r_[0.001, 0.003, np.arange(0.01, 1, 0.02), 0.997, 0.999]
 SKEWED = 0.9
 """A number also enters by its rank if the two have a lower correlation."""
-TRIAL_ROUNDS, MOST_ROUNDS, RELEVANT = 16, 300, 0.4
+MOST_COLUMNS, TRIAL_ROUNDS, MOST_ROUNDS, RELEVANT = 200, 16, 300, 0.4
 """Trees are grown in full if a trial on the residuals removes so many standard errors of bias."""
 
 
@@ -24,7 +24,8 @@ def with_ranks(sample: Sample) -> Predictors:
     """Gives the observation's columns, and the normal scores of those that are skewed."""
     predictors = Predictors.of(sample.dataset)
     surveyed = predictors.observation(sample.shard)[:: sample.rows // 20_000 + 1].T
-    for place, (column, values) in enumerate(zip(predictors.observed, surveyed, strict=True)):
+    for place in predictors.named:
+        column, values = predictors.observed[place], surveyed[place]
         if not column.is_label and len(known := values[values == values]):
             quantiles = np.quantile(known, SHARES, method="lower")
             distinct, tie = np.unique(quantiles, return_inverse=True)
@@ -42,12 +43,13 @@ def _ranks(place: int, values: Floats, scores: Floats, seen: Singles, fold: Inte
 def with_trees(history: History, sample: Sample) -> History:
     """Adds trees that foretell the action and the outcomes, if the history's lines leave a bias."""
     rows, told, left = history.misfit(sample)
-    own, wanted = by_column(rows.values[:, : history.predictors.own_width]), [0, -2, -1]
+    columns, wanted = history.predictors.named[:MOST_COLUMNS], [0, -2, -1]
+    own = np.ascontiguousarray(rows.values.T[columns])
     given = np.c_[history.scores(rows), np.ones(sample.rows)]
 
     def grown(rounds: int, outcome: Floats) -> tuple[Derived, float]:
-        trees = partial(_foretold, learn.boost(own.T, outcome, rows.fold, FOLDS, rounds))
-        added = left_over(trees(own, rows.fold), given)
+        trees = partial(_foretold, columns, learn.boost(own, outcome, rows.fold, FOLDS, rounds))
+        added = left_over(trees(rows.values, rows.fold), given)
         sizes = np.linalg.norm(left, axis=1) * np.linalg.norm(added)
         action, *outcomes = np.abs(ratio_or(left @ added, sizes, 0.0))[wanted]
         return trees, float(action * max(outcomes) * sample.rows**0.5)
@@ -63,5 +65,5 @@ def with_trees(history: History, sample: Sample) -> History:
     return replace(History.of(sample, predictors), removed=max(removed for _, removed in found))
 
 
-def _foretold(forest: object, seen: Singles, fold: Integers) -> Singles:
-    return learn.foretell(forest, np.ascontiguousarray(seen.T), fold, FOLDS)
+def _foretold(columns: list[int], forest: object, seen: Singles, fold: Integers) -> Singles:
+    return learn.foretell(forest, np.ascontiguousarray(seen.T[columns]), fold, FOLDS)
