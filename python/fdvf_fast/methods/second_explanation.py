@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from fdvf_fast._native import engine
-from fdvf_fast.arrays import Flags, Floats, Singles
+from fdvf_fast.arrays import Flags, Floats, Singles, left_over
 from fdvf_fast.behavior.history import Described, History
 from fdvf_fast.behavior.inferred import history_of
 from fdvf_fast.confounding.channels import SILENT, Channels, action_classes
@@ -157,12 +157,7 @@ def _explained(study: Study) -> Task[Explanation | None]:
 def _past_predicts_action(rows: SampleRows, found: Described) -> bool:
     """A policy that saw a state which the past shows must seem to have read the past."""
     classes = action_classes(rows)[1]
-    acts, seen = rows.centred(np.where(classes == SILENT, 0, classes)), found.seen.shape[1]
-    inputs = rows.centred(found.features)
-    gram, cross = rows.moments(inputs), rows.moments(inputs, acts)
-    gram += np.diag(1e-5 * gram.diagonal() + 1e-12)
-    # The factor's later rows give what the past adds to the observation.
-    gained = np.linalg.solve(np.linalg.cholesky(gram), cross) ** 2
-    left = rows.moments(acts).diagonal() - gained.sum(0)
+    acts = rows.centred(np.where(classes == SILENT, 0, classes))
+    plain, left = (left_over(acts, rows.centred(x)).var(0) for x in (found.seen, found.features))
     effective = rows.sample.step_counts.effective.sum()
-    return bool(np.any(effective * gained[seen:].sum(0) > chdtri(len(gram) - seen, 1e-3) * left))
+    return bool(np.any(effective * (plain - left) > chdtri(found.past.shape[1], 1e-3) * left))
