@@ -150,8 +150,9 @@ class History:
             outcome_map = _score_maps(rows, found.fold, found.features, outcomes, found.action)
         action_map = _score_maps(rows, found.fold, found.features, found.action[:, :2])
         # Given a fit with a row's own action, no feature says more of it, however noisy the slopes.
-        with_own = action_map[..., :1].mean(1, keepdims=True).repeat(FOLDS, 1)
-        history = replace(history, score_map=np.dstack([outcome_map, action_map, with_own]))
+        # Beside the fit without it, that would give the action away, so the last is no regressor.
+        maps = outcome_map, action_map.mean(1, keepdims=True).repeat(FOLDS, 1), action_map[..., :1]
+        history = replace(history, score_map=np.dstack(maps))
         # Squares and bends are left to the scores.
         plain = np.append(np.flatnonzero(~coding.is_square), np.arange(lone, found.seen.shape[1]))
         seen, returns = rows.centred(found.seen[:, plain]), rows.centred(outcomes[:, 2:3])
@@ -197,7 +198,7 @@ class History:
     def scores(self, rows: Described) -> Singles:
         """Gives the few numbers by which outcomes are regressed at each step."""
         assert self.seen_map is not None and self.score_map is not None
-        of_both = _scores([rows.seen, rows.past], self.score_map, rows.fold)
+        of_both = _scores([rows.seen, rows.past], self.score_map[..., :-1], rows.fold)
         return np.hstack([of_both, _scores([rows.seen], self.seen_map[..., ::2], rows.fold)])
 
     def misfit(self, sample: Sample) -> tuple[Described, Floats, Floats]:
@@ -212,7 +213,7 @@ class History:
     def action_score(self, rows: Described) -> Singles:
         """Gives the score that foretells the action, or its first indicator."""
         assert self.score_map is not None
-        return _scores([rows.seen, rows.past], self.score_map[..., 4:5], rows.fold)[:, 0]
+        return _scores([rows.seen, rows.past], self.score_map[..., -1:], rows.fold)[:, 0]
 
 
 def _scores(features: Sequence[Singles], maps: Floats, fold: Integers) -> Singles:
