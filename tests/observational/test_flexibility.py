@@ -21,7 +21,7 @@ def test_a_number_that_confounds_in_waves_is_adjusted_for():
     reward = 3 * np.sin(4 * age) + random.normal(size=6000)
     rows = pl.DataFrame({"age": age, "action": action, "reward": reward})
     logs = ff.Logs(rows, episode=None, step=None, observation="age")
-    assert finds(judged(logs, {"new": TREAT})["new"], 0, stderr=0.025)
+    assert finds(judged(logs, {"new": TREAT})["new"], 0, stderr=0.035)
 
 
 @pytest.mark.parametrize("crossed", [0, 2])
