@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit
-from studies import TREAT, finds, judged
+from studies import TREAT, col, finds, judged, logs_of, visits
 
 import fdvf_fast as ff
 from executors import process_pool
+from fdvf_fast.loading import load
 from fdvf_fast.logs.schema import plan
 
 ROWS = 12_000
@@ -101,3 +102,10 @@ def test_noisy_slopes_of_many_columns_leave_no_bias():
     values = np.random.default_rng(0).normal(size=(150, 1500))
     columns = {f"x{at}": each for at, each in enumerate(values)}
     assert abs(gain(study(columns, values.sum(0) / 8))["difference"]) < 0.08
+
+
+def test_a_trait_of_each_episode_is_not_taken_for_the_levels_of_a_column():
+    rows = visits(1000, 4).with_columns(same=1)
+    rows = rows.with_columns(reward=col("reward") + 9 * col("action").mean().over("episode"))
+    with load(logs_of(rows, "same"), {"all": TREAT}, behavior=ff.Inferred()) as (dataset,):
+        assert not [key for key in dataset.history.predictors.derived if "means" in key]

@@ -66,16 +66,17 @@ def _evidence(values: Singles, member: Integers, left: Floats, size: float) -> t
     bias, and in any one of those."""
     level = np.unique(values, return_inverse=True)[1]
     members, member = np.unique(level * len(level) + member, return_inverse=True)
-    if len(members) <= size * (level.max() + 1):
+    if not level.any() or len(members) <= size * (level.max() + 1):
         return 0, 0
     own = np.array([sums_by(member, each) for each in (*left, np.ones(len(level)))])
     level = members // len(level)
+    # Each episode meets the mean of its level's others, so that large levels drown no small ones.
+    share = 1 / sums_by(level)[level]
     others, squares = ([sums_by(level, a)[level] - a for a in part] for part in (own, own**2))
-    agreed = own @ np.transpose(others)
-    bias = (agreed / np.sqrt(own**2 @ np.square(others).T + 1e-9))[:-3, -3:-1]
-    alike = agreed.diagonal() / np.sqrt(2 * (own**2 * squares).sum(1) + 1e-9)
+    agreed, noise = (own * share) @ np.transpose(others), (own * share) ** 2 @ np.transpose(squares)
+    scores = agreed / np.sqrt(noise * (1 + np.eye(len(own))) + 1e-9)
     is_large = agreed.diagonal()[:-1] > LEAST_SHARE * agreed[-1, -1] * left.var(1)
-    return np.abs(bias).max(), (alike[:-1] * is_large).max()
+    return np.abs(scores[:-3, -3:-1]).max(), (scores.diagonal()[:-1] * is_large).max()
 
 
 def _with_means(
@@ -85,11 +86,12 @@ def _with_means(
     plain = replace(history, seen_map=None)
     found = plain.describe(sample.view)
     level = np.unique(found.values[:, place], return_inverse=True)[1]
-    gaps = np.array([a - (sums_by(level, a) / sums_by(level))[level] for a in found.seen.T])
+    gaps = found.seen.T.astype(float)
+    for feature in gaps:
+        feature -= (sums_by(level, feature) / sums_by(level))[level]
     told = gaps @ np.c_[found.action[:, 0], history.paid(found.reward)]
-    total = yield from study.sum(
-        _summed, plain, place, np.linalg.lstsq(gaps @ gaps.T, told, 1e-6)[0]
-    )
+    slopes = np.linalg.lstsq(gaps @ gaps.T, told, 1e-6)[0]
+    total = yield from study.sum(_summed, plain, place, slopes)
     episodes, mass, *sums = total.by_level
     means, used = by_column(*(each / mass for each in sums)), episodes >= fewest
     # In a small level, the mean reward would give the row's own away.
