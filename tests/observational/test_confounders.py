@@ -109,3 +109,9 @@ def test_a_trait_of_each_episode_is_not_taken_for_the_levels_of_a_column():
     rows = rows.with_columns(reward=col("reward") + 9 * col("action").mean().over("episode"))
     with load(logs_of(rows, "same"), {"all": TREAT}, behavior=ff.Inferred()) as (dataset,):
         assert not [key for key in dataset.history.predictors.derived if "means" in key]
+
+
+def test_labels_may_act_together():
+    pair, habit, random = stores(144)
+    columns = {"region": (pair // 12).astype(str), "plan": (pair % 12).astype(str)}
+    assert finds(gain(study(columns | {"noise": random.normal(size=ROWS)}, habit)), 0, 0.015)
