@@ -1,8 +1,8 @@
 """Columns of many levels, such as a clinic or a store's number, each with habits of its own.
 
 A slope for each level would be shrunk, and leave part of the bias. A level's mean action in the
-whole log, with the row's own, leaves none: given it, the level says no more of the row's action
-(Mundlak 1978; Arkhangelsky & Imbens 2024). So such means join the observation.
+whole log, with the row's own, leaves none: given it, the level says no more of the row's action.
+This is Mundlak's device. So such means join the observation.
 """
 
 from dataclasses import dataclass, replace

@@ -1,6 +1,6 @@
 //! Boosted regression trees, each fitted without one fold of the rows.
 //!
-//! A tree asks every row the same questions (Prokhorenkova et al. 2018), so a log is scored by
+//! The trees are oblivious: each asks every row the same questions, so a log is scored by
 //! vector comparisons and one lookup for each tree.
 
 use crate::simd::vectorised;
